@@ -1,0 +1,332 @@
+/* libkiln: run untrusted code in microVMs, from a libuv loop.
+ *
+ * A broker holds sandboxes. A sandbox is one microVM, and holds jobs. A job is a command, a terminal, a
+ * file operation, a watch or a stream of stats.
+ *
+ * Calls      A call that can fail returns 0, or -1 with *err filled; err may be NULL. All calls for one
+ *            broker are made on its loop's thread.
+ * Callbacks  run on the loop's thread, never from inside a kiln call, and may make any kiln call. Any may
+ *            be NULL. What they are handed is valid until they return.
+ * Ownership  Once a sandbox or job has been made, its last callback (on_end, on_done) runs exactly once,
+ *            and the handle is valid until that returns. There is nothing to free. A sandbox's jobs are
+ *            all done before its on_end.
+ * Options    are copied, strings too. Set `size` to the struct's sizeof; zero or NULL selects a default.
+ *            Structs only ever grow at the end.
+ * Trust      Output, names, exit statuses and usage figures are the guest's word. Text in a kiln_error
+ *            and the console are escaped, and safe to print.
+ */
+#ifndef KILN_H
+#define KILN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+#pragma GCC visibility push(default)
+
+#define KILN_VERSION "0.1.0"
+
+struct uv_loop_s;
+typedef struct kiln_broker kiln_broker;
+typedef struct kiln_sandbox kiln_sandbox;
+typedef struct kiln_job kiln_job;
+
+typedef struct kiln_error {
+    int code;          /* an errno value, or 0 for no error */
+    char message[764]; /* what failed, and why */
+    char remedy[256];  /* what to do about it; may be empty */
+} kiln_error;
+
+/* The version of the library in use, as KILN_VERSION is that of this header. */
+const char *kiln_version(void);
+
+/* ---- Broker ---- */
+
+struct kiln_broker_options {
+    size_t size;
+    const char *home;    /* state; default: $KILN_HOME, else kiln in the XDG data folder */
+    const char *images;  /* default: $KILN_IMAGES, else images in the home */
+    const char *helpers; /* kiln's helper programs; default: $KILN_HELPERS, else beside the library */
+    const char *cgroup;  /* a delegated cgroup v2 folder to put VMs under; default: $KILN_CGROUP, else none */
+};
+
+/* `options` may be NULL. A broker with no sandboxes does not keep the loop running. */
+int kiln_broker_open(struct uv_loop_s *loop, const struct kiln_broker_options *options, kiln_broker **broker,
+                     kiln_error *err);
+
+/* Kills every sandbox, and frees the broker once they have ended. Run the loop to let that finish. */
+void kiln_broker_close(kiln_broker *broker);
+
+/* The folders in use, as absolute paths that live as long as the broker. */
+const char *kiln_broker_home(const kiln_broker *broker);
+const char *kiln_broker_images(const kiln_broker *broker);
+const char *kiln_broker_helpers(const kiln_broker *broker);
+
+/* ---- The machine and its images. These two calls block: make them before the loop runs. ---- */
+
+enum kiln_health { KILN_HEALTHY, KILN_DEGRADED, KILN_BROKEN };
+
+struct kiln_finding {
+    const char *subject; /* such as "qemu", "kvm" or "jail" */
+    enum kiln_health health;
+    const char *detail;
+    const char *remedy; /* may be empty */
+};
+
+typedef void (*kiln_finding_cb)(const struct kiln_finding *finding, void *data);
+
+/* Checks what sandboxes need, calls back with each finding before it returns, and returns the worst. */
+enum kiln_health kiln_broker_diagnose(kiln_broker *broker, kiln_finding_cb on_finding, void *data);
+
+/* Makes sure that an image (NULL for "base") and the guest kernel are there. What is missing is built if
+ * kiln has a recipe for it, with progress written to `progress_fd` (-1 for none); else this fails with
+ * ENOENT. Other processes that ask meanwhile wait for the same build. */
+int kiln_image_prepare(kiln_broker *broker, const char *image, int progress_fd, kiln_error *err);
+
+/* ---- Sandboxes ---- */
+
+/* How a job or a sandbox ended. */
+enum kiln_reason {
+    KILN_EXITED,        /* a job exited or finished its work; a sandbox powered off as asked */
+    KILN_SIGNALED,      /* a signal ended the job */
+    KILN_TIMEOUT,       /* the hard timeout; for a sandbox, its guest did not confirm a kill in time */
+    KILN_OUT_OF_MEMORY, /* the guest's kernel killed the job for memory */
+    KILN_VM_LOST,       /* the VM died, fell silent or broke the protocol */
+    KILN_CPU_TIME,      /* the job used up its CPU time */
+    KILN_OUTPUT_LIMIT,  /* the job wrote more than it may */
+    KILN_LIFETIME,      /* the sandbox's lifetime ran out */
+    KILN_CANCELLED,     /* the caller ended it */
+    KILN_FAILED,        /* it could not start, or a file operation failed */
+};
+
+/* "exited", "signaled", "timeout", "out_of_memory", "vm_lost" and so on. */
+const char *kiln_reason_name(enum kiln_reason reason);
+
+struct kiln_sandbox_end {
+    enum kiln_reason reason;
+    const kiln_error *error; /* NULL after KILN_EXITED and KILN_CANCELLED */
+    const char *console;     /* the last lines of the guest's console and the VMM's log; may be empty */
+};
+
+enum kiln_compression { KILN_COMPRESS_AUTO, KILN_COMPRESS_NEVER, KILN_COMPRESS_ALWAYS };
+
+struct kiln_sandbox_options {
+    size_t size;
+    const char *image;   /* default: "base" */
+    const char *backend; /* "auto" (the default), "qemu" (the same, today), "qemu-kvm" or "qemu-tcg" */
+
+    uint64_t cpus;             /* default: 1 */
+    uint64_t memory_bytes;     /* default: 512 MiB */
+    uint64_t disk_bytes;       /* the writable layer; default: 4 GiB */
+    uint64_t disk_bytes_per_s; /* default: no limit */
+    uint64_t disk_ops_per_s;   /* default: no limit */
+
+    uint64_t lifetime_ms; /* from now until the VM is ended; default: no limit */
+    uint64_t grace_ms;    /* for the guest to confirm a kill or to power off; default: 10 s */
+    uint64_t silence_ms;  /* for the guest to boot, to come back or to answer; default: 60 s */
+    uint64_t compression; /* an enum kiln_compression */
+
+    void (*on_ready)(kiln_sandbox *sandbox, void *data);
+    void (*on_end)(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end,
+                   void *data); /* the VM is gone */
+    void *data;
+};
+
+/* Starts a VM. Bad options and a missing image are refused here, before anything starts. Jobs may be made
+ * at once: they start, and their timeouts begin, when the sandbox is ready. `sandbox` may be NULL. */
+int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *options,
+                        kiln_sandbox **sandbox, kiln_error *err);
+
+/* Lower-case letters and digits; also the guest's host name. */
+const char *kiln_sandbox_id(const kiln_sandbox *sandbox);
+/* What runs it: "qemu-kvm" or "qemu-tcg". */
+const char *kiln_sandbox_backend(const kiln_sandbox *sandbox);
+
+/* Sets the time left, from now; 0 lifts the limit. */
+int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_error *err);
+/* Cancels the jobs and asks the guest to power off; kills the VM if it has not within the grace. */
+void kiln_sandbox_shutdown(kiln_sandbox *sandbox);
+/* Cancels the jobs and kills the VM now. */
+void kiln_sandbox_kill(kiln_sandbox *sandbox);
+
+/* ---- Jobs ---- */
+
+enum kiln_output { KILN_STDOUT = 1, KILN_STDERR = 2 };
+
+struct kiln_result {
+    enum kiln_reason reason;
+    /* As a shell would give it: the command's own status, 126 or 127 if it could not be run, 128 + signal,
+     * 124 for KILN_TIMEOUT and KILN_LIFETIME, and 125 for KILN_VM_LOST and KILN_FAILED. 0 only on success. */
+    int exit_code;
+    int signal;              /* the signal that ended it, or 0 */
+    bool soft_timeout;       /* whether that fired */
+    const kiln_error *error; /* in words; NULL if the job simply ran to its own end */
+    uint64_t wall_ms;        /* on the host's clock */
+    /* Totals for the job's whole process tree. After a hard timeout they date from just before it. */
+    uint64_t cpu_ms, peak_memory_bytes, read_bytes, written_bytes, oom_kills;
+    uint64_t dropped_bytes; /* output that was overwritten while detached */
+};
+
+typedef void (*kiln_job_cb)(kiln_job *job, void *data);
+typedef void (*kiln_output_cb)(kiln_job *job, enum kiln_output from, const void *bytes, size_t len,
+                               void *data);
+typedef void (*kiln_done_cb)(kiln_job *job, const struct kiln_result *result, void *data);
+
+enum kiln_job_flags {
+    KILN_JOB_INPUT = 1 << 0,    /* stdin is fed by kiln_job_write; without this it is /dev/null */
+    KILN_JOB_TERMINAL = 1 << 1, /* run on a terminal: implies input, and all output is KILN_STDOUT */
+};
+
+struct kiln_job_options {
+    size_t size;
+    const char *const *argv; /* ends with NULL; argv[0] is looked up in the job's PATH */
+    const char *const *env;  /* "NAME=value", ending with NULL; added to the image's */
+    const char *workdir;     /* default: the image's, else the user's home */
+    const char *user;        /* a name or UID, with an optional ":group"; default: the image's */
+    uint64_t flags;          /* enum kiln_job_flags */
+    uint32_t rows, columns;  /* of a terminal; default: 24 by 80 */
+
+    uint64_t soft_timeout_ms; /* calls on_soft_timeout; default: none */
+    uint64_t soft_signal;     /* is then sent to the job's process group; default: none */
+    uint64_t timeout_ms;      /* ends the job on time, whatever the guest does; default: none */
+
+    uint64_t cpu_time_ms;      /* default: no limit */
+    uint64_t max_memory_bytes; /* default: what the sandbox has */
+    uint64_t max_processes;    /* threads count too; default: one for each MiB of the sandbox's memory */
+    uint64_t max_output_bytes; /* stdout and stderr together; default: no limit */
+
+    kiln_job_cb on_start; /* the command is running, and kiln_job_pid is known */
+    kiln_output_cb on_output;
+    kiln_job_cb on_writable; /* there is room again after a short kiln_job_write */
+    kiln_job_cb on_soft_timeout;
+    kiln_done_cb on_done; /* follows the last output */
+    void *data;
+};
+
+/* Runs a command. Here and below, `job` may be NULL. */
+int kiln_job_start(kiln_sandbox *sandbox, const struct kiln_job_options *options, kiln_job **job,
+                   kiln_error *err);
+
+/* In the guest; 0 until the job has started. */
+int kiln_job_pid(const kiln_job *job);
+
+/* Queues input, and returns how much of it there was room for. Input that can no longer arrive, because it
+ * was closed or the job has ended, is taken and discarded. */
+size_t kiln_job_write(kiln_job *job, const void *bytes, size_t len);
+/* Ends the input after what is queued. On a terminal this types the end-of-file character. */
+void kiln_job_close_input(kiln_job *job);
+
+/* Holds back one output's callbacks (for entries, changes and stats, those of KILN_STDOUT). A bounded
+ * window fills, and then the job blocks in its write. Other outputs and jobs go on. */
+void kiln_job_pause(kiln_job *job, enum kiln_output output);
+void kiln_job_resume(kiln_job *job, enum kiln_output output);
+
+/* Lets a command run with no reader: it never blocks, and the guest keeps only its latest output. That is
+ * delivered on kiln_job_attach, or when the command ends. */
+void kiln_job_detach(kiln_job *job);
+void kiln_job_attach(kiln_job *job);
+
+enum kiln_target {
+    KILN_TO_PROCESS, /* the process that was started */
+    KILN_TO_GROUP,   /* its process group, as Ctrl-C would reach */
+    KILN_TO_TREE,    /* all that it ever started */
+};
+
+int kiln_job_signal(kiln_job *job, int signal, enum kiln_target target, kiln_error *err);
+int kiln_job_resize(kiln_job *job, uint32_t rows, uint32_t columns, kiln_error *err);
+
+/* Kills the job's tree and discards its further output. on_done follows without waiting for the guest. */
+void kiln_job_cancel(kiln_job *job);
+
+/* ---- Files. Each operation is a job; a failure is KILN_FAILED, with the errno in the error's code. ---- */
+
+enum kiln_file_type { KILN_FILE = 1, KILN_FOLDER, KILN_SYMLINK, KILN_SPECIAL };
+
+struct kiln_entry {
+    const char *path;   /* absolute, in the guest; any bytes but NUL */
+    const char *target; /* of a symlink, else empty */
+    const char *owner, *group;
+    enum kiln_file_type type;
+    uint32_t mode; /* permission bits */
+    uint32_t uid, gid;
+    uint64_t size_bytes;
+    int64_t modified_s; /* since 1970 */
+    uint32_t modified_ns;
+};
+
+enum kiln_change { KILN_CREATED = 1, KILN_WRITTEN, KILN_REMOVED, KILN_RENAMED, KILN_ATTRIBUTES };
+
+enum kiln_file_flags {
+    KILN_FILE_RECURSIVE = 1 << 0, /* remove, watch: all that is below the path too */
+};
+
+struct kiln_file_options {
+    size_t size;
+    const char *path;       /* in the guest; a relative one, and ~, start at the user's home */
+    const char *user;       /* who does it; default: the image's user */
+    const char *other_path; /* move: the new path in the guest; put and get: the path on the host */
+    uint64_t flags;         /* enum kiln_file_flags */
+    uint64_t depth;         /* list: how many levels; default: 1 */
+    uint64_t max_bytes;     /* read: default no limit; get: default four times the sandbox's disk */
+    uint64_t timeout_ms;    /* default: none */
+
+    kiln_job_cb on_start;     /* the path is open; for a watch, no later change will be missed */
+    kiln_output_cb on_output; /* read */
+    kiln_job_cb on_writable;  /* write */
+    void (*on_entry)(kiln_job *job, const struct kiln_entry *entry, void *data); /* stat, list */
+    /* watch; the path is relative to the watched folder */
+    void (*on_change)(kiln_job *job, enum kiln_change change, const char *path, void *data);
+    kiln_done_cb on_done;
+    void *data;
+};
+
+typedef int kiln_file_call(kiln_sandbox *sandbox, const struct kiln_file_options *options, kiln_job **job,
+                           kiln_error *err);
+
+kiln_file_call kiln_file_read;  /* streams a file to on_output */
+kiln_file_call kiln_file_write; /* makes parents; feed it with kiln_job_write, then kiln_job_close_input */
+kiln_file_call kiln_file_stat;  /* does not follow a symlink at the path's end */
+kiln_file_call kiln_file_list;
+kiln_file_call kiln_file_make_folder; /* makes parents; EEXIST if the path is taken */
+kiln_file_call kiln_file_move;        /* makes parents */
+kiln_file_call kiln_file_remove;
+kiln_file_call kiln_file_watch; /* runs until it is cancelled */
+
+/* Copy a file or a whole folder, with modes, times and symlinks, so that the destination path becomes the
+ * copy. Parents are made, a folder merges into one that exists, and a file is replaced only by a whole one.
+ * Sockets, pipes and devices are left out. Nothing is written outside the destination. */
+kiln_file_call kiln_file_put; /* host to guest */
+kiln_file_call kiln_file_get; /* guest to host; set-id bits are cleared */
+
+/* ---- Stats ---- */
+
+struct kiln_stats {
+    uint64_t uptime_ms;
+    uint64_t cpus;
+    uint64_t cpu_ms;    /* busy time of all CPUs since boot */
+    double cpu_percent; /* since the last sample; 100 is all CPUs busy */
+    uint64_t memory_total_bytes, memory_used_bytes, memory_cache_bytes;
+    uint64_t disk_total_bytes, disk_used_bytes;
+    uint64_t read_bytes, written_bytes; /* all disks, since boot */
+};
+
+struct kiln_stats_options {
+    size_t size;
+    uint64_t interval_ms; /* default: 1 s; at least 10 ms */
+    void (*on_stats)(kiln_job *job, const struct kiln_stats *stats, void *data);
+    kiln_done_cb on_done;
+    void *data;
+};
+
+/* Streams samples for the whole VM, the first at once, until the job is cancelled. */
+int kiln_stats_watch(kiln_sandbox *sandbox, const struct kiln_stats_options *options, kiln_job **job,
+                     kiln_error *err);
+
+#pragma GCC visibility pop
+#ifdef __cplusplus
+}
+#endif
+#endif

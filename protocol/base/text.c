@@ -1,0 +1,61 @@
+#include "protocol/base/text.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* The length of the printable UTF-8 character at `at`, or 0. */
+static size_t printable_length(const uint8_t *at, size_t have) {
+    if (at[0] < 0x80) return at[0] >= ' ' && at[0] != 0x7f;
+    size_t len = at[0] >= 0xf8 ? 0 : at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : at[0] >= 0xc0 ? 2 : 0;
+    if (len == 0 || len > have) return 0;
+
+    uint32_t point = at[0] & (0x7fU >> len);
+    for (size_t i = 1; i < len; i++) {
+        if ((at[i] & 0xc0) != 0x80) return 0;
+        point = point << 6 | (at[i] & 0x3f);
+    }
+    static const uint32_t lowest[] = {[2] = 0xa0 /* below are the C1 controls */, [3] = 0x800, [4] = 0x10000};
+    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    bool reorders_text = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
+    return point >= lowest[len] && point <= 0x10ffff && !surrogate && !reorders_text ? len : 0;
+}
+
+void text_escape(char *out, size_t out_size, const void *bytes, size_t len, enum text_lines lines) {
+    const uint8_t *in = bytes;
+    size_t used = 0;
+    for (size_t i = 0; i < len;) {
+        size_t keep = in[i] == '\n' && lines == TEXT_KEEP_LINES ? 1 : printable_length(in + i, len - i);
+        if (OR_DEFAULT(keep, 4) >= out_size - used) break;
+        if (keep) {
+            memcpy(out + used, in + i, keep);
+            used += keep;
+            i += keep;
+        } else {
+            used += (size_t)snprintf(out + used, out_size - used, "\\x%02x", in[i++]);
+        }
+    }
+    out[used] = '\0';
+}
+
+int text_format(char *out, size_t out_size, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    int len = vsnprintf(out, out_size, format, args);
+    va_end(args);
+    if (len >= 0 && (size_t)len < out_size) return 0;
+    errno = ENAMETOOLONG;
+    return -1;
+}
+
+bool text_starts_with(const char *text, const char *prefix) {
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+uint64_t text_number_after(const char *text, const char *key) {
+    for (const char *at = text; (at = strstr(at, key)); at++)
+        if (at == text || at[-1] == '\n') return strtoull(at + strlen(key), NULL, 10);
+    return 0;
+}
