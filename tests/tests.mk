@@ -26,3 +26,60 @@ $(C_TESTS): $(BUILD)/%: $(BUILD)/asan/%.o $(BUILD)/asan/tested.a
 $(FUZZERS): $(BUILD)/%: $(BUILD)/fuzz/%.o $(BUILD)/fuzz/tested.a
 	@mkdir -p $(@D)
 	clang $(SANITIZERS) -fsanitize=fuzzer $^ $(TEST_LIBS) -o $@
+
+FUZZ_SECONDS ?= 60
+PARALLEL_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
+
+.PHONY: test test-programs test-unit fuzz lint lint-format lint-ruff lint-mypy lint-shell
+
+test-programs: $(C_TESTS) $(FUZZERS)
+
+test: ## run all tests, or with ONLY='WORD...' the files with a WORD in their path
+	@host/set-up test
+	@$(MAKE) --no-print-directory image
+	@$(PARALLEL_MAKE) test-programs
+	@tests/run $(ONLY)
+
+test-unit: ## run the tests that need no VM
+	@host/set-up test
+	@$(PARALLEL_MAKE) $(filter $(BUILD)/tests/unit/%,$(C_TESTS)) $(FUZZERS)
+	@tests/run tests/unit/ tests/fuzz/
+
+fuzz: ## run each fuzzer for FUZZ_SECONDS (60)
+	@host/set-up test
+	@$(PARALLEL_MAKE) $(FUZZERS)
+	@tests/run --fuzz $(FUZZ_SECONDS) tests/fuzz/
+
+# Scripts mostly have no suffix, and are known by their first line.
+LINTED := $(shell find .ci docs guest host images protocol tests -type f -not -path '*/corpus/*' \
+                       -not -path '*/__pycache__/*' 2>/dev/null | sort)
+scripts = $(shell awk '$$0 ~ "^.!.*$(1)" { print FILENAME } { nextfile }' $(LINTED))
+PYTHON_FILES = $(sort $(filter %.py,$(LINTED)) $(call scripts,python))
+TYPED_FILES = $(filter-out tests/%,$(PYTHON_FILES))
+TIDY_CHECKS := $(addprefix lint-tidy/,$(filter %.c,$(LINTED)))
+VENV := $(BUILD)/venv/bin
+
+.PHONY: $(TIDY_CHECKS)
+
+lint: ## check the format, and run the static checkers
+	@host/set-up lint
+	@$(PARALLEL_MAKE) --keep-going --output-sync lint-format lint-ruff lint-mypy lint-shell $(TIDY_CHECKS)
+	@echo "lint found nothing"
+
+lint-format:
+	clang-format --dry-run --Werror $(filter %.c %.h,$(LINTED))
+	$(VENV)/ruff format --quiet --diff $(PYTHON_FILES)
+
+lint-ruff:
+	$(VENV)/ruff check --quiet $(PYTHON_FILES)
+
+lint-mypy:
+	$(if $(TYPED_FILES),$(VENV)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(TYPED_FILES))
+
+lint-shell:
+	shellcheck --external-sources $(sort $(filter %.sh,$(LINTED)) $(call scripts,[/ ](ba)?sh))
+
+# Without carets the compiler keeps its count of the warnings in system headers to itself. The analyzer needs
+# the assertions in xxhash.h to see that it reads no NULL.
+$(TIDY_CHECKS): lint-tidy/%:
+	clang-tidy --quiet $* -- $(LANGUAGE) $(WARNINGS) -fno-caret-diagnostics -DXXH_DEBUGLEVEL=1
