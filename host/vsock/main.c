@@ -1,0 +1,33 @@
+/* kiln-vsock: the virtio-vsock device of one QEMU guest, as a vhost-user back end. See docs/vsock.md. */
+#include "host/vsock/confine.h"
+#include "host/vsock/device.h"
+#include "protocol/base/io.h"
+#include <signal.h>
+#include <stdio.h>
+#include <sys/random.h>
+
+enum { VMM_FD = 3, LISTEN_FD = 4 };
+
+static int start(struct vsock_device *device, struct error *err) {
+    uint32_t port_seed;
+    if (signal(SIGPIPE, SIG_IGN) == SIG_ERR) return error_errno(err, "ignore SIGPIPE");
+    if (getrandom(&port_seed, sizeof port_seed, 0) < 0) return error_errno(err, "draw the first port");
+    if (vsock_device_init(device, VMM_FD, LISTEN_FD, port_seed, err) < 0) return -1;
+    return vsock_confine(VMM_FD, LISTEN_FD, err);
+}
+
+static int turn(struct vsock_device *device, struct error *err) {
+    if (vsock_device_wait(device, vsock_device_timeout_ms(device, monotonic_ms()), err) < 0) return -1;
+    return vsock_device_step(device, monotonic_ms(), err);
+}
+
+int main(void) {
+    static struct vsock_device device;
+    struct error err;
+    int result = start(&device, &err);
+    while (result == 0) result = turn(&device, &err);
+
+    if (err.code == VHOST_CLOSED) return 0;
+    (void)fprintf(stderr, "kiln-vsock: %s\n", err.message);
+    return 1;
+}
