@@ -1,0 +1,31 @@
+/* The tree of kiln's commands. */
+#pragma once
+
+#include "host/cli/settings.h"
+#include <limits.h>
+
+#define ANY_OPERANDS INT_MAX
+
+/* A command has either subcommands or a function to run. */
+struct command {
+    const char *path;     /* all its words, such as "kiln image prepare" */
+    const char *operands; /* for the usage line; may be NULL */
+    const char *summary;  /* one line, for lists */
+    const char *details;  /* the end of its help; may be NULL */
+
+    const struct option_group *const *options; /* ends with NULL; default: only --help */
+    const struct command *const *subcommands;  /* ends with NULL */
+    int least_operands, most_operands;
+    int (*run)(struct settings *settings, char **operands); /* returns the exit status */
+};
+
+extern const struct command command_kiln, command_run, command_shell, command_doctor, command_image,
+    command_help;
+
+/* Returns NULL, and suggests the nearest, if `parent` has no such subcommand. */
+const struct command *command_find(const struct command *parent, const char *name, struct error *err);
+
+void command_print_help(const struct command *command, FILE *out);
+
+/* Runs the command that `args` names, and returns the exit status. `args` ends with NULL. */
+int command_dispatch(char **args);

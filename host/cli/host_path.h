@@ -1,0 +1,22 @@
+/* Questions about paths on the host. Those that can fail return -1 or NULL with errno set. */
+#pragma once
+
+#include <stdbool.h>
+
+#define HOST_PATH_TEMPORARY_BYTES 32
+
+/* The descriptor that a path such as /dev/stderr or /dev/fd/3 stands for, or -1. */
+int host_path_descriptor(const char *path);
+
+/* An absolute path to the same place with no symlink, "." or ".." on the way, for the caller to free. The
+ * path need not exist. A symlink at its very end is not followed, since a guest may have left it there. */
+char *host_path_resolve(const char *path);
+
+/* Whether `inner` is `outer` or lies below it; both are resolved. */
+bool host_path_is_within(const char *inner, const char *outer);
+
+/* A name for a hidden file that nobody can foresee. */
+int host_path_temporary_name(char name[HOST_PATH_TEMPORARY_BYTES]);
+
+/* Makes a file in the folder and removes it. Mode bits cannot tell: root passes them even in /proc. */
+int host_path_try_writing(int folder_fd);

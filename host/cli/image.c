@@ -1,0 +1,32 @@
+/* `kiln image`: manages the images that sandboxes start from. */
+#include "host/cli/command.h"
+#include "host/cli/library.h"
+#include "host/cli/say.h"
+#include "protocol/base/cleanup.h"
+
+static int prepare_image(struct settings *settings, char **operands) {
+    (void)settings;
+    struct error err;
+    AUTO(library_close) kiln_broker *broker = NULL;
+    if (library_open(&broker, &err) < 0) return say_failure(&err);
+    kiln_error cause;
+    if (kiln_image_prepare(broker, operands[0], STDERR_FILENO, &cause) == 0) return 0;
+    library_error(&err, &cause);
+    return say_failure(&err);
+}
+
+static const struct command command_image_prepare = {
+    .path = "kiln image prepare",
+    .operands = "[NAME]",
+    .summary = "Build an image and the guest kernel, unless they are there",
+    .details = "NAME defaults to base. `kiln run` does the same when it has to; this lets you\n"
+               "choose the moment. Images are kept in KILN_IMAGES.\n",
+    .most_operands = 1,
+    .run = prepare_image,
+};
+
+const struct command command_image = {
+    .path = "kiln image",
+    .summary = "Manage the images that microVMs start from",
+    .subcommands = (const struct command *const[]){&command_image_prepare, NULL},
+};

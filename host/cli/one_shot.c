@@ -1,0 +1,364 @@
+/* Takes one command through its steps: checks, a VM, the puts, the command, the gets, the report.
+ *
+ * Any step can fail, lose the VM, or be cut short by a signal. Whichever it is, the VM is gone and the report
+ * is written before this returns. Given --timeout, neither the guest nor a reader of the output can make any
+ * step last for ever. */
+#include "host/cli/one_shot.h"
+
+#include "host/cli/await.h"
+#include "host/cli/copy_plan.h"
+#include "host/cli/interrupt.h"
+#include "host/cli/library.h"
+#include "host/cli/outlet.h"
+#include "host/cli/relay.h"
+#include "host/cli/report.h"
+#include "host/cli/say.h"
+#include "host/cli/status.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+#include <inttypes.h>
+#include <signal.h>
+#include <string.h>
+
+#define DEFAULT_GRACE_MS 10000
+#define SIGNAL_GRACE_MS 3000 /* someone is waiting, so this default is shorter */
+#define LAST_WORDS_MS 500    /* for output once time is up: enough for a reader that is reading */
+
+/* The slowest pace at which a put still counts as moving. */
+#define PUT_MS_PER_MIB 1000
+#define PUT_MS_PER_ENTRY 50
+
+struct run {
+    const struct settings *settings;
+    struct copy_plan puts, gets;
+    struct report report;
+    struct outcome outcome;
+
+    kiln_broker *broker;
+    kiln_sandbox *sandbox; /* until it has ended */
+    kiln_job *job;         /* the copy or the command under way */
+    struct outcome last;   /* of the job that ended last */
+    bool is_command_running, is_vm_lost;
+    uint64_t output_deadline_ms;
+};
+
+static void fail(struct run *run, const struct error *err) {
+    outcome_fail(&run->outcome, KILN_FAILED, STATUS_FAILED, err);
+}
+
+static uint64_t grace_ms(const struct run *run) {
+    return OR_DEFAULT(run->settings->sandbox.grace_ms, DEFAULT_GRACE_MS);
+}
+
+/* ---- Before the loop runs ---- */
+
+/* An image build blocks for minutes, so a signal meanwhile is dealt with in its handler. That cannot
+ * allocate, and so has a report ready for each signal. */
+static struct {
+    const struct report *report;
+    char *texts[NSIG];
+} early;
+
+static void on_early_signal(int signal) {
+    if (early.texts[signal]) report_store(early.report, early.texts[signal]);
+    _exit(STATUS_SIGNALED + signal);
+}
+
+static void catch_early_signals(const struct report *report) {
+    early.report = report;
+    for (int i = 0; report->path && i < INTERRUPT_COUNT; i++) {
+        struct outcome interrupted = {0};
+        outcome_signal(&interrupted, interrupt_signals[i]);
+        early.texts[interrupt_signals[i]] = report_format(&interrupted);
+    }
+    interrupt_catch_early(on_early_signal);
+}
+
+/* The quick checks come first: nobody should wait for a build only to hear of a mistyped path. */
+static int prepare(struct run *run, struct error *err) {
+    const struct settings *settings = run->settings;
+    if (copy_plan_make(&run->puts, COPY_PUT, &settings->puts, err) < 0) return -1;
+    if (copy_plan_make(&run->gets, COPY_GET, &settings->gets, err) < 0) return -1;
+    if (library_open(&run->broker, err) < 0) return -1;
+    kiln_error cause;
+    if (kiln_image_prepare(run->broker, settings->sandbox.image, settings->quiet ? -1 : STDERR_FILENO,
+                           &cause) < 0)
+        return library_error(err, &cause);
+    return 0;
+}
+
+/* ---- The sandbox ---- */
+
+static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
+    (void)sandbox;
+    struct run *run = data;
+    run->sandbox = NULL;
+    if (run->is_vm_lost && end->console[0]) run->outcome.console = strdup(end->console);
+}
+
+static int start_sandbox(struct run *run, struct error *err) {
+    struct kiln_sandbox_options options = run->settings->sandbox;
+    options.size = sizeof options;
+    options.on_end = on_sandbox_end;
+    options.data = run;
+    kiln_error cause;
+    if (kiln_sandbox_create(run->broker, &options, &run->sandbox, &cause) < 0)
+        return library_error(err, &cause);
+
+    const char *backend = kiln_sandbox_backend(run->sandbox);
+    snprintf(run->outcome.backend, sizeof run->outcome.backend, "%s", backend);
+    if (strcmp(backend, "qemu-tcg") == 0 && !run->settings->quiet && isatty(STDERR_FILENO))
+        say("this VM is emulated, and so slower; see `kiln doctor`");
+    return 0;
+}
+
+static bool has_sandbox_ended(const void *data) {
+    const struct run *run = data;
+    return !run->sandbox;
+}
+
+static void end_sandbox(struct run *run) {
+    if (run->sandbox) kiln_sandbox_kill(run->sandbox);
+    await(has_sandbox_ended, run, NO_DEADLINE);
+    if (!run->outcome.console) return;
+    say("the last lines of the VM's console:");
+    say_quoted(run->outcome.console);
+}
+
+/* ---- Jobs, one at a time ---- */
+
+static void on_job_done(kiln_job *job, const struct kiln_result *result, void *data) {
+    (void)job;
+    struct run *run = data;
+    run->job = NULL;
+    run->is_command_running = false;
+    run->is_vm_lost |= result->reason == KILN_VM_LOST;
+    outcome_of_job(&run->last, result);
+    relay_stop();
+}
+
+static bool is_job_done(const void *data) {
+    const struct run *run = data;
+    return !run->job;
+}
+
+static bool is_job_done_or_unwanted(const void *data) {
+    return is_job_done(data) || interrupt_is_urgent();
+}
+
+static void finish_job(struct run *run) {
+    await(is_job_done_or_unwanted, run, NO_DEADLINE);
+    if (is_job_done(run)) return;
+    kiln_job_cancel(run->job);
+    await(is_job_done, run, NO_DEADLINE);
+}
+
+static void fail_to_start(struct run *run, const kiln_error *cause) {
+    outcome_of_job(&run->last,
+                   &(struct kiln_result){.reason = KILN_FAILED, .exit_code = STATUS_FAILED, .error = cause});
+}
+
+/* ---- Copies ---- */
+
+/* Returns whether the copy was made. `limit_ms` is 0 for none. */
+static bool make_copy(struct run *run, const struct planned_copy *copy, uint64_t limit_ms) {
+    const struct kiln_file_options options = {
+        .size = sizeof options,
+        .path = copy->guest_path,
+        .other_path = copy->host_path,
+        .user = run->settings->job.user,
+        .timeout_ms = limit_ms,
+        .on_done = on_job_done,
+        .data = run,
+    };
+    kiln_error cause = {.code = ESRCH, .message = "the VM has ended"};
+    kiln_file_call *start = copy->direction == COPY_PUT ? kiln_file_put : kiln_file_get;
+    if (run->sandbox && start(run->sandbox, &options, &run->job, &cause) == 0)
+        finish_job(run);
+    else
+        fail_to_start(run, &cause);
+
+    enum kiln_reason reason = run->last.result.reason;
+    struct error *err = &run->last.error;
+    if (run->last.result.exit_code == 0) return true;
+    if (reason == KILN_CANCELLED) return false;
+    if (reason == KILN_TIMEOUT) error_format_remedy(err, "a longer --grace gives copies more time");
+    copy_plan_blame(copy, err);
+    bool is_out_of_time = reason == KILN_LIFETIME && copy->direction == COPY_PUT;
+    outcome_fail(&run->outcome, reason, is_out_of_time ? STATUS_TIMEOUT : STATUS_FAILED, err);
+    return false;
+}
+
+/* The timeout is the command's, but whoever sets one is counting on kiln to come back. */
+static uint64_t copy_limit_ms(const struct run *run, const struct planned_copy *copy) {
+    uint64_t timeout_ms = run->settings->job.timeout_ms;
+    if (!timeout_ms) return 0;
+    return timeout_ms + grace_ms(run) + copy->bytes / MIB * PUT_MS_PER_MIB + copy->entries * PUT_MS_PER_ENTRY;
+}
+
+static bool put_files(struct run *run) {
+    for (size_t i = 0; i < run->puts.count; i++) {
+        const struct planned_copy *copy = &run->puts.copies[i];
+        if (!make_copy(run, copy, copy_limit_ms(run, copy)) || interrupt_received()) return false;
+    }
+    return true;
+}
+
+/* Partial results are worth having after a timeout too, but then all the gets share one grace. */
+static void get_files(struct run *run) {
+    bool is_overdue = run->outcome.result.reason == KILN_TIMEOUT;
+    uint64_t deadline_ms = monotonic_ms() + grace_ms(run);
+    for (size_t i = 0; i < run->gets.count && !interrupt_is_urgent(); i++) {
+        const struct planned_copy *copy = &run->gets.copies[i];
+        uint64_t now_ms = monotonic_ms(), left_ms = deadline_ms > now_ms ? deadline_ms - now_ms : 1;
+        make_copy(run, copy, is_overdue ? left_ms : copy_limit_ms(run, copy));
+    }
+}
+
+/* ---- The command ---- */
+
+static bool forward_signal(int signal, void *data) {
+    struct run *run = data;
+    return run->is_command_running && kiln_job_signal(run->job, signal, KILN_TO_GROUP, NULL) == 0;
+}
+
+static void on_command_start(kiln_job *job, void *data) {
+    struct run *run = data;
+    run->is_command_running = true;
+    if (run->settings->job.timeout_ms)
+        run->output_deadline_ms = monotonic_ms() + run->settings->job.timeout_ms;
+    relay_start(job);
+}
+
+static void on_soft_timeout(kiln_job *job, void *data) {
+    (void)job;
+    const struct settings *settings = ((struct run *)data)->settings;
+    if (settings->quiet) return;
+    say("warning: the command has passed its soft timeout of %g s%s",
+        (double)settings->job.soft_timeout_ms / 1000,
+        settings->job.soft_signal ? ", and was sent its soft signal" : "");
+}
+
+static void take_command_result(struct run *run) {
+    struct kiln_result *result = &run->outcome.result;
+    *result = run->last.result;
+    if (result->reason == KILN_CANCELLED) {
+        /* kiln did that itself, for a signal or a failed relay, and those set the status later. */
+        result->exit_code = result->signal = 0;
+    } else if (run->last.error.message[0]) {
+        outcome_fail(&run->outcome, result->reason, result->exit_code, &run->last.error);
+    }
+    if (result->oom_kills > 0 && result->reason != KILN_OUT_OF_MEMORY && !run->settings->quiet)
+        say("warning: the VM ran out of memory and killed %" PRIu64
+            " of the command's processes; see --memory",
+            result->oom_kills);
+}
+
+static void run_command(struct run *run, const char *const *argv) {
+    struct kiln_job_options options = run->settings->job;
+    options.size = sizeof options;
+    options.argv = argv;
+    options.env = run->settings->env.items;
+    options.on_start = on_command_start;
+    options.on_soft_timeout = on_soft_timeout;
+    options.on_done = on_job_done;
+    options.data = run;
+    relay_configure(&options, run->settings->terminal);
+
+    kiln_error cause = {.code = ESRCH, .message = "the VM has ended"};
+    if (run->sandbox && kiln_job_start(run->sandbox, &options, &run->job, &cause) == 0)
+        finish_job(run);
+    else
+        fail_to_start(run, &cause);
+    take_command_result(run);
+}
+
+/* ---- After the VM ---- */
+
+static bool is_drained(const void *data) {
+    (void)data;
+    return outlets_are_drained();
+}
+
+static bool is_drained_or_unwanted(const void *data) {
+    return is_drained(data) || interrupt_is_urgent();
+}
+
+static bool drain_output(const struct run *run) {
+    await(is_drained_or_unwanted, run,
+          run->outcome.result.reason == KILN_LIFETIME ? 0 : run->output_deadline_ms);
+    return await(is_drained, run, monotonic_ms() + LAST_WORDS_MS);
+}
+
+/* Outside a VM the command itself would have met the closed pipe, or waited for its reader until it timed
+ * out. Here it may have finished first, but a success with lost output would be a lie. */
+static void deliver_output(struct run *run) {
+    bool is_delivered = drain_output(run);
+    struct error err;
+    if (interrupt_received()) {
+        outcome_signal(&run->outcome, interrupt_received());
+    } else if (relay_check(&err) < 0) {
+        if (err.code != EPIPE)
+            fail(run, &err);
+        else if (run->outcome.result.exit_code == 0)
+            outcome_signal(&run->outcome, SIGPIPE);
+    } else if (!is_delivered && run->outcome.result.exit_code == 0) {
+        error_format(&err, ETIMEDOUT, "the command's output was not read within its timeout");
+        outcome_fail(&run->outcome, KILN_TIMEOUT, STATUS_TIMEOUT, &err);
+    }
+}
+
+static int send_report(struct run *run, struct error *err) {
+    const struct report *report = &run->report;
+    AUTO_FREE char *text = report_format(&run->outcome);
+    if (!text) return error_no_memory(err);
+    if (report->name) return report_store(report, text) < 0 ? error_errno(err, "write") : 0;
+
+    struct outlet *outlet = outlet_open(report->fd, err);
+    if (!outlet) return -1;
+    if (outlet_is_mid_line(outlet)) outlet_write(outlet, "\n", 1);
+    outlet_write(outlet, text, strlen(text));
+    drain_output(run);
+    errno = outlet_failure(outlet);
+    return errno ? error_errno(err, "write") : 0;
+}
+
+static void conclude(struct run *run) {
+    library_close(&run->broker);
+    deliver_output(run);
+    struct error err;
+    if (run->report.path && send_report(run, &err) < 0) {
+        error_format_context(&err, "--report %s", run->report.path);
+        fail(run, &err);
+    }
+    drain_output(run);
+}
+
+static void run_free(struct run *run) {
+    copy_plan_free(&run->puts);
+    copy_plan_free(&run->gets);
+    free(run->outcome.console);
+}
+
+int one_shot_run(struct settings *settings, const char *const *argv) {
+    AUTO(run_free)
+    struct run run = {.settings = settings, .output_deadline_ms = settings->job.timeout_ms ? 0 : NO_DEADLINE};
+    struct error err;
+    if (settings_complete(settings, &err) < 0 || report_open(&run.report, settings->report, &err) < 0 ||
+        relay_open(&err) < 0)
+        return say_failure(&err);
+
+    catch_early_signals(&run.report);
+    bool is_prepared = prepare(&run, &err) == 0;
+    interrupt_catch(forward_signal, &run, OR_DEFAULT(settings->sandbox.grace_ms, SIGNAL_GRACE_MS));
+
+    if (!is_prepared || start_sandbox(&run, &err) < 0) {
+        fail(&run, &err);
+    } else if (put_files(&run)) {
+        run_command(&run, argv);
+        get_files(&run);
+    }
+    end_sandbox(&run);
+    conclude(&run);
+    return run.outcome.result.exit_code;
+}

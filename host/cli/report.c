@@ -1,0 +1,96 @@
+/* Writes a run's outcome as JSON. */
+#include "host/cli/report.h"
+
+#include "host/cli/json.h"
+#include "protocol/base/io.h"
+#include <fcntl.h>
+#include <sys/stat.h>
+
+/* Opening the path anew would fail for a socket, and write over the start of a file. */
+static int share_descriptor(int fd) {
+    int flags = fcntl(fd, F_GETFL);
+    /* What is close-on-exec was not inherited: it is one of kiln's own. */
+    if (flags >= 0 && (flags & O_ACCMODE) != O_RDONLY && fcntl(fd, F_GETFD) == 0)
+        return fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    errno = EBADF;
+    return -1;
+}
+
+static int open_folder(struct report *report) {
+    const char *slash = strrchr(report->path, '/');
+    report->name = slash ? slash + 1 : report->path;
+    AUTO_FREE char *folder =
+        slash ? strndup(report->path, (size_t)(report->name - report->path)) : strdup(".");
+    AUTO_CLOSE int fd = folder ? open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    if (fd < 0 || host_path_try_writing(fd) < 0 || host_path_temporary_name(report->temporary) < 0) return -1;
+    return take_fd(&fd);
+}
+
+static int open_place(struct report *report) {
+    int inherited = host_path_descriptor(report->path);
+    if (inherited >= 0) return share_descriptor(inherited);
+
+    struct stat found;
+    if (stat(report->path, &found) < 0) return errno == ENOENT || errno == ELOOP ? open_folder(report) : -1;
+    if (S_ISFIFO(found.st_mode) || S_ISCHR(found.st_mode))
+        return open(report->path, O_WRONLY | O_NOCTTY | O_CLOEXEC);
+    if (S_ISREG(found.st_mode)) return open_folder(report);
+    errno = S_ISDIR(found.st_mode) ? EISDIR : ENOTSUP;
+    return -1;
+}
+
+int report_open(struct report *report, const char *path, struct error *err) {
+    *report = (struct report){.path = path};
+    if (!path || (report->fd = open_place(report)) >= 0) return 0;
+    error_format_errno(err, "--report %s", path);
+    return error_remedy(err, "name a file in a folder that exists and that you can write to");
+}
+
+int report_store(const struct report *report, const char *text) {
+    if (!report->name) return write_all(report->fd, text, strlen(text));
+
+    AUTO_CLOSE int fd = openat(report->fd, report->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (fd < 0) return -1;
+    if (write_all(fd, text, strlen(text)) == 0 &&
+        renameat(report->fd, report->temporary, report->fd, report->name) == 0)
+        return 0;
+    int failure = errno;
+    unlinkat(report->fd, report->temporary, 0);
+    errno = failure;
+    return -1;
+}
+
+/* Totals are the guest's word, and must not come out negative. */
+static json_t *total(uint64_t count) {
+    return json_integer((json_int_t)MIN(count, (uint64_t)INT64_MAX));
+}
+
+static json_t *describe_error(const struct error *err) {
+    return json_pack("{so so}", "message", escaped_json(err->message), "remedy", escaped_json(err->remedy));
+}
+
+char *report_format(const struct outcome *outcome) {
+    const struct kiln_result *result = &outcome->result;
+    json_auto_t *object = json_object();
+    int failed = json_object_set_new(object, "exit_code", json_integer(result->exit_code));
+    failed |=
+        json_object_set_new(object, "signal", result->signal ? json_integer(result->signal) : json_null());
+    failed |= json_object_set_new(object, "reason", json_string(kiln_reason_name(result->reason)));
+    failed |= json_object_set_new(object, "soft_timeout", json_boolean(result->soft_timeout));
+    failed |= json_object_set_new(object, "wall_ms", total(result->wall_ms));
+    failed |= json_object_set_new(object, "cpu_ms", total(result->cpu_ms));
+    failed |= json_object_set_new(object, "peak_memory_bytes", total(result->peak_memory_bytes));
+    failed |= json_object_set_new(object, "read_bytes", total(result->read_bytes));
+    failed |= json_object_set_new(object, "written_bytes", total(result->written_bytes));
+    failed |= json_object_set_new(object, "oom_kills", total(result->oom_kills));
+    failed |= json_object_set_new(object, "dropped_bytes", total(result->dropped_bytes));
+    failed |= json_object_set_new(object, "backend",
+                                  outcome->backend[0] ? json_string(outcome->backend) : json_null());
+    if (outcome->error.message[0])
+        failed |= json_object_set_new(object, "error", describe_error(&outcome->error));
+    if (outcome->console) failed |= json_object_set_new(object, "console", escaped_json(outcome->console));
+
+    AUTO_FREE char *text = failed ? NULL : json_dumps(object, 0);
+    char *line;
+    return text && asprintf(&line, "%s\n", text) >= 0 ? line : NULL;
+}
