@@ -271,7 +271,9 @@ TEST(flood_of_requests_waits_in_the_ring_and_every_one_is_refused) {
     assert_int_equal(rig->rings[VHOST_TX].vring.used->idx, VSOCK_MAX_REFUSALS);
     assert_int_equal(timeout_ms(), -1);
 
-    rig_offer_rx(rig, 1);
+    rig_offer_rx(rig, FLOOD - VSOCK_MAX_REFUSALS);
+    rig_run(rig);
+    assert_int_equal(rig->rings[VHOST_TX].vring.used->idx, FLOOD);
     for (int i = 0; i < FLOOD; i++) expect(OP(RST));
     assert_false(take());
 }
