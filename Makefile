@@ -21,11 +21,11 @@ sources = $(wildcard $(addsuffix /*.c,$(1)))
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 BASE := $(call sources,protocol/base)
-PROTOCOL := $(BASE) $(call sources,protocol)
+PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
 GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/keeper)
-LIBRARY := $(PROTOCOL) host/keeper/control.c $(call sources,host/disk host/vmm host/broker)
+LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c words.c) $(call sources,host/disk host/vmm host/broker)
 CLI := $(call sources,host/cli)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))

@@ -1,0 +1,55 @@
+#include "protocol/message.h"
+
+#include <inttypes.h>
+
+/* clang-format off */
+#define PLACE_FIELDS FIELD(struct flow, lane), FIELD(struct flow, offset)
+#define USAGE_FIELD(member) FIELD_AS(#member, struct exit, usage.member)
+
+static const struct field *const fields[MSG_COUNT] = {
+    [MSG_HELLO] = FIELDS(
+        FIELD(struct hello, version), FIELD(struct hello, oldest), FIELD(struct hello, capabilities),
+        FIELD(struct hello, secret), FIELD(struct hello, entropy), FIELD(struct hello, time_ns),
+        FIELD(struct hello, hostname), FIELD(struct hello, compress), FIELD(struct hello, jobs)),
+    [MSG_START] = FIELDS(
+        FIELD(struct start, operation), FIELD(struct start, user), FIELD(struct start, window),
+        FIELD(struct start, input), FIELD(struct start, argv), FIELD(struct start, env),
+        FIELD(struct start, workdir), FIELD(struct start, terminal),
+        FIELD_AS("rows", struct start, size.rows), FIELD_AS("columns", struct start, size.columns),
+        FIELD(struct start, cpu_time_ms), FIELD(struct start, max_memory_bytes),
+        FIELD(struct start, max_processes), FIELD(struct start, path), FIELD(struct start, new_path),
+        FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms)),
+    [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),
+    [MSG_STARTED] = FIELDS(FIELD(struct started, pid)),
+    [MSG_DATA] = FIELDS(
+        PLACE_FIELDS, FIELD(struct flow, unpacked_len), FIELD(struct flow, checksum), FIELD(struct flow, bytes)),
+    [MSG_CREDIT] = FIELDS(PLACE_FIELDS),
+    [MSG_GAP] = FIELDS(PLACE_FIELDS),
+    [MSG_END] = FIELDS(PLACE_FIELDS),
+    [MSG_SIGNAL] = FIELDS(FIELD(struct signal, sequence), FIELD(struct signal, number), FIELD(struct signal, target)),
+    [MSG_RESIZE] = FIELDS(FIELD(struct window_size, rows), FIELD(struct window_size, columns)),
+    [MSG_USAGE] = FIELDS(
+        FIELD(struct usage, cpu_ms), FIELD(struct usage, peak_memory_bytes), FIELD(struct usage, read_bytes),
+        FIELD(struct usage, written_bytes), FIELD(struct usage, oom_kills)),
+    [MSG_EXIT] = FIELDS(
+        FIELD(struct exit, code), FIELD(struct exit, signal), FIELD(struct exit, cause),
+        FIELD(struct exit, error), FIELD(struct exit, message),
+        USAGE_FIELD(cpu_ms), USAGE_FIELD(peak_memory_bytes), USAGE_FIELD(read_bytes),
+        USAGE_FIELD(written_bytes), USAGE_FIELD(oom_kills)),
+};
+/* clang-format on */
+
+const struct vocabulary message_vocabulary = {fields, MSG_COUNT, sizeof(struct message)};
+
+int hello_check_version(const struct hello *hello, struct error *err) {
+    if (hello->version >= PROTOCOL_OLDEST_VERSION && hello->oldest <= PROTOCOL_VERSION) return 0;
+    return error_set(err, EPROTONOSUPPORT,
+                     "the other side speaks versions %" PRIu64 " to %" PRIu64 ", and this one %d to %d",
+                     hello->oldest, hello->version, PROTOCOL_OLDEST_VERSION, PROTOCOL_VERSION);
+}
+
+bool hello_offers(const struct hello *hello, const char *capability) {
+    for (const char *const *offered = hello->capabilities; *offered; offered++)
+        if (strcmp(*offered, capability) == 0) return true;
+    return false;
+}

@@ -1,0 +1,125 @@
+/* The messages of the link between host and guest. docs/protocol.md gives their meaning. */
+#pragma once
+
+#include "protocol/frame.h"
+
+#define PROTOCOL_VERSION 1
+#define PROTOCOL_OLDEST_VERSION 1
+#define PROTOCOL_PORT 1789
+
+#define MAX_JOBS 1024
+#define DATA_MAX_BYTES (128 * KIB)
+#define WINDOW_MIN_BYTES (4 * KIB)
+#define WINDOW_MAX_BYTES (8 * MIB)
+#define SECRET_BYTES 32
+
+/* These numbers are on the wire. */
+enum message_type {
+    MSG_UNKNOWN,
+    MSG_HELLO,
+    MSG_PING,
+    MSG_PONG,
+    MSG_SHUTDOWN,
+    MSG_START,
+    MSG_ATTACH,
+    MSG_DETACH,
+    MSG_STARTED,
+    MSG_DATA,
+    MSG_CREDIT,
+    MSG_GAP,
+    MSG_END,
+    MSG_SIGNAL,
+    MSG_RESIZE,
+    MSG_USAGE,
+    MSG_EXIT,
+    MSG_RELEASE,
+    MSG_KILL,
+    MSG_KILLED,
+    MSG_COUNT,
+};
+
+enum lane { LANE_INPUT, LANE_STDOUT, LANE_STDERR, LANE_COUNT };
+enum target { TARGET_PROCESS, TARGET_GROUP, TARGET_TREE };
+enum cause { CAUSE_NONE, CAUSE_OUT_OF_MEMORY, CAUSE_CPU_TIME, CAUSE_NOT_RUNNABLE };
+
+struct hello {
+    uint64_t version, oldest;
+    const char *const *capabilities;
+    /* From the host. */
+    struct bytes secret, entropy;
+    uint64_t time_ns;
+    const char *hostname;
+    bool compress;
+    /* From the guest. */
+    struct numbers jobs;
+};
+
+struct window_size {
+    uint64_t rows, columns;
+};
+
+struct start {
+    const char *operation, *user;
+    uint64_t window;
+    bool input;
+    /* For "run". */
+    const char *const *argv, *const *env;
+    const char *workdir;
+    bool terminal;
+    struct window_size size;
+    uint64_t cpu_time_ms, max_memory_bytes, max_processes;
+    /* For the others. */
+    const char *path, *new_path;
+    bool recursive;
+    uint64_t depth, interval_ms;
+};
+
+struct attach {
+    uint64_t stdout_offset, stderr_offset;
+};
+
+struct started {
+    uint64_t pid;
+};
+
+/* The body of data, credit, gap and end. */
+struct flow {
+    uint64_t lane, offset;
+    struct bytes bytes;
+    uint64_t unpacked_len, checksum; /* the wire's business */
+};
+
+struct signal {
+    uint64_t sequence, number, target;
+};
+
+struct usage {
+    uint64_t cpu_ms, peak_memory_bytes, read_bytes, written_bytes, oom_kills;
+};
+
+struct exit {
+    uint64_t code, signal, cause, error;
+    const char *message;
+    struct usage usage;
+};
+
+struct message {
+    FRAME_HEAD;
+    union {
+        struct hello hello;
+        struct start start;
+        struct attach attach;
+        struct started started;
+        struct flow flow;
+        struct signal signal;
+        struct window_size resize;
+        struct usage usage;
+        struct exit exit;
+    };
+};
+
+extern const struct vocabulary message_vocabulary;
+
+/* Fails unless this side and the one that sent `hello` have a version in common. */
+int hello_check_version(const struct hello *hello, struct error *err);
+bool hello_offers(const struct hello *hello, const char *capability);
