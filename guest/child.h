@@ -1,0 +1,20 @@
+/* The child's side of a job, from the fork until it has become a command or done a worker's task. */
+#pragma once
+
+#include "protocol/message.h"
+
+/* What a child tells the supervisor over its report pipe. A command's exec closes the pipe instead. */
+struct report {
+    enum { REPORT_READY, REPORT_FAILED, REPORT_NOT_RUNNABLE } kind;
+    struct error error;
+};
+
+struct child_fds {
+    int stdio[LANE_COUNT];
+    int report;
+};
+
+_Noreturn void child_main(const struct start *start, const struct child_fds *fds);
+
+/* For workers: tells the host that the job has started. */
+void child_report_ready(void);

@@ -1,0 +1,142 @@
+#include "guest/job.h"
+
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/sysinfo.h>
+#include <sys/wait.h>
+
+/* How long children that hold the command's pipes may go on adding to its output. */
+#define DRAIN_MS 200
+#define CPU_CHECK_MIN_MS 20
+
+static void close_child_fds(struct child_fds *fds) {
+    for (int i = 0; i < LANE_COUNT; i++) close_fd(&fds->stdio[i]);
+    close_fd(&fds->report);
+}
+
+static int spawn(struct job *job, const struct start *start, struct error *err) {
+    AUTO(close_child_fds) struct child_fds fds = {{-1, -1, -1}, -1};
+    if (pipes_open(&job->pipes, start, &job->task, fds.stdio, err) < 0) return -1;
+    if (job->containment->open(&job->cell, start, err) < 0) return -1;
+
+    int ends[2] = {-1, -1};
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0) fds.report = ends[1];
+    if (watch_open(&job->report_pipe, ends[0], EPOLLIN, &job->task) < 0)
+        return error_errno(err, "open a pipe");
+
+    job->pid = job->containment->fork_into(&job->cell);
+    if (job->pid == 0) child_main(start, &fds);
+    return job->pid < 0 ? error_errno(err, "start a process") : 0;
+}
+
+static void note_failure(struct job *job) {
+    job->error.message[sizeof job->error.message - 1] = '\0';
+    job->exit.error = (uint64_t)job->error.code;
+    job->exit.message = job->error.message;
+}
+
+void job_start(struct job *job, const struct start *start) {
+    job->cell = (struct cell){.id = job->id, .fd = -1};
+    job->cell_changes = job->report_pipe = NO_WATCH;
+    job->cpu_time_ms = start->cpu_time_ms;
+    job->is_attached = job->has_reader = true;
+    if (spawn(job, start, &job->error) == 0) return;
+
+    note_failure(job);
+    job->pid = 0;
+    watch_close(&job->report_pipe);
+    pipes_close(&job->pipes);
+    job->state = JOB_EXITED;
+}
+
+void job_reaped(struct job *job, int wait_status) {
+    if (job->state != JOB_RUNNING) return;
+    job->state = JOB_DRAINING;
+    job->drain_until_ms = monotonic_ms() + DRAIN_MS;
+    job->exit.code = WIFEXITED(wait_status) ? (uint64_t)WEXITSTATUS(wait_status) : 0;
+    job->exit.signal = WIFSIGNALED(wait_status) ? (uint64_t)WTERMSIG(wait_status) : 0;
+    job->report_pipe.ready = job->report_pipe.fd >= 0;
+    pipes_command_exited(&job->pipes);
+}
+
+static void read_reports(struct job *job) {
+    while (job->report_pipe.ready) {
+        struct report report;
+        ssize_t got = read(job->report_pipe.fd, &report, sizeof report);
+        if (got < 0) {
+            job->report_pipe.ready = false;
+        } else if (got != sizeof report) {
+            job->has_started |= !job->exit.error;
+            watch_close(&job->report_pipe);
+        } else if (report.kind == REPORT_READY) {
+            job->has_started = true;
+        } else {
+            job->error = report.error;
+            note_failure(job);
+            if (report.kind == REPORT_NOT_RUNNABLE) job->exit.cause = CAUSE_NOT_RUNNABLE;
+        }
+    }
+}
+
+/* Looks again at the earliest moment at which the limit could have been reached. */
+static void limit_cpu_time(struct job *job) {
+    if (!job->cpu_time_ms || job->cell.fd < 0) return;
+    uint64_t now_ms = monotonic_ms();
+    if (now_ms >= job->next_cpu_check_ms) {
+        struct usage usage;
+        job->containment->measure(&job->cell, &usage);
+        if (usage.cpu_ms >= job->cpu_time_ms) {
+            job->containment->signal(&job->cell, SIGKILL);
+            if (job->state == JOB_RUNNING) job->exit.cause = CAUSE_CPU_TIME;
+            job->cpu_time_ms = 0;
+            return;
+        }
+        uint64_t soonest_ms = MIN(job->cpu_time_ms - usage.cpu_ms, UINT32_MAX) / (uint64_t)get_nprocs();
+        job->next_cpu_check_ms = now_ms + MAX(soonest_ms, CPU_CHECK_MIN_MS);
+    }
+    task_schedule_at(&job->task, job->next_cpu_check_ms);
+}
+
+static void settle_exit(struct job *job) {
+    struct exit *exit = &job->exit;
+    job->state = JOB_EXITED;
+    job->containment->measure(&job->cell, &exit->usage);
+
+    /* A shell whose child was killed exits with 128 + the signal. */
+    bool was_killed = exit->signal == SIGKILL || exit->code == 128 + SIGKILL;
+    if (exit->cause == CAUSE_CPU_TIME && !was_killed) exit->cause = CAUSE_NONE;
+    if (exit->cause == CAUSE_NONE && was_killed && exit->usage.oom_kills) exit->cause = CAUSE_OUT_OF_MEMORY;
+}
+
+static bool is_cell_empty(struct job *job) {
+    if (job->cell.fd < 0) return true;
+    if (job->cell_changes.fd < 0 &&
+        watch_open(&job->cell_changes, job->containment->watch(&job->cell), EPOLLPRI, &job->task) < 0)
+        return true;
+    return job->containment->is_empty(job->cell_changes.fd);
+}
+
+bool job_advance(struct job *job) {
+    read_reports(job);
+    limit_cpu_time(job);
+    if (job->state == JOB_DRAINING) {
+        if (monotonic_ms() >= job->drain_until_ms)
+            pipes_last_call(&job->pipes);
+        else
+            task_schedule_at(&job->task, job->drain_until_ms);
+    }
+    pipes_pump(&job->pipes, job->has_reader);
+
+    if (job->state == JOB_DRAINING && pipes_have_ended(&job->pipes)) settle_exit(job);
+    if (job->state == JOB_KILLING && is_cell_empty(job)) job->state = JOB_KILLED;
+    return job->state != JOB_RELEASED || !is_cell_empty(job);
+}
+
+void job_close(struct job *job) {
+    pipes_close(&job->pipes);
+    watch_close(&job->report_pipe);
+    watch_close(&job->cell_changes);
+    job->containment->close(&job->cell);
+}

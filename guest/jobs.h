@@ -1,0 +1,21 @@
+/* The set of all jobs: routes the host's messages to them, takes theirs in turn, and reaps every child. */
+#pragma once
+
+#include "guest/loop.h"
+#include "guest/platform.h"
+#include "protocol/wire.h"
+
+int jobs_open(const struct containment *containment, struct error *err);
+
+/* Names the task to schedule when there is something to send, or NULL. Every job must then be attached
+ * anew. */
+void jobs_set_link(struct task *link_task);
+/* The ids of the jobs that the host has not released. */
+size_t jobs_list(uint64_t ids[static MAX_JOBS]);
+/* Whether nothing at all is left of any job. */
+bool jobs_are_gone(void);
+
+/* Fails if the message breaks the protocol. */
+int jobs_receive(const struct message *message, struct wire *wire, struct error *err);
+/* Sends the jobs' messages, in turn, while the wire has room. Returns 1 if it stopped for lack of room. */
+int jobs_send(struct wire *wire, struct error *err);

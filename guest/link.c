@@ -1,0 +1,158 @@
+#include "guest/link.h"
+
+#include "guest/jobs.h"
+#include "guest/workers/workers.h"
+#include "protocol/base/io.h"
+#include <malloc.h>
+#include <stdio.h>
+
+#define MAX_CONNECTIONS 8
+#define TRIM_AFTER_MS 1000
+
+struct connection {
+    struct task task;
+    struct watch socket;
+    struct wire wire;
+    uint64_t serial; /* 0 for a free slot */
+};
+
+static struct {
+    const struct platform *platform;
+    struct task acceptor, trimmer;
+    struct watch listener;
+    struct codec codec;
+    struct connection connections[MAX_CONNECTIONS], *current;
+    uint64_t accepted;
+    uint8_t secret[SECRET_BYTES];
+    bool has_secret;
+} host;
+
+static void disconnect(struct connection *connection) {
+    if (!connection || !connection->serial) return;
+    if (connection == host.current) {
+        host.current = NULL;
+        jobs_set_link(NULL);
+    }
+    task_cancel(&connection->task);
+    watch_close(&connection->socket);
+    wire_reset(&connection->wire);
+    connection->serial = 0;
+}
+
+/* The first greeting sets the secret. Whoever stole that turn would get an empty VM, as the real host,
+ * being refused, sends nothing and ends it. */
+static bool knows_secret(struct bytes offered) {
+    if (offered.len != SECRET_BYTES) return false;
+    if (!host.has_secret) memcpy(host.secret, offered.data, SECRET_BYTES);
+    host.has_secret = true;
+    uint8_t difference = 0;
+    for (size_t i = 0; i < SECRET_BYTES; i++) difference |= host.secret[i] ^ offered.data[i];
+    return difference == 0;
+}
+
+/* The answer goes out even to a host of another version, so that it can name the mismatch. */
+static int greet(struct connection *connection, const struct message *message, struct error *err) {
+    const struct hello *theirs = &message->hello;
+    if (message->type != MSG_HELLO || !knows_secret(theirs->secret))
+        return error_set(err, EACCES, "a connection did not begin with the secret");
+
+    uint64_t ids[MAX_JOBS];
+    struct hello ours = {.version = PROTOCOL_VERSION,
+                         .oldest = PROTOCOL_OLDEST_VERSION,
+                         .capabilities = worker_capabilities(),
+                         .jobs = {ids, jobs_list(ids)}};
+    if (wire_send(&connection->wire, &(struct message){MSG_HELLO, .hello = ours}, err) < 0) return -1;
+    if (hello_check_version(theirs, err) < 0) return -1;
+
+    disconnect(host.current);
+    host.current = connection;
+    jobs_set_link(&connection->task);
+    connection->wire.compress = theirs->compress;
+    host.platform->adopt_identity(theirs);
+    return 0;
+}
+
+static int handle(struct connection *connection, const struct message *message, struct error *err) {
+    if (connection != host.current) return greet(connection, message, err);
+    if (message->type == MSG_PING)
+        return wire_send(&connection->wire, &(struct message){.type = MSG_PONG}, err);
+    if (message->type == MSG_SHUTDOWN) loop_stop();
+    return jobs_receive(message, &connection->wire, err);
+}
+
+static int receive(struct connection *connection, struct error *err) {
+    if (!connection->socket.ready) return 0;
+    ssize_t len = buffer_read(&connection->wire.in, connection->socket.fd, WIRE_READ_BYTES);
+    if (len < 0 && errno == EAGAIN) {
+        connection->socket.ready = false;
+        return 0;
+    }
+    if (len <= 0) return error_set(err, ECONNRESET, "closed");
+    task_schedule(&connection->task);
+
+    struct message message;
+    int got;
+    while ((got = wire_receive(&connection->wire, &message, err)) > 0)
+        if (handle(connection, &message, err) < 0) return -1;
+    return got;
+}
+
+static int send_some(struct connection *connection, struct error *err) {
+    struct wire *wire = &connection->wire;
+    int has_more = connection == host.current ? jobs_send(wire, err) : 0;
+    if (has_more < 0) return -1;
+    if (buffer_send(&wire->out, connection->socket.fd) < 0) return error_set(err, ECONNRESET, "closed");
+    /* With bytes left over, the socket's own event says when to go on. */
+    if (has_more && wire->out.len == 0) task_schedule(&connection->task);
+    return 0;
+}
+
+static void run_connection(struct task *task) {
+    struct connection *connection = CONTAINER_OF(task, struct connection, task);
+    struct error err;
+    if (receive(connection, &err) < 0 || send_some(connection, &err) < 0) {
+        if (err.code != ECONNRESET) fprintf(stderr, "kiln-init: dropped a link: %s\n", err.message);
+        buffer_send(&connection->wire.out, connection->socket.fd);
+        disconnect(connection);
+    }
+    if (jobs_are_gone()) task_schedule_at(&host.trimmer, monotonic_ms() + TRIM_AFTER_MS);
+}
+
+/* An idle supervisor gives its buffers back. */
+static void trim(struct task *task) {
+    (void)task;
+    if (!jobs_are_gone()) return;
+    if (host.current && host.current->wire.in.len == 0) buffer_free(&host.current->wire.in);
+    if (host.current && host.current->wire.out.len == 0) buffer_free(&host.current->wire.out);
+    codec_free(&host.codec);
+    malloc_trim(0);
+}
+
+/* Connections that never greet cannot lock the host out: the oldest of them gives way. */
+static struct connection *take_slot(void) {
+    struct connection *oldest = NULL;
+    for (struct connection *slot = host.connections; slot < host.connections + MAX_CONNECTIONS; slot++)
+        if (slot != host.current && (!oldest || slot->serial < oldest->serial)) oldest = slot;
+    disconnect(oldest);
+    return oldest;
+}
+
+static void accept_connections(struct task *task) {
+    (void)task;
+    for (int fd; (fd = host.platform->accept(host.listener.fd)) >= 0;) {
+        struct connection *connection = take_slot();
+        *connection = (struct connection){.task.run = run_connection, .wire.codec = &host.codec};
+        if (watch_open(&connection->socket, fd, EPOLLIN | EPOLLOUT, &connection->task) == 0)
+            connection->serial = ++host.accepted;
+    }
+}
+
+int link_open(const struct platform *platform, struct error *err) {
+    host.platform = platform;
+    host.acceptor.run = accept_connections;
+    host.trimmer.run = trim;
+    int fd = platform->listen(err);
+    if (fd < 0) return -1;
+    return watch_open(&host.listener, fd, EPOLLIN, &host.acceptor) < 0 ? error_errno(err, "watch the link")
+                                                                       : 0;
+}

@@ -1,0 +1,103 @@
+/* The platform on which the supervisor is a virtual machine's PID 1. */
+#include "guest/boot.h"
+#include "guest/platform.h"
+#include "protocol/base/cleanup.h"
+#include <fcntl.h>
+#include <linux/random.h>
+#include <net/if.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/reboot.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include <linux/vm_sockets.h> /* needs sys/socket.h */
+
+#define POWER_OFF_WAIT_MS 2000
+
+static void raise_loopback(void) {
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0)
+        ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_RUNNING});
+}
+
+static int boot(struct error *err) {
+    umask(022);
+    /* Enough for the pipes of MAX_JOBS jobs, which inherit it. */
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 16 * KIB, .rlim_max = 512 * KIB});
+    if (boot_root(err) < 0) return -1;
+    raise_loopback();
+    return 0;
+}
+
+static int listen_on_vsock(struct error *err) {
+    struct sockaddr_vm address = {
+        .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = PROTOCOL_PORT};
+    AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 8) < 0)
+        return error_errno(err, "listen on vsock port %d", PROTOCOL_PORT);
+    return take_fd(&fd);
+}
+
+/* A job can dial its own guest over vsock, and must not get the supervisor's powers that way. */
+static int accept_host(int listener) {
+    for (;;) {
+        struct sockaddr_vm peer = {0};
+        socklen_t len = sizeof peer;
+        int fd = accept4(listener, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (fd < 0 || peer.svm_cid == VMADDR_CID_HOST) return fd;
+        close(fd);
+    }
+}
+
+static void add_entropy(struct bytes entropy) {
+    struct {
+        int bits, len;
+        uint8_t bytes[64];
+    } pool = {.len = (int)MIN(entropy.len, sizeof pool.bytes)};
+    pool.bits = pool.len * 8;
+    memcpy(pool.bytes, entropy.data, (size_t)pool.len);
+
+    AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    if (fd >= 0 && ioctl(fd, RNDADDENTROPY, &pool) == 0) ioctl(fd, RNDRESEEDCRNG);
+}
+
+static void adopt_identity(const struct hello *hello) {
+    struct timespec now = {(time_t)(hello->time_ns / 1000000000), (long)(hello->time_ns % 1000000000)};
+    if (hello->time_ns) clock_settime(CLOCK_REALTIME, &now);
+    if (hello->entropy.len) add_entropy(hello->entropy);
+    if (hello->hostname[0] && sethostname(hello->hostname, strlen(hello->hostname)) < 0)
+        perror("kiln-init: set the host name");
+}
+
+static void end_all_processes(int number) {
+    kill(-1, number);
+    for (int waited_ms = 0; waited_ms < POWER_OFF_WAIT_MS;) {
+        pid_t pid = waitpid(-1, NULL, WNOHANG);
+        if (pid < 0) return;
+        if (pid > 0) continue;
+        usleep(5000);
+        waited_ms += 5;
+    }
+}
+
+static void power_off(void) {
+    end_all_processes(SIGTERM);
+    end_all_processes(SIGKILL);
+    sync();
+    mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY, NULL);
+    reboot(RB_POWER_OFF);
+}
+
+const struct platform microvm_platform = {
+    .boot = boot,
+    .listen = listen_on_vsock,
+    .accept = accept_host,
+    .adopt_identity = adopt_identity,
+    .power_off = power_off,
+    .containment = &cgroup_containment,
+};

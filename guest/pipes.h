@@ -1,0 +1,44 @@
+/* Moves bytes between a job's pipes, or its terminal, and its lanes. */
+#pragma once
+
+#include "guest/loop.h"
+#include "protocol/lane.h"
+
+struct output {
+    struct watch pipe;
+    struct sender sender;
+    bool is_last_call; /* the lane ends with what the pipe holds now */
+    size_t last_bytes; /* the most that can be */
+};
+
+struct pipes {
+    struct task *task;
+    struct watch input_pipe;
+    struct receiver input;
+    struct output outputs[2];
+    bool is_terminal;
+    int slave_fd; /* held until the command exits: the master would see a hang-up whenever nobody has it open
+                   */
+    uint64_t next_eof_ms;
+};
+
+/* Fills `child_fds`, which the caller closes. Close the pipes even if this fails. */
+int pipes_open(struct pipes *pipes, const struct start *start, struct task *task,
+               int child_fds[static LANE_COUNT], struct error *err);
+void pipes_close(struct pipes *pipes);
+
+/* Moves what can move now, and schedules the task if there is more. Without a reader, old output gives way.
+ */
+void pipes_pump(struct pipes *pipes, bool has_reader);
+
+void pipes_resize(const struct pipes *pipes, struct window_size size);
+/* The terminal's foreground process group, or -1. */
+pid_t pipes_foreground(const struct pipes *pipes);
+
+/* Call when the command has exited. */
+void pipes_command_exited(struct pipes *pipes);
+/* Ends the lanes after the bytes that are in the pipes now. What children write later is discarded. */
+void pipes_last_call(struct pipes *pipes);
+/* Ends the lanes at once, and frees their bytes. */
+void pipes_discard(struct pipes *pipes);
+bool pipes_have_ended(const struct pipes *pipes);

@@ -1,0 +1,49 @@
+#include "guest/workers/workers.h"
+
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+
+static const struct {
+    const char *operation;
+    worker *run;
+} workers[] = {
+    {"read", work_read},   {"write", work_write},   {"make_folder", work_make_folder},
+    {"move", work_move},   {"remove", work_remove}, {"stat", work_stat},
+    {"list", work_list},   {"pack", work_pack},     {"unpack", work_unpack},
+    {"watch", work_watch}, {"stats", work_stats},
+};
+
+const char *const *worker_capabilities(void) {
+    static const char *names[COUNT_OF(workers) + 2] = {"run"};
+    for (size_t i = 0; i < COUNT_OF(workers); i++) names[i + 1] = workers[i].operation;
+    return names;
+}
+
+int work_flush(struct work *work, struct error *err) {
+    struct bytes records = buffer_bytes(&work->out);
+    buffer_consume(&work->out, records.len);
+    return write_all(STDOUT_FILENO, records.data, records.len) < 0 ? error_errno(err, "send records") : 0;
+}
+
+int work_emit(struct work *work, const struct record *record, struct error *err) {
+    if (frame_write(&work->out, &record_vocabulary, record, err) < 0) return -1;
+    return work->out.len < 32 * KIB ? 0 : work_flush(work, err);
+}
+
+static int run(worker *chosen, const struct start *start, const struct user *user, struct error *err) {
+    struct work work = {.start = start};
+    if (user_resolve_path(user, start->path, work.path, err) < 0 ||
+        user_resolve_path(user, start->new_path, work.new_path, err) < 0)
+        return -1;
+    int status = chosen(&work, err);
+    struct error later;
+    if (work_flush(&work, status < 0 ? &later : err) < 0) status = -1;
+    buffer_free(&work.out);
+    return status;
+}
+
+int worker_run(const struct start *start, const struct user *user, struct error *err) {
+    for (size_t i = 0; i < COUNT_OF(workers); i++)
+        if (strcmp(start->operation, workers[i].operation) == 0) return run(workers[i].run, start, user, err);
+    return error_set(err, ENOSYS, "this supervisor has no operation \"%s\"", start->operation);
+}
