@@ -1,0 +1,70 @@
+#include "host/keeper/filter.h"
+
+#include "protocol/base/cleanup.h"
+#include <sched.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+
+/* These answer ENOSYS, on which libraries fall back: from clone3, whose flags a filter cannot see, to clone.
+ */
+static const char *const absent[] = {
+    "add_key",
+    "bpf",
+    "chroot",
+    "clone3",
+    "fanotify_init",
+    "fsconfig",
+    "fsmount",
+    "fsopen",
+    "fspick",
+    "io_uring_enter",
+    "io_uring_register",
+    "io_uring_setup",
+    "keyctl",
+    "modify_ldt",
+    "mount",
+    "mount_setattr",
+    "move_mount",
+    "name_to_handle_at",
+    "open_by_handle_at",
+    "open_tree",
+    "perf_event_open",
+    "personality",
+    "pidfd_getfd",
+    "pivot_root",
+    "process_vm_readv",
+    "process_vm_writev",
+    "ptrace",
+    "request_key",
+    "setns",
+    "syslog",
+    "umount2",
+    "unshare",
+    "userfaultfd",
+    "vmsplice",
+};
+
+static void release_filter(scmp_filter_ctx *filter) {
+    seccomp_release(*filter);
+}
+
+static int add_rules(scmp_filter_ctx filter) {
+    /* A network namespace does not fence in every address family: vsock, for one, is global. */
+    int fault = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1,
+                                 SCMP_A0(SCMP_CMP_NE, AF_UNIX, 0))
+                    ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
+                                        SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
+    for (size_t i = 0; i < COUNT_OF(absent) && !fault; i++)
+        fault = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), seccomp_syscall_resolve_name(absent[i]), 0);
+    return fault;
+}
+
+int filter_create(struct error *err) {
+    AUTO(release_filter) scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    AUTO_CLOSE int fd = memfd_create("kiln-filter", MFD_CLOEXEC);
+    if (filter && fd >= 0) errno = -(add_rules(filter) ?: seccomp_export_bpf(filter, fd));
+    if (!filter || fd < 0 || errno || lseek(fd, 0, SEEK_SET) < 0)
+        return error_errno(err, "make the jail's system call filter");
+    return take_fd(&fd);
+}

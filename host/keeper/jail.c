@@ -1,0 +1,134 @@
+#include "host/keeper/jail.h"
+
+#include "host/keeper/filter.h"
+#include "host/keeper/programs.h"
+#include "host/keeper/words.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+#include <fcntl.h>
+#include <grp.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+/* Under root each keeper's jails get a user that nothing else on the machine has. */
+#define FIRST_JAIL_ID 0x70000000
+#define NOBODY 65534
+
+enum { FILTER_FD = JAIL_MAX_FDS, FIRST_FILE_FD, FD_COUNT = FIRST_FILE_FD + JAIL_MAX_FILES };
+
+static void add_base(struct words *words, const char *bubblewrap) {
+    WORDS_ADD(words, bubblewrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL");
+    WORDS_ADD(words, "--hostname", "jail", "--seccomp", words_format(words, "%d", FILTER_FD));
+    WORDS_ADD(words, "--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev");
+    static const char *const loader_paths[] = {"/lib", "/lib64", "/etc/ld.so.cache"};
+    for (size_t i = 0; i < COUNT_OF(loader_paths); i++)
+        WORDS_ADD(words, "--ro-bind-try", loader_paths[i], loader_paths[i]);
+}
+
+/* An ordinary user's jail runs as the files' owner, and could reopen a descriptor for writing, so it gets
+ * read-only mounts. Root's jail cannot reach the paths to mount them, but cannot write to them either. */
+static int add_file(struct words *words, const struct jail_file *file, int *fd, int fd_inside,
+                    struct error *err) {
+    if (geteuid() != 0) {
+        WORDS_ADD(words, "--ro-bind", file->host_path, file->path);
+        return 0;
+    }
+    struct stat status;
+    *fd = open(file->host_path, O_RDONLY | O_CLOEXEC);
+    if (*fd < 0 || fstat(*fd, &status) < 0) return error_errno(err, "open %s", file->host_path);
+    if ((status.st_mode & (S_IROTH | S_IWOTH)) != S_IROTH) {
+        error_format(err, EACCES, "the jail's user must be able to read %s, and not to write it",
+                     file->host_path);
+        return error_remedy(err, "run chmod o+r,o-w on that file");
+    }
+    WORDS_ADD(words, "--symlink", words_format(words, "/proc/self/fd/%d", fd_inside), file->path);
+    return 0;
+}
+
+/* By way of numbers above them all, so that no descriptor is overwritten before its own turn. */
+static int arrange_fds(int fds[static FD_COUNT]) {
+    for (int i = 0; i < FD_COUNT; i++)
+        if (fds[i] >= 0 && (fds[i] = fcntl(fds[i], F_DUPFD, FD_COUNT)) < 0) return -1;
+    for (int i = 0; i < FD_COUNT; i++) {
+        if (fds[i] < 0)
+            close(i);
+        else if (dup2(fds[i], i) < 0)
+            return -1;
+    }
+    closefrom(FD_COUNT);
+    return 0;
+}
+
+static int leave_root(bool uses_kvm, pid_t keeper) {
+    struct stat kvm = {0};
+    bool joins_kvm_group = uses_kvm && stat("/dev/kvm", &kvm) == 0 && kvm.st_gid != 0;
+    if (setgroups(joins_kvm_group, &kvm.st_gid) < 0) return -1;
+    /* In a container that maps only the usual 65536 ids, the spare range does not exist. */
+    id_t id = FIRST_JAIL_ID + (id_t)keeper;
+    if (setgid(id) < 0 && setgid(id = NOBODY) < 0) return -1;
+    return setuid(id);
+}
+
+static int enter(const struct jail *jail, int fds[static FD_COUNT], pid_t keeper) {
+    sigset_t none;
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
+    if (jail->cgroup_fd >= 0 && write_all(jail->cgroup_fd, "0", 1) < 0) return -1;
+    setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
+    setrlimit(RLIMIT_FSIZE, &(struct rlimit){jail->max_file_bytes, jail->max_file_bytes});
+    if (setpgid(0, 0) < 0 || arrange_fds(fds) < 0 ||
+        (geteuid() == 0 && leave_root(jail->uses_kvm, keeper) < 0))
+        return -1;
+    /* Last, since changing user clears it. */
+    return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != keeper ? -1 : 0;
+}
+
+static pid_t fork_jail(const struct jail *jail, const struct words *words, int fds[static FD_COUNT],
+                       struct error *err) {
+    pid_t keeper = getpid(), pid = fork();
+    if (pid < 0) return error_errno(err, "start a jail");
+    if (pid > 0) {
+        setpgid(pid, pid); /* the child does too; whichever is first, the group exists on return */
+        return pid;
+    }
+    dup2(jail->log_fd, STDERR_FILENO);
+    if (enter(jail, fds, keeper) == 0) execve(words->argv[0], (char *const *)words->argv, (char *[]){NULL});
+    perror("jail: set up");
+    _exit(1);
+}
+
+struct own_fds {
+    int null, filter, files[JAIL_MAX_FILES];
+};
+
+static void close_own_fds(struct own_fds *own) {
+    close_fd(&own->null);
+    close_fd(&own->filter);
+    for (int i = 0; i < JAIL_MAX_FILES; i++) close_fd(&own->files[i]);
+}
+
+pid_t jail_start(const struct jail *jail, struct error *err) {
+    char bubblewrap[PATH_MAX];
+    AUTO(close_own_fds) struct own_fds own = {-1, -1, {[0 ... JAIL_MAX_FILES - 1] = -1}};
+    if (program_find(&bubblewrap_program, bubblewrap, err) < 0 || (own.filter = filter_create(err)) < 0)
+        return -1;
+    own.null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (own.null < 0) return error_errno(err, "open /dev/null");
+
+    struct words words = {0};
+    int fds[FD_COUNT] = {own.null, jail->log_fd, jail->log_fd, [FILTER_FD] = own.filter};
+    for (int i = 3; i < JAIL_MAX_FDS; i++) fds[i] = OR_DEFAULT(jail->fds[i], -1);
+    add_base(&words, bubblewrap);
+    for (int i = 0; i < JAIL_MAX_FILES; i++) {
+        if (jail->files[i].path &&
+            add_file(&words, &jail->files[i], &own.files[i], FIRST_FILE_FD + i, err) < 0)
+            return -1;
+        fds[FIRST_FILE_FD + i] = own.files[i];
+    }
+    if (jail->uses_kvm) WORDS_ADD(&words, "--dev-bind", "/dev/kvm", "/dev/kvm");
+    WORDS_ADD(&words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--");
+    words_add_all(&words, jail->argv);
+    return words_check(&words, err) < 0 ? -1 : fork_jail(jail, &words, fds, err);
+}

@@ -1,0 +1,32 @@
+/* Runs a program in a jail: bubblewrap's namespaces, a system call filter, no network, no capabilities,
+ * never the host's root user, and of the host's files only /usr and those named here, all read-only. */
+#pragma once
+
+#include "protocol/base/error.h"
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define JAIL_MAX_FDS 8
+#define JAIL_MAX_FILES 4
+
+#define JAIL_REMEDY \
+    "allow unprivileged user namespaces, which bubblewrap needs; `kiln doctor` names the setting in the way"
+
+struct jail_file {
+    const char *host_path, *path;
+};
+
+struct jail {
+    const char *const *argv;
+    int log_fd;            /* its stdout and stderr */
+    int fds[JAIL_MAX_FDS]; /* at the numbers that they have inside, from 3 on; 0 for none */
+    struct jail_file files[JAIL_MAX_FILES];
+    bool uses_kvm;
+    uint64_t max_file_bytes;
+    int cgroup_fd; /* of a cgroup.procs to join, or -1 */
+};
+
+/* Returns the id of the jail's process group, which dies with the calling process. If the jail cannot be
+ * set up, its first process says why on the log, after "bwrap: " or "jail: ", and exits. */
+pid_t jail_start(const struct jail *jail, struct error *err);

@@ -1,0 +1,87 @@
+#include "host/keeper/storage.h"
+
+#include "host/keeper/programs.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+int storage_ram(uint64_t bytes, struct error *err) {
+    /* Sealed, so that neither the VMM nor the device can grow it, or shrink it under the other's mapping. */
+    AUTO_CLOSE int fd = memfd_create("kiln-ram", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (fd < 0 || ftruncate(fd, (off_t)bytes) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
+        return error_errno(err, "make the guest's memory");
+    return take_fd(&fd);
+}
+
+/* No journal, checksums or backups: the disk does not outlive its VM. */
+static int format_disk(int fd, struct error *err) {
+    char mke2fs[PATH_MAX], disk[48];
+    if (program_find(&mke2fs_program, mke2fs, err) < 0) return -1;
+    snprintf(disk, sizeof disk, "/proc/%d/fd/%d", getpid(), fd);
+    const char *const argv[] = {mke2fs,
+                                "-q",
+                                "-F",
+                                "-t",
+                                "ext4",
+                                "-b",
+                                "4096",
+                                "-I",
+                                "256",
+                                "-i",
+                                "8192",
+                                "-m",
+                                "0",
+                                "-O",
+                                "none,extent,huge_file,flex_bg,uninit_bg,dir_nlink,extra_isize,large_file,"
+                                "filetype,dir_index,ext_attr,"
+                                "sparse_super,sparse_super2",
+                                "-E",
+                                "lazy_itable_init=1,nodiscard,num_backup_sb=0,root_owner=0:0",
+                                disk,
+                                NULL};
+    char output[512];
+    if (program_capture(argv, output, sizeof output, err) == 0) return 0;
+    error_format_context(err, "format the sandbox's disk");
+    return error_remedy(err, "check that the file system of KILN_HOME has free space");
+}
+
+int storage_disk(int folder_fd, uint64_t bytes, struct error *err) {
+    /* Open to all, as the VMM opens it anew under the jail's user; only a descriptor leads to it. */
+    AUTO_CLOSE int fd = openat(folder_fd, "disk", O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd < 0 || unlinkat(folder_fd, "disk", 0) < 0 || fchmod(fd, 0666) < 0 ||
+        ftruncate(fd, (off_t)bytes) < 0)
+        return error_errno(err, "make the sandbox's disk");
+    return format_disk(fd, err) < 0 ? -1 : take_fd(&fd);
+}
+
+static int pad_to_word(int fd) {
+    return write_all(fd, "\0\0\0", (size_t)(-lseek(fd, 0, SEEK_CUR) & 3));
+}
+
+/* The "newc" format: inode, mode, owner, group, links, time, size, four device numbers, name size, check. */
+static int write_cpio_header(int fd, const char *name, unsigned mode, unsigned size) {
+    if (pad_to_word(fd) < 0) return -1;
+    if (dprintf(fd, "070701%08x%08x%08x%08x%08x%08x%08x%032x%08zx%08x%s%c", 0, mode, 0, 0, 1, 0, size, 0,
+                strlen(name) + 1, 0, name, '\0') < 0)
+        return -1;
+    return pad_to_word(fd);
+}
+
+/* The kernel unpacks one archive after another. */
+int storage_initramfs(const struct plan *plan, struct error *err) {
+    struct stat status;
+    AUTO_CLOSE int init_fd = open(plan->init, O_RDONLY | O_CLOEXEC);
+    if (init_fd < 0 || fstat(init_fd, &status) < 0) return error_errno(err, "open %s", plan->init);
+    AUTO_CLOSE int modules_fd = open(plan->modules, O_RDONLY | O_CLOEXEC);
+    if (modules_fd < 0) return error_errno(err, "open %s", plan->modules);
+
+    AUTO_CLOSE int fd = memfd_create("kiln-initramfs", MFD_CLOEXEC);
+    if (fd < 0 || copy_all(modules_fd, fd) < 0 ||
+        write_cpio_header(fd, "init", S_IFREG | 0755, (unsigned)status.st_size) < 0 ||
+        copy_all(init_fd, fd) < 0 || write_cpio_header(fd, "TRAILER!!!", 0, 0) < 0)
+        return error_errno(err, "make the initramfs");
+    return take_fd(&fd);
+}

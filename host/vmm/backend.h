@@ -1,0 +1,28 @@
+/* The ways to run a VM. */
+#pragma once
+
+#include "host/keeper/programs.h"
+#include "host/keeper/words.h"
+#include <stdint.h>
+
+struct shape {
+    uint64_t cpus, memory_bytes, disk_bytes;
+    uint64_t disk_bytes_per_s, disk_ops_per_s; /* 0 for no limit */
+};
+
+struct backend {
+    const char *name;
+    const struct program *program;
+    bool uses_kvm;
+    /* Adds the VMM's arguments, for the files and descriptors that its keeper provides. */
+    void (*add_arguments)(const struct backend *backend, const struct shape *shape, struct words *words);
+};
+
+extern const struct backend qemu_kvm_backend, qemu_tcg_backend;
+
+/* Picks the best one that a name ("auto", a family or a back end) stands for and that this machine can run.
+ */
+const struct backend *backend_choose(const char *name, struct error *err);
+
+/* Fails, with the remedy, unless a jailed VMM can use KVM here. */
+int kvm_check(struct error *err);
