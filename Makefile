@@ -103,4 +103,4 @@ $(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(BUILD)/libkiln.a
 	$(call link,$(LIBRARY_LIBS))
 
 -include tests/tests.mk
--include $(shell find $(BUILD) -name '*.d' -not -path '*/venv/*' 2>/dev/null)
+-include $(shell find $(BUILD) -type f -name '*.d' -not -path '*/venv/*' 2>/dev/null)

@@ -13,7 +13,7 @@
 #define EMULATED_KERNEL_OPTIONS KERNEL_OPTIONS " norandmaps mitigations=off init_on_alloc=0 idle=halt"
 
 /* What the emulator runs far more slowly than the code that programs fall back on. */
-#define EMULATED_CPU "max,-erms,-la57,-pku,-pks,-mpx"
+#define EMULATED_CPU "max,-erms,-fsrm,-la57,-pku,-pks,-mpx"
 
 static const struct program qemu = {"qemu-system-x86_64", "qemu-system-x86"};
 

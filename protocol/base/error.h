@@ -32,4 +32,5 @@ PRINTF_LIKE(2) void error_format_remedy(struct error *err, const char *format, .
 /* (err, format, ...): says what to do about it. */
 #define error_remedy(...) ERROR_RESULT(error_format_remedy(__VA_ARGS__))
 
-#define error_no_memory(err) error_set(err, ENOMEM, "out of memory")
+#define NO_MEMORY ((struct error){ENOMEM, "out of memory", ""})
+#define error_no_memory(err) ERROR_RESULT(*(err) = NO_MEMORY)

@@ -29,6 +29,15 @@ int ring_append(struct ring *ring, const void *data, size_t len) {
     return 0;
 }
 
+int ring_move(struct ring *ring, struct buffer *to) {
+    while (ring->len) {
+        struct bytes run = ring_peek(ring, 0);
+        if (buffer_append(to, run.data, run.len) < 0) return -1;
+        ring_consume(ring, run.len);
+    }
+    return 0;
+}
+
 void ring_consume(struct ring *ring, size_t len) {
     ring->len -= len;
     /* Starting over when empty keeps a quiet ring to its first page. */

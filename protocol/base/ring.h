@@ -19,6 +19,8 @@ struct bytes ring_peek(const struct ring *ring, size_t skip);
 uint8_t *ring_reserve(struct ring *ring, size_t *len);
 /* `len` must fit. Returns -1 when out of memory. */
 int ring_append(struct ring *ring, const void *data, size_t len);
+/* Empties the ring onto the end of a buffer. Returns -1 when out of memory. */
+int ring_move(struct ring *ring, struct buffer *to);
 void ring_consume(struct ring *ring, size_t len);
 /* Leaves the ring empty and still usable. */
 void ring_free(struct ring *ring);

@@ -1,0 +1,21 @@
+/* The broker: the sandboxes of one loop.
+ *
+ * Calls, timers and messages only change state and mark a sandbox as due. Each turn of the loop then serves
+ * the due sandboxes, and only there do the caller's callbacks run, so none ever meets a half-done change. */
+#pragma once
+
+#include "host/broker/paths.h"
+#include "protocol/base/list.h"
+#include "protocol/wire.h"
+#include <uv.h>
+
+struct kiln_broker {
+    uv_loop_t *loop;
+    uv_idle_t turn;
+    struct paths paths;
+    struct codec codec;
+    struct list sandboxes, due;
+    bool has_swept, is_closing;
+};
+
+void broker_wake(kiln_broker *broker, struct list *sandbox_due);

@@ -1,0 +1,156 @@
+/* The public calls that start a command and steer a job. */
+#include "host/broker/boundary.h"
+#include "host/broker/job.h"
+#include "protocol/base/cleanup.h"
+#include <signal.h>
+
+#define MAX_PROCESSES (4 * 1024 * 1024ULL) /* Linux's own */
+#define MIN_JOB_MEMORY_BYTES MIB
+
+_Static_assert((int)KILN_TO_GROUP == TARGET_GROUP && (int)KILN_TO_TREE == TARGET_TREE,
+               "targets pass as they are");
+
+static size_t count_of(const char *const *texts) {
+    size_t count = 0;
+    while (texts && texts[count]) count++;
+    return count;
+}
+
+/* In the guest a later setting replaces an earlier one. */
+static const char **join_env(const char *const *first, const char *const *second) {
+    size_t first_count = count_of(first), second_count = count_of(second);
+    const char **joined = calloc(first_count + second_count + 1, sizeof *joined);
+    for (size_t i = 0; joined && i < first_count + second_count; i++)
+        joined[i] = i < first_count ? first[i] : second[i - first_count];
+    return joined;
+}
+
+static int check_size(uint32_t rows, uint32_t columns, struct error *err) {
+    if (check_range("a terminal height", rows, 1, UINT16_MAX, " rows", err) < 0) return -1;
+    return check_range("a terminal width", columns, 1, UINT16_MAX, " columns", err);
+}
+
+static int check_options(const struct kiln_job_options *options, struct error *err) {
+    if (count_of(options->argv) == 0) return error_set(err, EINVAL, "no command was given: argv is empty");
+    if (options->flags & ~(uint64_t)(KILN_JOB_INPUT | KILN_JOB_TERMINAL))
+        return error_set(err, ENOTSUP, "a job flag is set that libkiln " KILN_VERSION " does not have");
+    for (const char *const *setting = options->env; setting && *setting; setting++)
+        if (**setting == '=' || !strchr(*setting, '='))
+            return error_set(err, EINVAL, "the environment setting \"%.100s\" is not NAME=value", *setting);
+    if (options->max_memory_bytes && check_range("a job's memory", options->max_memory_bytes,
+                                                 MIN_JOB_MEMORY_BYTES, INT64_MAX, " bytes", err) < 0)
+        return -1;
+    if (check_range("a process count", options->max_processes, 1, MAX_PROCESSES, "", err) < 0 ||
+        check_range("a signal number", options->soft_signal, 0, NSIG - 1, "", err) < 0 ||
+        check_duration("a CPU time", options->cpu_time_ms, err) < 0)
+        return -1;
+    return check_size(options->rows, options->columns, err);
+}
+
+static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *given, kiln_job **job,
+                         struct error *err) {
+    struct kiln_job_options options;
+    if (options_copy(&options, sizeof options, given, err) < 0) return -1;
+    options.rows = OR_DEFAULT(options.rows, 24);
+    options.columns = OR_DEFAULT(options.columns, 80);
+    options.max_processes = OR_DEFAULT(options.max_processes, sandbox->options.memory_bytes / MIB);
+    if (check_options(&options, err) < 0) return -1;
+    AUTO_FREE const char **env = join_env(sandbox->image.env, options.env);
+    if (!env) return error_no_memory(err);
+
+    bool is_terminal = options.flags & KILN_JOB_TERMINAL;
+    struct start start = {
+        .operation = "run",
+        .user = options.user,
+        .window = COMMAND_WINDOW_BYTES,
+        .input = is_terminal || options.flags & KILN_JOB_INPUT,
+        .argv = options.argv,
+        .env = env,
+        .workdir = options.workdir && options.workdir[0] ? options.workdir : sandbox->image.workdir,
+        .terminal = is_terminal,
+        .size = {is_terminal ? options.rows : 0, is_terminal ? options.columns : 0},
+        .cpu_time_ms = options.cpu_time_ms,
+        .max_memory_bytes = options.max_memory_bytes,
+        .max_processes = options.max_processes,
+    };
+    struct job_setup setup = {
+        .kind = &stream_kind,
+        .soft_timeout_ms = options.soft_timeout_ms,
+        .soft_signal = options.soft_signal,
+        .timeout_ms = options.timeout_ms,
+        .max_output_bytes = options.max_output_bytes,
+        .on_start = options.on_start,
+        .on_writable = options.on_writable,
+        .on_soft_timeout = options.on_soft_timeout,
+        .on_output = options.on_output,
+        .on_done = options.on_done,
+        .data = options.data,
+    };
+    return job_create(sandbox, &start, &setup, job, err);
+}
+
+int kiln_job_start(kiln_sandbox *sandbox, const struct kiln_job_options *options, kiln_job **job,
+                   kiln_error *err) {
+    struct error fault;
+    return start_command(sandbox, options, job, &fault) < 0 ? error_export(&fault, err) : 0;
+}
+
+int kiln_job_pid(const kiln_job *job) {
+    return job->pid;
+}
+
+size_t kiln_job_write(kiln_job *job, const void *bytes, size_t len) {
+    if (job->input.closed || job->setup.kind->feeds_itself || job_has_ended(job)) return len;
+    size_t taken = MIN(len, ring_room(&job->input.ring));
+    job->wants_on_writable |= taken < len;
+    if (ring_append(&job->input.ring, bytes, taken) < 0) job_abort(job, KILN_FAILED, &NO_MEMORY);
+    if (taken) job_wake(job);
+    return taken;
+}
+
+void kiln_job_close_input(kiln_job *job) {
+    job->input.closed |= !job->setup.kind->feeds_itself;
+    job_wake(job);
+}
+
+void kiln_job_pause(kiln_job *job, enum kiln_output output) {
+    job->is_paused[output == KILN_STDERR] = true;
+}
+
+void kiln_job_resume(kiln_job *job, enum kiln_output output) {
+    job->is_paused[output == KILN_STDERR] = false;
+    job_wake(job);
+}
+
+void kiln_job_detach(kiln_job *job) {
+    if (!job->is_command) return;
+    job->is_detached = job->outputs[0].allows_gaps = job->outputs[1].allows_gaps = true;
+    job_wake(job);
+}
+
+void kiln_job_attach(kiln_job *job) {
+    job->is_detached = false;
+    job_wake(job);
+}
+
+int kiln_job_signal(kiln_job *job, int signal, enum kiln_target target, kiln_error *err) {
+    struct error fault = {ESRCH, "the job has ended", ""};
+    if (job_has_ended(job) || check_range("a signal number", (unsigned)signal, 1, NSIG - 1, "", &fault) < 0 ||
+        check_range("a signal target", target, KILN_TO_PROCESS, KILN_TO_TREE, "", &fault) < 0 ||
+        job_queue_signal(job, (uint64_t)signal, (enum target)target, &fault) < 0)
+        return error_export(&fault, err);
+    return 0;
+}
+
+int kiln_job_resize(kiln_job *job, uint32_t rows, uint32_t columns, kiln_error *err) {
+    struct error fault = {ENOTTY, "the job has no terminal", "start it with KILN_JOB_TERMINAL"};
+    if (!job->is_terminal || check_size(rows, columns, &fault) < 0) return error_export(&fault, err);
+    job->size = (struct window_size){rows, columns};
+    job->owes_resize = true;
+    job_wake(job);
+    return 0;
+}
+
+void kiln_job_cancel(kiln_job *job) {
+    job_abort(job, KILN_CANCELLED, NULL);
+}

@@ -1,0 +1,10 @@
+/* Reads what a guest left on its console. */
+#pragma once
+
+#include "protocol/base/buffer.h"
+#include "protocol/base/error.h"
+
+/* The last lines, escaped, as a string to free; NULL when out of memory. */
+char *console_last_lines(struct bytes console);
+/* Says why a guest stopped by itself, as far as its console tells. */
+void console_explain_stop(struct bytes console, struct error *err);

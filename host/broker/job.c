@@ -1,0 +1,149 @@
+#include "host/broker/job.h"
+
+#include "host/broker/boundary.h"
+#include <inttypes.h>
+
+static void job_free(kiln_job *job) {
+    list_remove(&job->in_sandbox);
+    list_remove(&job->due);
+    list_remove(&job->sending);
+    alarm_close(&job->alarm);
+    buffer_free(&job->start_frame);
+    ring_free(&job->input.ring);
+    for (int i = 0; i < 2; i++) ring_free(&job->outputs[i].ring);
+    free(job);
+}
+
+static int admit(const kiln_sandbox *sandbox, const struct job_setup *setup, struct error *err) {
+    if (sandbox->is_ending) return error_set(err, ESHUTDOWN, "the sandbox has ended");
+    if (sandbox->job_count >= MAX_JOBS) {
+        error_format(err, EAGAIN, "the sandbox has its limit of %d jobs", MAX_JOBS);
+        return error_remedy(err, "wait for some to end, or use another sandbox");
+    }
+    if (check_duration("a timeout", setup->timeout_ms, err) < 0) return -1;
+    return check_duration("a soft timeout", setup->soft_timeout_ms, err);
+}
+
+int job_create(kiln_sandbox *sandbox, const struct start *start, const struct job_setup *setup,
+               kiln_job **out, struct error *err) {
+    if (admit(sandbox, setup, err) < 0) return -1;
+    kiln_job *job = malloc(sizeof *job);
+    if (!job) return error_no_memory(err);
+
+    struct ring ring = {.capacity = start->window};
+    *job = (kiln_job){
+        .sandbox = sandbox,
+        .id = sandbox->last_job_id ? sandbox->last_job_id + 2 : 1, /* the host's streams are odd */
+        .setup = *setup,
+        .is_command = start->argv,
+        .is_terminal = start->terminal,
+        .input = {.lane = LANE_INPUT, .ring = ring, .closed = !start->input, .end_sent = !start->input},
+        .outputs = {{.lane = LANE_STDOUT, .ring = ring}, {.lane = LANE_STDERR, .ring = ring}},
+        .alarm = alarm_open(sandbox->broker->loop, job_on_alarm, job),
+    };
+    struct message message = {MSG_START, job->id, .start = *start};
+    message.start.user = start->user && start->user[0] ? start->user : sandbox->image.user;
+    if ((job->alarm ? frame_write(&job->start_frame, &message_vocabulary, &message, err)
+                    : error_no_memory(err)) < 0) {
+        job_free(job);
+        return error_wrap(err, "start a job");
+    }
+
+    sandbox->last_job_id = job->id;
+    sandbox->job_count++;
+    list_append(&sandbox->jobs, &job->in_sandbox);
+    if (sandbox->is_ready) job_start_clock(job);
+    job_wake(job);
+    if (out) *out = job;
+    return 0;
+}
+
+void job_wake(kiln_job *job) {
+    list_append(&job->sandbox->due_jobs, &job->due);
+    sandbox_wake(job->sandbox);
+}
+
+void job_abort(kiln_job *job, enum kiln_reason reason, const struct error *err) {
+    if (job->is_done) return;
+    /* Output that came before the clock or the VM ran out is still worth having. */
+    job->discards_output |= reason != KILN_TIMEOUT && reason != KILN_VM_LOST && reason != KILN_LIFETIME;
+    job_wake(job);
+    if (job->is_aborted) return;
+
+    job_stop_clock(job);
+    job->is_aborted = true;
+    job->error = err ? *err : (struct error){ECANCELED, "the job was cancelled", ""};
+    result_from_abort(&job->result, reason);
+    if (job->presence == JOB_UNSENT) job->presence = JOB_ABSENT;
+    if (job->presence == JOB_PRESENT) alarm_set(job->alarm, job->sandbox->options.grace_ms);
+}
+
+int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct error *err) {
+    if (job->signals_queued - job->signals_sent >= MAX_QUEUED_SIGNALS)
+        return error_set(err, EAGAIN, "%d signals are waiting to be sent to the job already",
+                         MAX_QUEUED_SIGNALS);
+    job->signals[job->signals_queued % MAX_QUEUED_SIGNALS] =
+        (struct signal){job->signals_queued + 1, number, target};
+    job->signals_queued++;
+    job_wake(job);
+    return 0;
+}
+
+static void deliver(kiln_job *job, struct ring *ring, enum kiln_output from) {
+    struct bytes bytes = ring_peek(ring, 0);
+    uint64_t allowed = OR_DEFAULT(job->setup.max_output_bytes, UINT64_MAX) - job->delivered_bytes;
+    size_t len = MIN(bytes.len, allowed);
+    job->delivered_bytes += len;
+    if (len && job->setup.on_output) job->setup.on_output(job, from, bytes.data, len, job->setup.data);
+    ring_consume(ring, len);
+    if (len == bytes.len) return;
+
+    struct error err;
+    error_format(&err, EFBIG, "the job was ended at its output limit of %" PRIu64 " bytes",
+                 job->setup.max_output_bytes);
+    error_format_remedy(&err, "raise the limit, or have it print less");
+    job_abort(job, KILN_OUTPUT_LIMIT, &err);
+}
+
+static bool advance_stream(kiln_job *job) {
+    for (int i = 0; i < 2; i++)
+        while (job->outputs[i].ring.len && !job->is_paused[i] && !job->discards_output)
+            deliver(job, &job->outputs[i].ring, KILN_STDOUT + i);
+    return job->is_aborted || (job->outputs[0].ring.len == 0 && job->outputs[1].ring.len == 0);
+}
+
+const struct job_kind stream_kind = {.advance = advance_stream};
+
+static void notify(kiln_job *job, bool *is_owed, kiln_job_cb callback) {
+    if (!*is_owed) return;
+    *is_owed = false;
+    if (callback) callback(job, job->setup.data);
+}
+
+static void finish(kiln_job *job) {
+    kiln_error error;
+    error_export(&job->error, &error);
+    struct kiln_result result = job->result;
+    result.error = error.code ? &error : NULL;
+    result.dropped_bytes = job->outputs[0].dropped_bytes + job->outputs[1].dropped_bytes;
+
+    job->is_done = true;
+    if (job->setup.on_done) job->setup.on_done(job, &result, job->setup.data);
+    if (job->setup.kind->free) job->setup.kind->free(job);
+}
+
+void job_serve(kiln_job *job) {
+    if (!job->is_done) {
+        notify(job, &job->owes_on_start, job->setup.on_start);
+        notify(job, &job->owes_on_soft_timeout, job->setup.on_soft_timeout);
+        if (!job_has_ended(job) && ring_room(&job->input.ring) > 0)
+            notify(job, &job->wants_on_writable, job->setup.on_writable);
+        if (job->setup.kind->advance(job) && job_has_ended(job)) finish(job);
+    }
+    if (job->presence != JOB_ABSENT) {
+        list_append(&job->sandbox->sending_jobs, &job->sending);
+    } else if (job->is_done) {
+        job->sandbox->job_count--;
+        job_free(job);
+    }
+}

@@ -1,0 +1,100 @@
+/* The host's side of a job.
+ *
+ * For the caller it ends in one of two ways. Either the guest's exit arrives and the output before it has
+ * been delivered; or the host aborts it: at the hard timeout, at the output limit, on a cancel, on a local
+ * failure or with the VM. The object then lingers until the guest has been told, and has confirmed a kill.
+ *
+ * A job sends by being asked for its next message, so a new link needs only its marks wound back. */
+#pragma once
+
+#include "host/broker/sandbox.h"
+#include "protocol/lane.h"
+
+#define COMMAND_WINDOW_BYTES (256 * KIB)
+#define BULK_WINDOW_BYTES MIB
+#define MAX_QUEUED_SIGNALS 16
+
+/* What the caller gets out of a job, and how. */
+struct job_kind {
+    /* Passes received bytes on. Returns whether it has nothing left to pass on and nothing under way. */
+    bool (*advance)(kiln_job *job);
+    void (*free)(kiln_job *job); /* may be NULL */
+    bool feeds_itself;           /* kiln_job_write is not for it */
+};
+
+extern const struct job_kind stream_kind;
+
+struct job_setup {
+    const struct job_kind *kind;
+    void *state; /* the kind's own */
+    uint64_t soft_timeout_ms, soft_signal, timeout_ms, max_output_bytes;
+    kiln_job_cb on_start, on_writable, on_soft_timeout;
+    kiln_output_cb on_output;
+    kiln_done_cb on_done;
+    void *data;
+};
+
+/* What the guest knows of the job. */
+enum presence { JOB_UNSENT, JOB_PRESENT, JOB_KILL_SENT, JOB_ABSENT };
+
+struct kiln_job {
+    kiln_sandbox *sandbox;
+    uint64_t id;
+    struct list in_sandbox, due, sending;
+    struct job_setup setup;
+    bool is_command, is_terminal;
+
+    /* Towards the guest. */
+    enum presence presence;
+    struct buffer start_frame; /* kept until the guest has been heard from */
+    struct sender input;
+    struct signal signals[MAX_QUEUED_SIGNALS]; /* the latest, by sequence number */
+    uint64_t signals_queued, signals_sent;
+    struct window_size size;
+    bool is_detached, told_detached, owes_attach, owes_resize, owes_usage_request;
+
+    /* Towards the caller. */
+    struct receiver outputs[2];
+    bool is_paused[2];
+    uint64_t delivered_bytes;
+    int pid;
+    bool owes_on_start, owes_on_soft_timeout, wants_on_writable;
+
+    /* Its time, and its end. */
+    struct alarm *alarm;
+    uint64_t started_ms;
+    bool is_timed, has_asked_usage;
+    bool has_exited, is_aborted, discards_output, is_done;
+    struct kiln_result result;
+    struct error error;
+};
+
+/* job.c: its life. */
+int job_create(kiln_sandbox *sandbox, const struct start *start, const struct job_setup *setup,
+               kiln_job **out, struct error *err);
+void job_wake(kiln_job *job);
+/* Does all that is due, the caller's callbacks included. May free the job. */
+void job_serve(kiln_job *job);
+/* The first reason counts. `err` may be NULL. */
+void job_abort(kiln_job *job, enum kiln_reason reason, const struct error *err);
+int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct error *err);
+
+static inline bool job_has_ended(const kiln_job *job) {
+    return job->has_exited || job->is_aborted;
+}
+
+/* job_clock.c: its deadlines. */
+void job_start_clock(kiln_job *job);
+void job_stop_clock(kiln_job *job);
+void job_on_alarm(void *data);
+
+/* job_messages.c: its talk with the guest. */
+int job_receive(kiln_job *job, const struct message *message, struct error *err);
+/* Queues the job's next message. Returns 1, or 0 if it has none. */
+int job_send_next(kiln_job *job, struct wire *wire, struct error *err);
+int job_relink(kiln_job *job, bool guest_has_it, struct error *err);
+
+/* result.c: how it ended, in the caller's terms. */
+void result_set_usage(struct kiln_result *result, const struct usage *usage);
+void result_from_exit(struct kiln_result *result, struct error *error, const struct exit *exit);
+void result_from_abort(struct kiln_result *result, enum kiln_reason reason);

@@ -1,0 +1,74 @@
+/* A job's deadlines, all on the host's clock and none in need of the guest's help. */
+#include "host/broker/job.h"
+
+/* Nobody waits for the guest at a hard timeout, so the job's totals are asked for this long before it. */
+#define USAGE_LEAD_MS 250
+
+static uint64_t elapsed_ms(const kiln_job *job) {
+    return fresh_now_ms(job->sandbox->broker->loop) - job->started_ms;
+}
+
+/* Each of these is a time since the start, or UINT64_MAX for never. */
+
+static uint64_t soft_ms(const kiln_job *job) {
+    return job->setup.soft_timeout_ms && !job->result.soft_timeout ? job->setup.soft_timeout_ms : UINT64_MAX;
+}
+
+static uint64_t hard_ms(const kiln_job *job) {
+    return OR_DEFAULT(job->setup.timeout_ms, UINT64_MAX);
+}
+
+static uint64_t usage_ms(const kiln_job *job) {
+    uint64_t timeout_ms = job->setup.timeout_ms;
+    return timeout_ms && !job->has_asked_usage ? timeout_ms - MIN(USAGE_LEAD_MS, timeout_ms / 4) : UINT64_MAX;
+}
+
+static void set_next_alarm(kiln_job *job) {
+    uint64_t next_ms = MIN(soft_ms(job), MIN(usage_ms(job), hard_ms(job))), now_ms = elapsed_ms(job);
+    if (next_ms != UINT64_MAX) alarm_set(job->alarm, next_ms - MIN(next_ms, now_ms));
+}
+
+void job_start_clock(kiln_job *job) {
+    if (job->is_timed || job_has_ended(job)) return;
+    job->is_timed = true;
+    job->started_ms = fresh_now_ms(job->sandbox->broker->loop);
+    set_next_alarm(job);
+}
+
+void job_stop_clock(kiln_job *job) {
+    if (job->is_timed) job->result.wall_ms = elapsed_ms(job);
+    job->is_timed = false;
+    alarm_stop(job->alarm);
+}
+
+static void on_kill_unconfirmed(kiln_job *job) {
+    struct error err;
+    error_format(&err, ETIMEDOUT,
+                 "the guest did not confirm within %g s that it had killed a job, so its VM was killed",
+                 (double)job->sandbox->options.grace_ms / 1000);
+    sandbox_end(job->sandbox, KILN_TIMEOUT, &err);
+}
+
+void job_on_alarm(void *data) {
+    kiln_job *job = data;
+    struct error err;
+    if (job->is_aborted) {
+        if (job->presence != JOB_ABSENT) on_kill_unconfirmed(job);
+        return;
+    }
+    uint64_t now_ms = elapsed_ms(job);
+    job_wake(job);
+    if (now_ms >= soft_ms(job)) {
+        job->result.soft_timeout = job->owes_on_soft_timeout = true;
+        if (job->setup.soft_signal) job_queue_signal(job, job->setup.soft_signal, TARGET_GROUP, &err);
+    }
+    if (now_ms >= usage_ms(job)) job->has_asked_usage = job->owes_usage_request = true;
+    if (now_ms < hard_ms(job)) {
+        set_next_alarm(job);
+        return;
+    }
+    error_format(&err, ETIMEDOUT, "the job was killed at its timeout of %g s",
+                 (double)job->setup.timeout_ms / 1000);
+    error_format_remedy(&err, "give it a longer timeout");
+    job_abort(job, KILN_TIMEOUT, &err);
+}

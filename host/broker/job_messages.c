@@ -1,0 +1,126 @@
+/* What a job does with the guest's messages, and what it sends back. */
+#include "host/broker/job.h"
+
+#include <signal.h>
+
+static int on_started(kiln_job *job, const struct message *message, struct error *err) {
+    if (message->started.pid == 0 || message->started.pid > INT_MAX)
+        return error_set(err, EPROTO, "an impossible process id");
+    if (job->pid) return 0;
+    job->pid = (int)message->started.pid;
+    job->owes_on_start = true;
+    return 0;
+}
+
+static int on_output(kiln_job *job, const struct message *message, struct error *err) {
+    uint64_t lane = message->flow.lane;
+    if (lane != LANE_STDOUT && lane != LANE_STDERR) return error_set(err, EPROTO, "output on no output lane");
+    return receiver_accept(&job->outputs[lane - LANE_STDOUT], message, err);
+}
+
+static int on_credit(kiln_job *job, const struct message *message, struct error *err) {
+    if (message->flow.lane != LANE_INPUT) return error_set(err, EPROTO, "credit on no input lane");
+    return sender_credit(&job->input, message->flow.offset, err);
+}
+
+static int on_usage(kiln_job *job, const struct message *message, struct error *err) {
+    (void)err;
+    result_set_usage(&job->result, &message->usage);
+    return 0;
+}
+
+static int on_exit_report(kiln_job *job, const struct message *message, struct error *err) {
+    const struct exit *exit = &message->exit;
+    if (exit->code > 255 || exit->signal >= NSIG || exit->error > 4095)
+        return error_set(err, EPROTO, "an impossible exit status");
+    job_stop_clock(job);
+    job->has_exited = true;
+    result_from_exit(&job->result, &job->error, exit);
+    return 0;
+}
+
+static int (*const handlers[MSG_COUNT])(kiln_job *, const struct message *, struct error *) = {
+    [MSG_STARTED] = on_started, [MSG_DATA] = on_output, [MSG_GAP] = on_output,       [MSG_END] = on_output,
+    [MSG_CREDIT] = on_credit,   [MSG_USAGE] = on_usage, [MSG_EXIT] = on_exit_report,
+};
+
+int job_receive(kiln_job *job, const struct message *message, struct error *err) {
+    if (job->presence == JOB_UNSENT)
+        return error_set(err, EPROTO, "a message about a job that was not started");
+    buffer_free(&job->start_frame);
+    job_wake(job);
+    if (message->type == MSG_KILLED) {
+        if (job->presence != JOB_KILL_SENT) return error_set(err, EPROTO, "a kill that nobody asked for");
+        job->presence = JOB_ABSENT;
+        return 0;
+    }
+    if (!handlers[message->type]) return error_set(err, EPROTO, "a message that only the host may send");
+    /* After an abort the guest has yet to learn of it, and after an exit a new link brings repeats. */
+    return job_has_ended(job) ? 0 : handlers[message->type](job, message, err);
+}
+
+static bool take(bool *is_owed) {
+    bool was_owed = *is_owed;
+    *is_owed = false;
+    return was_owed;
+}
+
+static bool next_of_ended_job(kiln_job *job, struct message *message) {
+    if (job->presence != JOB_PRESENT || !(job->is_aborted || job->is_done)) return false;
+    message->type = job->is_aborted ? MSG_KILL : MSG_RELEASE;
+    job->presence = job->is_aborted ? JOB_KILL_SENT : JOB_ABSENT;
+    job_wake(job);
+    return true;
+}
+
+static bool next_order(kiln_job *job, struct message *message) {
+    if (take(&job->owes_attach) || (job->told_detached && !job->is_detached)) {
+        job->told_detached = false;
+        message->type = MSG_ATTACH;
+        message->attach = (struct attach){job->outputs[0].received, job->outputs[1].received};
+    } else if (job->is_detached && !job->told_detached) {
+        job->told_detached = true;
+        message->type = MSG_DETACH;
+    } else if (job->signals_sent < job->signals_queued) {
+        message->type = MSG_SIGNAL;
+        message->signal = job->signals[job->signals_sent++ % MAX_QUEUED_SIGNALS];
+    } else if (take(&job->owes_resize)) {
+        message->type = MSG_RESIZE;
+        message->resize = job->size;
+    } else if (take(&job->owes_usage_request)) {
+        message->type = MSG_USAGE;
+    }
+    return message->type != MSG_UNKNOWN;
+}
+
+int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
+    if (job->presence == JOB_UNSENT) {
+        job->presence = JOB_PRESENT;
+        struct bytes frame = buffer_bytes(&job->start_frame);
+        return buffer_append(&wire->out, frame.data, frame.len) < 0 ? error_no_memory(err) : 1;
+    }
+    struct message message = {.stream = job->id};
+    bool has_one = job_has_ended(job)
+                       ? next_of_ended_job(job, &message)
+                       : next_order(job, &message) || receiver_next(&job->outputs[0], &message) ||
+                             receiver_next(&job->outputs[1], &message) || sender_next(&job->input, &message);
+    return !has_one ? 0 : wire_send(wire, &message, err) < 0 ? -1 : 1;
+}
+
+int job_relink(kiln_job *job, bool guest_has_it, struct error *err) {
+    job_wake(job);
+    if (job->presence == JOB_UNSENT || job->presence == JOB_ABSENT) return 0;
+    if (job_has_ended(job)) {
+        job->presence = guest_has_it ? JOB_PRESENT : JOB_ABSENT;
+        return 0;
+    }
+    if (!guest_has_it && job->start_frame.len == 0)
+        return error_set(err, EPROTO, "it has forgotten a running job");
+
+    /* Anything sent on the old link may have been lost, and the guest skips what it already has. */
+    job->presence = guest_has_it ? JOB_PRESENT : JOB_UNSENT;
+    job->owes_attach = job->outputs[0].owes_credit = job->outputs[1].owes_credit = true;
+    job->owes_resize = job->size.rows > 0;
+    job->signals_sent = job->signals_queued - MIN(job->signals_queued, MAX_QUEUED_SIGNALS);
+    return sender_rewind(&job->input, job->input.start, err);
+}

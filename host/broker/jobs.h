@@ -1,0 +1,16 @@
+/* A sandbox's jobs as a set: routes the guest's messages to them, and takes theirs in turn. */
+#pragma once
+
+#include "host/broker/sandbox.h"
+
+void jobs_serve(kiln_sandbox *sandbox);
+/* Queues messages while the wire has room. */
+int jobs_send(kiln_sandbox *sandbox, struct error *err);
+
+/* These two fail if the guest has broken the protocol. */
+int jobs_receive(kiln_sandbox *sandbox, const struct message *message, struct error *err);
+int jobs_relink(kiln_sandbox *sandbox, struct numbers guests_jobs, struct error *err);
+
+/* The guest will not be heard from again. Jobs whose exit has arrived keep their result and output. */
+void jobs_abandon(kiln_sandbox *sandbox, enum kiln_reason reason, const struct error *err);
+void jobs_cancel(kiln_sandbox *sandbox);

@@ -1,0 +1,46 @@
+/* The host's end of the link to one guest: dials, greets, dials again whenever it is cut, and notices
+ * silence. */
+#pragma once
+
+#include "host/broker/handles.h"
+#include "protocol/wire.h"
+
+struct link;
+
+/* A callback that fails has found the guest breaking the protocol. */
+struct link_events {
+    int (*on_greeting)(struct link *link, const struct hello *hello, struct error *err);
+    int (*on_message)(struct link *link, const struct message *message, struct error *err);
+    void (*on_room)(struct link *link);
+    /* The link has given up, and is closed. */
+    void (*on_failure)(struct link *link, const struct error *err);
+};
+
+enum link_phase { LINK_DOWN, LINK_CONNECTING, LINK_GREETING, LINK_UP };
+
+struct link {
+    /* The owner sets these, and the wire's codec. */
+    const struct link_events *events;
+    uv_loop_t *loop;
+    const char *folder, *hostname;
+    uint64_t silence_ms;
+    bool compress;
+
+    struct wire wire;
+    enum link_phase phase;
+    struct watch *socket;
+    struct alarm *redial, *pulse;
+    unsigned quiet_pulses;
+    bool was_up;
+    uint8_t secret[SECRET_BYTES];
+};
+
+/* Close the link even if this fails. */
+int link_open(struct link *link, struct error *err);
+/* Starts dialling. The guest's time to boot runs from here. */
+void link_start(struct link *link);
+/* Sends what the wire holds; on_room follows if the socket could not take it all at once. */
+void link_flush(struct link *link);
+/* Takes in what has already arrived, before a link whose VM is gone is closed. */
+void link_drain(struct link *link);
+void link_close(struct link *link);

@@ -1,0 +1,81 @@
+#include "host/broker/paths.h"
+
+#include "protocol/base/text.h"
+#include <dlfcn.h>
+#include <link.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+/* An empty setting counts as none. */
+static const char *setting(const char *option, const char *variable) {
+    const char *value = option && option[0] ? option : secure_getenv(variable);
+    return value && value[0] ? value : NULL;
+}
+
+int path_absolute(char path[static PATH_MAX], const char *folder, const char *rest, struct error *err) {
+    char here[PATH_MAX] = "";
+    bool is_relative = folder[0] != '/';
+    if ((is_relative && !getcwd(here, sizeof here)) ||
+        text_format(path, PATH_MAX, "%s%s%s%s", here, is_relative ? "/" : "", folder, rest) < 0)
+        return error_errno(err, "%s", folder);
+    return 0;
+}
+
+static int find_home(char home[static PATH_MAX], const char *option, struct error *err) {
+    const char *folder = setting(option, "KILN_HOME");
+    if (folder) return path_absolute(home, folder, "", err);
+    folder = setting(NULL, "XDG_DATA_HOME");
+    if (folder) return path_absolute(home, folder, "/kiln", err);
+
+    char strings[4096];
+    struct passwd account, *found = NULL;
+    folder = setting(NULL, "HOME");
+    if (!folder && getpwuid_r(geteuid(), &account, strings, sizeof strings, &found) == 0 && found)
+        folder = found->pw_dir;
+    if (folder) return path_absolute(home, folder, "/.local/share/kiln", err);
+    error_format(err, ENOENT, "this user has no home folder");
+    return error_remedy(err, "set KILN_HOME to a folder for kiln's state");
+}
+
+/* The file that this code was loaded from: the shared library, or the program that linked it in. */
+static bool find_own_file(char path[static PATH_MAX]) {
+    Dl_info info;
+    struct link_map *map = NULL;
+    bool is_shared =
+        dladdr1((void *)find_own_file, &info, (void **)&map, RTLD_DL_LINKMAP) && map && map->l_name[0];
+    return realpath(is_shared ? map->l_name : "/proc/self/exe", path);
+}
+
+static int find_helpers(char helpers[static PATH_MAX], const char *option, struct error *err) {
+    const char *folder = setting(option, "KILN_HELPERS");
+    if (folder) return path_absolute(helpers, folder, "", err);
+
+    char own[PATH_MAX];
+    if (find_own_file(own)) {
+        *strrchr(own, '/') = '\0';
+        if (text_format(helpers, PATH_MAX, "%s/libexec/kiln", own) == 0 && access(helpers, X_OK) == 0)
+            return 0;
+    }
+    return path_absolute(helpers, KILN_HELPERS_FOLDER, "", err);
+}
+
+int paths_resolve(struct paths *paths, const struct kiln_broker_options *options, struct error *err) {
+    const char *images = setting(options->images, "KILN_IMAGES"),
+               *cgroup = setting(options->cgroup, "KILN_CGROUP");
+    if (find_home(paths->home, options->home, err) < 0 ||
+        find_helpers(paths->helpers, options->helpers, err) < 0 ||
+        (cgroup && path_absolute(paths->cgroup, cgroup, "", err) < 0))
+        return -1;
+    return images ? path_absolute(paths->images, images, "", err)
+                  : path_absolute(paths->images, paths->home, "/images", err);
+}
+
+int paths_find_helper(const struct paths *paths, const char *name, char path[static PATH_MAX],
+                      struct error *err) {
+    if (text_format(path, PATH_MAX, "%s/%s", paths->helpers, name) == 0 && access(path, X_OK) == 0) return 0;
+    error_format_errno(err, "kiln's helper %s/%s", paths->helpers, name);
+    return error_remedy(err,
+                        "build kiln with `make`, or set KILN_HELPERS to the folder that holds its helpers");
+}

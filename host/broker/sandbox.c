@@ -1,0 +1,180 @@
+#include "host/broker/sandbox.h"
+
+#include "host/broker/boundary.h"
+#include "host/broker/console.h"
+#include "host/broker/jobs.h"
+
+void sandbox_wake(kiln_sandbox *sandbox) {
+    broker_wake(sandbox->broker, &sandbox->due);
+}
+
+static void begin_ending(kiln_sandbox *sandbox, enum kiln_reason reason, const struct error *err) {
+    if (sandbox->is_ending) return;
+    sandbox->is_ending = true;
+    sandbox->reason = reason;
+    if (err) sandbox->error = *err;
+    jobs_abandon(sandbox,
+                 !err                      ? KILN_CANCELLED
+                 : reason == KILN_LIFETIME ? KILN_LIFETIME
+                                           : KILN_VM_LOST,
+                 err);
+    sandbox_wake(sandbox);
+}
+
+void sandbox_end(kiln_sandbox *sandbox, enum kiln_reason reason, const struct error *err) {
+    begin_ending(sandbox, reason, err);
+    link_close(&sandbox->link);
+    alarm_stop(sandbox->grace);
+    vm_kill(&sandbox->vm);
+}
+
+/* What keeps a sandbox from ever becoming ready is a failure to start, not a loss. */
+static void lose(kiln_sandbox *sandbox, const struct error *err) {
+    sandbox_end(sandbox, sandbox->is_ready ? KILN_VM_LOST : KILN_FAILED, err);
+}
+
+static int on_greeting(struct link *link, const struct hello *hello, struct error *err) {
+    kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
+    sandbox->is_ready = true;
+    sandbox_wake(sandbox);
+    return jobs_relink(sandbox, hello->jobs, err);
+}
+
+static int on_message(struct link *link, const struct message *message, struct error *err) {
+    return jobs_receive(CONTAINER_OF(link, kiln_sandbox, link), message, err);
+}
+
+static void on_room(struct link *link) {
+    sandbox_wake(CONTAINER_OF(link, kiln_sandbox, link));
+}
+
+static void on_link_failure(struct link *link, const struct error *err) {
+    lose(CONTAINER_OF(link, kiln_sandbox, link), err);
+}
+
+static void on_vm_running(struct vm *vm) {
+    kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, vm);
+    if (!sandbox->is_ending) link_start(&sandbox->link);
+}
+
+static void on_vm_gone(struct vm *vm, const struct ended *ended) {
+    kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, vm);
+    sandbox->is_gone = true;
+    sandbox->console = console_last_lines(ended->console);
+    sandbox->broker->has_swept &= ended->ending != ENDING_FAULT; /* a killed keeper leaves its folder */
+    link_drain(&sandbox->link);
+    sandbox_wake(sandbox);
+
+    struct error err;
+    if (ended->ending == ENDING_LIFETIME) {
+        error_format(&err, ETIME, "the sandbox reached the end of its lifetime");
+        error_format_remedy(&err, "give it a longer lifetime");
+        sandbox_end(sandbox, KILN_LIFETIME, &err);
+        return;
+    }
+    if (ended->ending == ENDING_FAULT) {
+        error_format(&err, (int)ended->error, "%s", ended->message);
+        error_format_remedy(&err, "%s", ended->remedy);
+    } else {
+        console_explain_stop(ended->console, &err);
+    }
+    lose(sandbox, &err);
+}
+
+static void on_grace_over(void *data) {
+    kiln_sandbox *sandbox = data;
+    sandbox->reason = KILN_TIMEOUT;
+    error_format(&sandbox->error, ETIMEDOUT, "the guest did not power off in time, so its VM was killed");
+    sandbox_end(sandbox, KILN_TIMEOUT, NULL);
+}
+
+int sandbox_connect_events(kiln_sandbox *sandbox, struct error *err) {
+    static const struct link_events link_events = {on_greeting, on_message, on_room, on_link_failure};
+    kiln_broker *broker = sandbox->broker;
+    sandbox->vm = (struct vm){.on_running = on_vm_running, .on_gone = on_vm_gone};
+    sandbox->link = (struct link){
+        .events = &link_events,
+        .loop = broker->loop,
+        .folder = sandbox->folder,
+        .hostname = sandbox->id,
+        .silence_ms = sandbox->options.silence_ms,
+        .compress = sandbox->options.compression == KILN_COMPRESS_ALWAYS,
+        .wire.codec = &broker->codec,
+    };
+    sandbox->grace = alarm_open(broker->loop, on_grace_over, sandbox);
+    return sandbox->grace ? link_open(&sandbox->link, err) : error_no_memory(err);
+}
+
+void sandbox_free(kiln_sandbox *sandbox) {
+    list_remove(&sandbox->in_broker);
+    list_remove(&sandbox->due);
+    link_close(&sandbox->link);
+    alarm_close(&sandbox->grace);
+    image_close(&sandbox->image);
+    free(sandbox->folder);
+    free(sandbox->console);
+    free(sandbox);
+}
+
+static void finish(kiln_sandbox *sandbox) {
+    kiln_error error;
+    error_export(&sandbox->error, &error);
+    struct kiln_sandbox_end end = {sandbox->reason, error.code ? &error : NULL,
+                                   OR_DEFAULT(sandbox->console, "")};
+    if (sandbox->options.on_end) sandbox->options.on_end(sandbox, &end, sandbox->options.data);
+    sandbox_free(sandbox);
+}
+
+static void send_messages(kiln_sandbox *sandbox) {
+    struct link *link = &sandbox->link;
+    struct error err;
+    if (link->phase != LINK_UP) return;
+    if (jobs_send(sandbox, &err) < 0) lose(sandbox, &err);
+    link_flush(link);
+    /* With bytes left over, on_room says when to go on. */
+    if (!list_is_empty(&sandbox->sending_jobs) && link->wire.out.len == 0) sandbox_wake(sandbox);
+}
+
+void sandbox_serve(kiln_sandbox *sandbox) {
+    if (sandbox->is_ready && !sandbox->told_ready && !sandbox->is_ending) {
+        sandbox->told_ready = true;
+        if (sandbox->options.on_ready) sandbox->options.on_ready(sandbox, sandbox->options.data);
+    }
+    jobs_serve(sandbox);
+    send_messages(sandbox);
+    if (sandbox->is_gone && sandbox->job_count == 0) finish(sandbox);
+}
+
+const char *kiln_sandbox_id(const kiln_sandbox *sandbox) {
+    return sandbox->id;
+}
+
+const char *kiln_sandbox_backend(const kiln_sandbox *sandbox) {
+    return sandbox->backend->name;
+}
+
+int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_error *err) {
+    struct error fault = {ESHUTDOWN, "the sandbox has ended", ""};
+    if (sandbox->is_ending || check_duration("a lifetime", lifetime_ms, &fault) < 0 ||
+        vm_set_lifetime(&sandbox->vm, lifetime_ms, &fault) < 0)
+        return error_export(&fault, err);
+    return 0;
+}
+
+void kiln_sandbox_shutdown(kiln_sandbox *sandbox) {
+    struct link *link = &sandbox->link;
+    struct error ignored;
+    if (sandbox->is_ending || link->phase != LINK_UP ||
+        wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, &ignored) < 0) {
+        kiln_sandbox_kill(sandbox);
+        return;
+    }
+    begin_ending(sandbox, KILN_EXITED, NULL);
+    jobs_cancel(sandbox);
+    alarm_set(sandbox->grace, sandbox->options.grace_ms);
+}
+
+void kiln_sandbox_kill(kiln_sandbox *sandbox) {
+    sandbox_end(sandbox, KILN_CANCELLED, NULL);
+    jobs_cancel(sandbox);
+}

@@ -1,0 +1,23 @@
+/* The broker's hold on one VM, through the keeper process that owns it. */
+#pragma once
+
+#include "host/broker/handles.h"
+#include "host/keeper/control.h"
+
+struct vm {
+    void (*on_running)(struct vm *vm);
+    /* The VM's processes and files are gone, unless the keeper itself was killed. */
+    void (*on_gone)(struct vm *vm, const struct ended *ended);
+
+    pid_t keeper;
+    struct watch *control, *process;
+    struct buffer in;
+    struct frame_reader reader;
+    struct control last; /* the keeper's latest message */
+};
+
+/* Set the callbacks and zero the rest first. Unless this fails, on_gone follows. */
+int vm_start(struct vm *vm, uv_loop_t *loop, const char *keeper_path, const struct plan *plan,
+             struct error *err);
+int vm_set_lifetime(struct vm *vm, uint64_t left_ms, struct error *err);
+void vm_kill(struct vm *vm);
