@@ -25,7 +25,7 @@ PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
 GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/keeper)
-LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c words.c) $(call sources,host/disk host/vmm host/broker)
+LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c) $(call sources,host/disk host/vmm host/broker)
 CLI := $(call sources,host/cli)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))

@@ -78,9 +78,9 @@ static int start_vm(kiln_sandbox *sandbox, struct error *err) {
     struct shape shape = {options->cpus, roundup(options->memory_bytes, MIB),
                           roundup(options->disk_bytes, MIB), options->disk_bytes_per_s,
                           options->disk_ops_per_s};
-    struct words words = {0};
-    WORDS_ADD(&words, vmm);
-    sandbox->backend->add_arguments(sandbox->backend, &shape, &words);
+    struct arguments args = {0};
+    ARGUMENTS_ADD(&args, vmm);
+    sandbox->backend->add_arguments(sandbox->backend, &shape, &args);
     struct plan plan = {
         .sandboxes = sandboxes,
         .id = sandbox->id,
@@ -91,14 +91,14 @@ static int start_vm(kiln_sandbox *sandbox, struct error *err) {
         .modules = kernel.modules,
         .image = sandbox->image.root,
         .cgroup = paths->cgroup,
-        .vmm = words.argv,
+        .vmm = args.argv,
         .uses_kvm = sandbox->backend->uses_kvm,
         .cpus = shape.cpus,
         .memory_bytes = shape.memory_bytes,
         .disk_bytes = shape.disk_bytes,
         .lifetime_ms = options->lifetime_ms,
     };
-    if (words_check(&words, err) < 0 || vm_start(&sandbox->vm, broker->loop, keeper, &plan, err) < 0)
+    if (arguments_check(&args, err) < 0 || vm_start(&sandbox->vm, broker->loop, keeper, &plan, err) < 0)
         return -1;
     broker->has_swept = true;
     return 0;

@@ -1,8 +1,8 @@
 #include "host/keeper/jail.h"
 
+#include "host/keeper/arguments.h"
 #include "host/keeper/filter.h"
 #include "host/keeper/programs.h"
-#include "host/keeper/words.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <fcntl.h>
@@ -18,21 +18,22 @@
 
 enum { FILTER_FD = JAIL_MAX_FDS, FIRST_FILE_FD, FD_COUNT = FIRST_FILE_FD + JAIL_MAX_FILES };
 
-static void add_base(struct words *words, const char *bubblewrap) {
-    WORDS_ADD(words, bubblewrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop", "ALL");
-    WORDS_ADD(words, "--hostname", "jail", "--seccomp", words_format(words, "%d", FILTER_FD));
-    WORDS_ADD(words, "--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev");
+static void add_base(struct arguments *args, const char *bubblewrap) {
+    ARGUMENTS_ADD(args, bubblewrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop",
+                  "ALL");
+    ARGUMENTS_ADD(args, "--hostname", "jail", "--seccomp", arguments_format(args, "%d", FILTER_FD));
+    ARGUMENTS_ADD(args, "--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev");
     static const char *const loader_paths[] = {"/lib", "/lib64", "/etc/ld.so.cache"};
     for (size_t i = 0; i < COUNT_OF(loader_paths); i++)
-        WORDS_ADD(words, "--ro-bind-try", loader_paths[i], loader_paths[i]);
+        ARGUMENTS_ADD(args, "--ro-bind-try", loader_paths[i], loader_paths[i]);
 }
 
 /* An ordinary user's jail runs as the files' owner, and could reopen a descriptor for writing, so it gets
  * read-only mounts. Root's jail cannot reach the paths to mount them, but cannot write to them either. */
-static int add_file(struct words *words, const struct jail_file *file, int *fd, int fd_inside,
+static int add_file(struct arguments *args, const struct jail_file *file, int *fd, int fd_inside,
                     struct error *err) {
     if (geteuid() != 0) {
-        WORDS_ADD(words, "--ro-bind", file->host_path, file->path);
+        ARGUMENTS_ADD(args, "--ro-bind", file->host_path, file->path);
         return 0;
     }
     struct stat status;
@@ -43,7 +44,7 @@ static int add_file(struct words *words, const struct jail_file *file, int *fd, 
                      file->host_path);
         return error_remedy(err, "run chmod o+r,o-w on that file");
     }
-    WORDS_ADD(words, "--symlink", words_format(words, "/proc/self/fd/%d", fd_inside), file->path);
+    ARGUMENTS_ADD(args, "--symlink", arguments_format(args, "/proc/self/fd/%d", fd_inside), file->path);
     return 0;
 }
 
@@ -85,7 +86,7 @@ static int enter(const struct jail *jail, int fds[static FD_COUNT], pid_t keeper
     return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != keeper ? -1 : 0;
 }
 
-static pid_t fork_jail(const struct jail *jail, const struct words *words, int fds[static FD_COUNT],
+static pid_t fork_jail(const struct jail *jail, const struct arguments *args, int fds[static FD_COUNT],
                        struct error *err) {
     pid_t keeper = getpid(), pid = fork();
     if (pid < 0) return error_errno(err, "start a jail");
@@ -94,7 +95,7 @@ static pid_t fork_jail(const struct jail *jail, const struct words *words, int f
         return pid;
     }
     dup2(jail->log_fd, STDERR_FILENO);
-    if (enter(jail, fds, keeper) == 0) execve(words->argv[0], (char *const *)words->argv, (char *[]){NULL});
+    if (enter(jail, fds, keeper) == 0) execve(args->argv[0], (char *const *)args->argv, (char *[]){NULL});
     perror("jail: set up");
     _exit(1);
 }
@@ -117,18 +118,18 @@ pid_t jail_start(const struct jail *jail, struct error *err) {
     own.null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (own.null < 0) return error_errno(err, "open /dev/null");
 
-    struct words words = {0};
+    struct arguments args = {0};
     int fds[FD_COUNT] = {own.null, jail->log_fd, jail->log_fd, [FILTER_FD] = own.filter};
     for (int i = 3; i < JAIL_MAX_FDS; i++) fds[i] = OR_DEFAULT(jail->fds[i], -1);
-    add_base(&words, bubblewrap);
+    add_base(&args, bubblewrap);
     for (int i = 0; i < JAIL_MAX_FILES; i++) {
         if (jail->files[i].path &&
-            add_file(&words, &jail->files[i], &own.files[i], FIRST_FILE_FD + i, err) < 0)
+            add_file(&args, &jail->files[i], &own.files[i], FIRST_FILE_FD + i, err) < 0)
             return -1;
         fds[FIRST_FILE_FD + i] = own.files[i];
     }
-    if (jail->uses_kvm) WORDS_ADD(&words, "--dev-bind", "/dev/kvm", "/dev/kvm");
-    WORDS_ADD(&words, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--");
-    words_add_all(&words, jail->argv);
-    return words_check(&words, err) < 0 ? -1 : fork_jail(jail, &words, fds, err);
+    if (jail->uses_kvm) ARGUMENTS_ADD(&args, "--dev-bind", "/dev/kvm", "/dev/kvm");
+    ARGUMENTS_ADD(&args, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--");
+    arguments_add_all(&args, jail->argv);
+    return arguments_check(&args, err) < 0 ? -1 : fork_jail(jail, &args, fds, err);
 }

@@ -1,8 +1,8 @@
 /* The ways to run a VM. */
 #pragma once
 
+#include "host/keeper/arguments.h"
 #include "host/keeper/programs.h"
-#include "host/keeper/words.h"
 #include <stdint.h>
 
 struct shape {
@@ -15,7 +15,7 @@ struct backend {
     const struct program *program;
     bool uses_kvm;
     /* Adds the VMM's arguments, for the files and descriptors that its keeper provides. */
-    void (*add_arguments)(const struct backend *backend, const struct shape *shape, struct words *words);
+    void (*add_arguments)(const struct backend *backend, const struct shape *shape, struct arguments *args);
 };
 
 extern const struct backend qemu_kvm_backend, qemu_tcg_backend;

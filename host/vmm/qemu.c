@@ -17,43 +17,47 @@
 
 static const struct program qemu = {"qemu-system-x86_64", "qemu-system-x86"};
 
-static void add_machine(struct words *words, const struct shape *shape, bool uses_kvm) {
-    WORDS_ADD(words, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio");
-    WORDS_ADD(words, "-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
+static void add_machine(struct arguments *args, const struct shape *shape, bool uses_kvm) {
+    ARGUMENTS_ADD(args, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial",
+                  "stdio");
+    ARGUMENTS_ADD(args, "-sandbox",
+                  "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
     /* A versioned machine with hot-plug, so that saved state can outlive a QEMU upgrade. */
-    WORDS_ADD(words, "-machine", "pc-i440fx-7.2,memory-backend=ram,smm=off,usb=off,vmport=off,i8042=off");
-    WORDS_ADD(words, "-accel", uses_kvm ? "kvm" : "tcg,tb-size=64", "-cpu", uses_kvm ? "host" : EMULATED_CPU);
-    WORDS_ADD(words, "-smp", words_format(words, "%" PRIu64, shape->cpus));
-    WORDS_ADD(words, "-m", words_format(words, "%" PRIu64 "B", shape->memory_bytes));
-    WORDS_ADD(words, "-object",
-              words_format(words,
-                           "memory-backend-file,id=ram,share=on,size=%" PRIu64 ",mem-path=/proc/self/fd/%d",
-                           shape->memory_bytes, VMM_RAM_FD));
-    WORDS_ADD(words, "-kernel", VMM_KERNEL_PATH, "-initrd",
-              words_format(words, "/proc/self/fd/%d", VMM_INITRAMFS_FD));
-    WORDS_ADD(words, "-append", uses_kvm ? KERNEL_OPTIONS : EMULATED_KERNEL_OPTIONS);
+    ARGUMENTS_ADD(args, "-machine", "pc-i440fx-7.2,memory-backend=ram,smm=off,usb=off,vmport=off,i8042=off");
+    ARGUMENTS_ADD(args, "-accel", uses_kvm ? "kvm" : "tcg,tb-size=64", "-cpu",
+                  uses_kvm ? "host" : EMULATED_CPU);
+    ARGUMENTS_ADD(args, "-smp", arguments_format(args, "%" PRIu64, shape->cpus));
+    ARGUMENTS_ADD(args, "-m", arguments_format(args, "%" PRIu64 "B", shape->memory_bytes));
+    ARGUMENTS_ADD(args, "-object",
+                  arguments_format(
+                      args, "memory-backend-file,id=ram,share=on,size=%" PRIu64 ",mem-path=/proc/self/fd/%d",
+                      shape->memory_bytes, VMM_RAM_FD));
+    ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-initrd",
+                  arguments_format(args, "/proc/self/fd/%d", VMM_INITRAMFS_FD));
+    ARGUMENTS_ADD(args, "-append", uses_kvm ? KERNEL_OPTIONS : EMULATED_KERNEL_OPTIONS);
 }
 
 /* The writable disk dies with its VM, so flushes are ignored. A full host disk is an error, not a pause. */
-static void add_disks(struct words *words, const struct shape *shape) {
-    WORDS_ADD(words, "-drive",
-              "id=image,if=none,format=raw,file.locking=off,readonly=on,file=" VMM_IMAGE_PATH);
-    WORDS_ADD(words, "-device", "virtio-blk-pci,drive=image,serial=" IMAGE_SERIAL);
-    WORDS_ADD(words, "-drive",
-              words_format(
-                  words,
-                  "id=disk,if=none,format=raw,file.locking=off,cache=unsafe,discard=unmap,werror=report,"
-                  "throttling.bps-total=%" PRIu64 ",throttling.iops-total=%" PRIu64 ",file=/proc/self/fd/%d",
-                  shape->disk_bytes_per_s, shape->disk_ops_per_s, VMM_DISK_FD));
-    WORDS_ADD(words, "-device", "virtio-blk-pci,drive=disk,serial=" WRITABLE_SERIAL);
+static void add_disks(struct arguments *args, const struct shape *shape) {
+    ARGUMENTS_ADD(args, "-drive",
+                  "id=image,if=none,format=raw,file.locking=off,readonly=on,file=" VMM_IMAGE_PATH);
+    ARGUMENTS_ADD(args, "-device", "virtio-blk-pci,drive=image,serial=" IMAGE_SERIAL);
+    ARGUMENTS_ADD(args, "-drive",
+                  arguments_format(
+                      args,
+                      "id=disk,if=none,format=raw,file.locking=off,cache=unsafe,discard=unmap,werror=report,"
+                      "throttling.bps-total=%" PRIu64 ",throttling.iops-total=%" PRIu64
+                      ",file=/proc/self/fd/%d",
+                      shape->disk_bytes_per_s, shape->disk_ops_per_s, VMM_DISK_FD));
+    ARGUMENTS_ADD(args, "-device", "virtio-blk-pci,drive=disk,serial=" WRITABLE_SERIAL);
 }
 
-static void add_arguments(const struct backend *backend, const struct shape *shape, struct words *words) {
-    add_machine(words, shape, backend->uses_kvm);
-    add_disks(words, shape);
-    WORDS_ADD(words, "-device", "virtio-balloon-pci,free-page-reporting=on");
-    WORDS_ADD(words, "-chardev", words_format(words, "socket,id=vsock,fd=%d", VMM_VSOCK_FD));
-    WORDS_ADD(words, "-device", "vhost-user-vsock-pci,id=link,chardev=vsock");
+static void add_arguments(const struct backend *backend, const struct shape *shape, struct arguments *args) {
+    add_machine(args, shape, backend->uses_kvm);
+    add_disks(args, shape);
+    ARGUMENTS_ADD(args, "-device", "virtio-balloon-pci,free-page-reporting=on");
+    ARGUMENTS_ADD(args, "-chardev", arguments_format(args, "socket,id=vsock,fd=%d", VMM_VSOCK_FD));
+    ARGUMENTS_ADD(args, "-device", "vhost-user-vsock-pci,id=link,chardev=vsock");
 }
 
 const struct backend qemu_kvm_backend = {"qemu-kvm", &qemu, .uses_kvm = true, add_arguments};

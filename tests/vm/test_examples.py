@@ -1,0 +1,33 @@
+"""The C examples, built as a user would build them."""
+
+import os
+import shlex
+import subprocess
+from pathlib import Path
+
+import pytest
+from cli_support import PROGRAM
+
+EXAMPLES = Path(__file__).parents[2] / "docs/examples"
+
+
+@pytest.mark.parametrize("library", ["libkiln.so", "libkiln.a"])
+def test_library_exports_only_kiln_names(library):
+    flags = ["--dynamic"] if library.endswith(".so") else []
+    listing = subprocess.check_output(["nm", "-g", "--defined-only", "-j", *flags, PROGRAM.parent / library], text=True)
+    names = listing.split()
+    assert "kiln_sandbox_create" in names
+    assert [name for name in names if not name.startswith("kiln_")] == []
+
+
+def test_eight_vms_run_on_one_loop(tmp_path, images):
+    env = {**os.environ, "PKG_CONFIG_PATH": str(PROGRAM.parent), "KILN_HOME": str(tmp_path), "KILN_IMAGES": str(images)}
+    env.pop("KILN_HELPERS", None)
+    flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "kiln"], env=env, text=True)
+    subprocess.run(["cc", EXAMPLES / "eight_vms.c", *shlex.split(flags), "-o", tmp_path / "example"], check=True)
+
+    lines = subprocess.check_output([tmp_path / "example"], env=env, text=True, timeout=300).splitlines()
+
+    assert lines[-1] == f"total: {sum(range(8_000_000))}"
+    assert len({line.split()[2] for line in lines[:-1]}) == 8
+    assert list((tmp_path / "sandboxes").iterdir()) == []
