@@ -62,7 +62,7 @@ static int send_greeting(struct link *link, struct error *err) {
 
 static int take_answer(struct link *link, struct error *err) {
     struct bytes have = buffer_bytes(&link->wire.in);
-    const uint8_t *newline = memchr(have.data, '\n', MIN(have.len, MAX_ANSWER_BYTES));
+    const uint8_t *newline = have.data ? memchr(have.data, '\n', MIN(have.len, MAX_ANSWER_BYTES)) : NULL;
     if (!newline && have.len < MAX_ANSWER_BYTES) return 0;
     if (!newline || have.len < 3 || memcmp(have.data, "OK ", 3) != 0)
         return error_set(err, EPROTO, "the answer to CONNECT is not OK");

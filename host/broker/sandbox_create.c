@@ -120,20 +120,20 @@ static int set_up(kiln_sandbox *sandbox, const struct kiln_sandbox_options *give
     return start_vm(sandbox, err);
 }
 
-int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *options, kiln_sandbox **out,
-                        kiln_error *err) {
+int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *options,
+                        kiln_sandbox **sandbox, kiln_error *err) {
     struct error fault = NO_MEMORY;
-    kiln_sandbox *sandbox = calloc(1, sizeof *sandbox);
-    if (!sandbox) return error_export(&fault, err);
-    sandbox->broker = broker;
-    list_init(&sandbox->jobs);
-    list_init(&sandbox->due_jobs);
-    list_init(&sandbox->sending_jobs);
-    if (set_up(sandbox, options, &fault) < 0) {
-        sandbox_free(sandbox);
+    kiln_sandbox *made = calloc(1, sizeof *made);
+    if (!made) return error_export(&fault, err);
+    made->broker = broker;
+    list_init(&made->jobs);
+    list_init(&made->due_jobs);
+    list_init(&made->sending_jobs);
+    if (set_up(made, options, &fault) < 0) {
+        sandbox_free(made);
         return error_export(&fault, err);
     }
-    list_append(&broker->sandboxes, &sandbox->in_broker);
-    if (out) *out = sandbox;
+    list_append(&broker->sandboxes, &made->in_broker);
+    if (sandbox) *sandbox = made;
     return 0;
 }

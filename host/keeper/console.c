@@ -25,7 +25,7 @@ uint64_t console_rest_until_ms(const struct console *console) {
 bool console_has_line(const struct console *console, const char *prefix) {
     struct bytes text = buffer_bytes(&console->tail);
     size_t len = strlen(prefix);
-    for (size_t at = 0; at + len <= text.len; at++)
+    for (size_t at = 0; text.data && at + len <= text.len; at++)
         if ((at == 0 || text.data[at - 1] == '\n') && memcmp(text.data + at, prefix, len) == 0) return true;
     return false;
 }

@@ -1,5 +1,6 @@
 #include "host/keeper/storage.h"
 
+#include "host/keeper/arguments.h"
 #include "host/keeper/programs.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -21,29 +22,15 @@ static int format_disk(int fd, struct error *err) {
     char mke2fs[PATH_MAX], disk[48];
     if (program_find(&mke2fs_program, mke2fs, err) < 0) return -1;
     snprintf(disk, sizeof disk, "/proc/%d/fd/%d", getpid(), fd);
-    const char *const argv[] = {mke2fs,
-                                "-q",
-                                "-F",
-                                "-t",
-                                "ext4",
-                                "-b",
-                                "4096",
-                                "-I",
-                                "256",
-                                "-i",
-                                "8192",
-                                "-m",
-                                "0",
-                                "-O",
-                                "none,extent,huge_file,flex_bg,uninit_bg,dir_nlink,extra_isize,large_file,"
-                                "filetype,dir_index,ext_attr,"
-                                "sparse_super,sparse_super2",
-                                "-E",
-                                "lazy_itable_init=1,nodiscard,num_backup_sb=0,root_owner=0:0",
-                                disk,
-                                NULL};
+    struct arguments args = {0};
+    ARGUMENTS_ADD(&args, mke2fs, "-q", "-F", "-t", "ext4", "-b", "4096", "-I", "256", "-i", "8192", "-m",
+                  "0");
+    ARGUMENTS_ADD(&args, "-O",
+                  "none,extent,huge_file,large_file,flex_bg,uninit_bg,sparse_super,sparse_super2");
+    ARGUMENTS_ADD(&args, "-O", "dir_index,dir_nlink,filetype,extra_isize,ext_attr");
+    ARGUMENTS_ADD(&args, "-E", "lazy_itable_init=1,nodiscard,num_backup_sb=0,root_owner=0:0", disk);
     char output[512];
-    if (program_capture(argv, output, sizeof output, err) == 0) return 0;
+    if (program_capture(args.argv, output, sizeof output, err) == 0) return 0;
     error_format_context(err, "format the sandbox's disk");
     return error_remedy(err, "check that the file system of KILN_HOME has free space");
 }
