@@ -2,6 +2,7 @@
 #include "guest/boot.h"
 #include "guest/platform.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
 #include <fcntl.h>
 #include <linux/random.h>
 #include <net/if.h>
@@ -31,6 +32,8 @@ static int boot(struct error *err) {
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 16 * KIB, .rlim_max = 512 * KIB});
     if (boot_root(err) < 0) return -1;
     raise_loopback();
+    /* So that too much memory always ends the same way, in an OOM kill, however it was asked for. */
+    write_text_at(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
     return 0;
 }
 

@@ -14,13 +14,16 @@ static bool has_recipe(const struct paths *paths, const char *name) {
 
 /* `name` is NULL for the kernel. */
 static int build(const struct paths *paths, const char *name, int progress_fd, struct error *err) {
-    char builder[PATH_MAX];
-    if (paths_find_helper(paths, "images/build", builder, err) < 0) return -1;
-    struct spawn spawn = {
-        .argv = (const char *const[]){builder, paths->images, name ? "image" : "kernel", name, NULL},
-        .fds = (const int[]){-1, progress_fd, progress_fd},
-        .fd_count = 3,
-        .keeps_environment = true};
+    char builder[PATH_MAX], setpriv[PATH_MAX];
+    if (paths_find_helper(paths, "images/build", builder, err) < 0 ||
+        program_find(&(struct program){"setpriv", "util-linux"}, setpriv, err) < 0)
+        return -1;
+    /* The build is told to clean up and stop if its caller dies. */
+    struct spawn spawn = {.argv = (const char *const[]){setpriv, "--pdeathsig", "TERM", builder,
+                                                        paths->images, name ? "image" : "kernel", name, NULL},
+                          .fds = (const int[]){-1, progress_fd, progress_fd},
+                          .fd_count = 3,
+                          .keeps_environment = true};
     pid_t pid = program_spawn(&spawn, err);
     if (pid > 0 && program_wait(pid, "the build", err) == 0) return 0;
     if (progress_fd < 0) error_format_remedy(err, "run `kiln image prepare` to see why");
