@@ -1,76 +1,27 @@
 #include "guest/boot.h"
 
+#include "guest/kernel.h"
+#include "guest/mounts.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
-#include "protocol/base/text.h"
-#include "protocol/disks.h"
+#include "protocol/boot.h"
 #include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
+#include <linux/magic.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
+#include <sys/statfs.h>
+#include <sys/statvfs.h>
 
 #define DISK_WAIT_MS 10000
-#define PLAIN (MS_NOSUID | MS_NODEV)
 
-struct mount {
-    const char *type, *path;
-    unsigned long flags;
-    const char *options;
-};
-
-static const struct mount early_mounts[] = {
-    {"devtmpfs", "/dev", MS_NOSUID, "mode=755"},
-    {"sysfs", "/sys", PLAIN | MS_NOEXEC, NULL},
-    {0},
-};
-
-static const struct mount late_mounts[] = {
-    {"proc", "/proc", PLAIN | MS_NOEXEC, NULL},
-    {"devpts", "/dev/pts", MS_NOSUID | MS_NOEXEC, "gid=5,mode=620,ptmxmode=666"},
-    {"tmpfs", "/dev/shm", PLAIN, "mode=1777,size=50%"},
-    {"tmpfs", "/run", PLAIN, "mode=755,size=10%"},
-    {"cgroup2", "/sys/fs/cgroup", PLAIN | MS_NOEXEC, NULL},
-    {0},
-};
-
-static const struct {
-    const char *path, *target;
-} symlinks[] = {
-    {"/dev/fd", "/proc/self/fd"},
-    {"/dev/stdin", "/proc/self/fd/0"},
-    {"/dev/stdout", "/proc/self/fd/1"},
-    {"/dev/stderr", "/proc/self/fd/2"},
-};
-
-static int mount_one(const char *source, const struct mount *what, struct error *err) {
-    if (make_folders(what->path, 0755) < 0 ||
-        mount(source, what->path, what->type, what->flags, what->options) < 0)
-        return error_errno(err, "mount %s on %s", source, what->path);
-    return 0;
-}
-
-static int mount_all(const struct mount *table, struct error *err) {
-    for (; table->type; table++)
-        if (mount_one(table->type, table, err) < 0) return -1;
-    return 0;
-}
-
-/* The names sort in the order of their dependencies. The files are removed, as they are in memory. */
-static int load_modules(struct error *err) {
-    AUTO(globfree) glob_t found = {0};
-    glob("/modules/*.ko", 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        const char *path = found.gl_pathv[i];
-        AUTO_CLOSE int fd = open(path, O_RDONLY | O_CLOEXEC);
-        if (fd < 0 || (syscall(SYS_finit_module, fd, "", 0) < 0 && errno != EEXIST))
-            return error_errno(err, "load %s", path);
-        unlink(path);
-    }
-    return 0;
-}
+/* Mount points, in memory since the root may be read-only. */
+#define STAGE "/run"
+#define IMAGE STAGE "/image"
+#define DISK STAGE "/disk"
+#define NEW_ROOT STAGE "/root"
 
 static bool look_for_disk(const char *serial, char device[static PATH_MAX]) {
     AUTO_CLOSEDIR DIR *disks = opendir("/sys/block");
@@ -86,51 +37,91 @@ static bool look_for_disk(const char *serial, char device[static PATH_MAX]) {
 
 static int find_disk(const char *serial, char device[static PATH_MAX], struct error *err) {
     for (uint64_t deadline_ms = monotonic_ms() + DISK_WAIT_MS; !look_for_disk(serial, device); usleep(5000))
-        if (monotonic_ms() > deadline_ms)
-            return error_set(err, ENODEV, "no disk has the serial \"%s\"", serial);
+        if (monotonic_ms() > deadline_ms) return kernel_lacks("CONFIG_VIRTIO_BLK or CONFIG_VIRTIO_PCI", err);
     return 0;
 }
 
+/* ext4 would refuse a read-only device whose journal has not been replayed. */
+static bool try_image(const char *device) {
+    static const struct mount ways[] = {
+        {"squashfs", IMAGE, MS_RDONLY | MS_SILENT, NULL},
+        {"erofs", IMAGE, MS_RDONLY | MS_SILENT, NULL},
+        {"ext4", IMAGE, MS_RDONLY | MS_SILENT, NULL},
+        {"ext4", IMAGE, MS_RDONLY | MS_SILENT, "noload"},
+    };
+    struct error ignored;
+    for (size_t i = 0; i < COUNT_OF(ways); i++)
+        if (mount_one(device, &ways[i], &ignored) == 0) return true;
+    return false;
+}
+
+/* On a partitioned disk the root is the first partition that has an /sbin. */
 static int mount_image(struct error *err) {
-    static const char *const types[] = {"squashfs", "erofs", "ext4"};
-    char device[PATH_MAX];
+    char device[PATH_MAX], pattern[PATH_MAX + 8];
     if (find_disk(IMAGE_SERIAL, device, err) < 0) return -1;
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (mount_one(device, &(struct mount){types[i], "/image", MS_RDONLY | MS_SILENT, NULL}, err) == 0)
-            return 0;
-    return error_set(err, EINVAL, "the image is damaged, or is not squashfs, erofs or ext4; build it again");
+    if (try_image(device)) return 0;
+
+    AUTO(globfree) glob_t partitions = {0};
+    snprintf(pattern, sizeof pattern, "%s[0-9]*", device);
+    glob(pattern, 0, NULL, &partitions);
+    for (size_t i = 0; i < partitions.gl_pathc; i++) {
+        if (!try_image(partitions.gl_pathv[i])) continue;
+        if (faccessat(AT_FDCWD, IMAGE "/sbin", F_OK, AT_SYMLINK_NOFOLLOW) == 0) return 0;
+        umount(IMAGE);
+    }
+    return error_set(
+        err, EINVAL,
+        "the image is damaged, or holds no root in squashfs, erofs or ext4 that this kernel reads");
 }
 
-static int mount_overlay(struct error *err) {
+static int mount_writable_disk(struct error *err) {
     /* noinit_itable: the disk is a sparse file, so it reads as zeros without the kernel writing them. */
-    static const struct mount disk = {"ext4", "/disk", MS_NOATIME, "noinit_itable,discard"};
-    static const struct mount overlay = {
-        "overlay", "/new-root", MS_NOATIME,
-        "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"};
+    static const struct mount disk = {"ext4", DISK, MS_NOATIME, "noinit_itable,discard"};
     char device[PATH_MAX];
-    if (find_disk(WRITABLE_SERIAL, device, err) < 0 || mount_one(device, &disk, err) < 0) return -1;
-    if (make_folders("/disk/upper", 0755) < 0 || make_folders("/disk/work", 0755) < 0)
-        return error_errno(err, "prepare the writable disk");
-    return mount_one("overlay", &overlay, err);
+    return find_disk(WRITABLE_SERIAL, device, err) < 0 ? -1 : mount_one(device, &disk, err);
 }
 
-static int enter_root(struct error *err) {
-    if (chdir("/new-root") < 0) return error_errno(err, "enter the new root");
-    for (const struct mount *early = early_mounts; early->type; early++)
-        if (make_folders(early->path + 1, 0755) < 0 ||
-            mount(early->path, early->path + 1, NULL, MS_MOVE, NULL) < 0)
-            return error_errno(err, "move %s to the new root", early->path);
-    if (mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
-        return error_errno(err, "switch to the new root");
-    return 0;
+/* `lower` is NULL for the image on its own disk. Without the writable disk, changes stay in memory. */
+static int switch_to_overlay(const char *lower, bool has_disk, struct error *err) {
+    if (mount_one("tmpfs", &(struct mount){"tmpfs", STAGE, 0, "mode=755"}, err) < 0 ||
+        (!lower && mount_image(err) < 0) || (has_disk && mount_writable_disk(err) < 0))
+        return -1;
+    if (make_folders(DISK "/upper", 0755) < 0 || make_folders(DISK "/work", 0755) < 0)
+        return error_errno(err, "prepare the writable layer");
+
+    char options[128];
+    snprintf(options, sizeof options,
+             "lowerdir=%s,upperdir=" DISK "/upper,workdir=" DISK "/work,redirect_dir=on",
+             OR_DEFAULT(lower, IMAGE));
+    if (mount_one("overlay", &(struct mount){"overlay", NEW_ROOT, MS_NOATIME, options}, err) < 0) return -1;
+    return mounts_switch_root(NEW_ROOT, err);
+}
+
+static bool is_in_kilns_initramfs(const struct statfs *root) {
+    return (root->f_type == TMPFS_MAGIC || root->f_type == RAMFS_MAGIC) && access(BAKED_SUPERVISOR, F_OK) < 0;
+}
+
+static int hand_over_to(const char *init, struct error *err) {
+    execl(init, init, NULL);
+    return error_errno(err, "run the image's %s", init);
+}
+
+static int make_root_writable(struct error *err) {
+    struct statfs root;
+    if (statfs("/", &root) < 0) return error_errno(err, "examine the root");
+    if (is_in_kilns_initramfs(&root)) {
+        if (kernel_load_bundled_modules(err) < 0 || switch_to_overlay(NULL, true, err) < 0) return -1;
+        return access(BAKED_SUPERVISOR, F_OK) == 0 ? hand_over_to(BAKED_SUPERVISOR, err) : 0;
+    }
+    bool has_disk = kernel_was_given(STARTED_BY_KILN);
+    if (!(root.f_flags & ST_RDONLY)) return 0;
+    /* A file system that cannot be written accepts the remount and stays as it was. */
+    if (!has_disk && mount(NULL, "/", NULL, MS_REMOUNT, NULL) == 0 && access("/", W_OK) == 0) return 0;
+    return switch_to_overlay("/", has_disk, err);
 }
 
 int boot_root(struct error *err) {
-    if (mount_all(early_mounts, err) < 0 || load_modules(err) < 0 || mount_image(err) < 0 ||
-        mount_overlay(err) < 0 || enter_root(err) < 0 || mount_all(late_mounts, err) < 0)
-        return -1;
-    for (size_t i = 0; i < COUNT_OF(symlinks); i++)
-        if (symlink(symlinks[i].target, symlinks[i].path) < 0 && errno != EEXIST)
-            return error_errno(err, "make %s", symlinks[i].path);
-    return 0;
+    if (kernel_check(err) < 0 || mounts_early(err) < 0 || make_root_writable(err) < 0) return -1;
+    bool is_service = faccessat(AT_FDCWD, BAKED_SERVICE, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+    return is_service ? hand_over_to("/sbin/init", err) : mounts_late(err);
 }

@@ -1,7 +1,13 @@
-/* From the initramfs to a running root file system. */
+/* From the kernel's first process to a writable root. The supervisor may start in three ways:
+ *
+ *   from kiln's initramfs    it mounts the image under the writable disk;
+ *   from a read-only root    it puts that under the writable disk if there is one, and else remounts it
+ *                            for writing or, failing that, puts it under memory;
+ *   from a writable root     there is nothing to do.
+ */
 #pragma once
 
 #include "protocol/base/error.h"
 
-/* Loads the initramfs's modules, mounts the image under the writable disk, and makes that the root. */
+/* Does not return if the root has an init of its own to go on with: a baked supervisor, or systemd. */
 int boot_root(struct error *err);

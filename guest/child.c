@@ -28,6 +28,8 @@ static int leave_supervisor(const struct start *start, const struct child_fds *f
         if (dup2(fds->stdio[fd], fd) < 0) return -1;
     if (dup3(fds->report, REPORT_FD, O_CLOEXEC) < 0) return -1;
     closefrom(REPORT_FD + 1);
+    /* As a service the supervisor is shielded from the OOM killer, and its children would inherit that. */
+    if (getppid() != 1 && write_text_at(AT_FDCWD, "/proc/self/oom_score_adj", "0") < 0) return -1;
     if (setsid() < 0) return -1;
     return start->terminal ? ioctl(STDIN_FILENO, TIOCSCTTY, 0) : 0;
 }

@@ -38,7 +38,7 @@ static void note_failure(struct job *job) {
 }
 
 void job_start(struct job *job, const struct start *start) {
-    job->cell = (struct cell){.id = job->id, .fd = -1};
+    job->cell = (struct cell){.fd = -1};
     job->cell_changes = job->report_pipe = NO_WATCH;
     job->cpu_time_ms = start->cpu_time_ms;
     job->is_attached = job->has_reader = true;

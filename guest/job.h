@@ -41,6 +41,8 @@ void job_reaped(struct job *job, int wait_status);
 /* Does all that is due. Returns false once nothing is left of the job but its memory. */
 bool job_advance(struct job *job);
 void job_close(struct job *job);
+/* Kills it if it is running, and releases it. */
+void job_disown(struct job *job);
 
 /* Carries out a message from the host about this job. */
 int job_receive(struct job *job, const struct message *message, struct error *err);

@@ -32,6 +32,12 @@ static void kill_tree(struct job *job) {
     job->is_attached = true;
 }
 
+void job_disown(struct job *job) {
+    if (job->state < JOB_EXITED) kill_tree(job);
+    pipes_discard(&job->pipes);
+    job->state = JOB_RELEASED;
+}
+
 static int receive_flow(struct job *job, const struct message *message, struct error *err) {
     uint64_t lane = message->flow.lane;
     if (message->type != MSG_CREDIT && lane == LANE_INPUT)

@@ -65,6 +65,13 @@ void jobs_set_link(struct task *link_task) {
     LIST_EACH (struct job, job, &jobs.all, in_all) job->is_attached = false;
 }
 
+void jobs_disown(void) {
+    LIST_EACH (struct job, job, &jobs.all, in_all) {
+        job_disown(job);
+        task_schedule(&job->task);
+    }
+}
+
 size_t jobs_list(uint64_t ids[static MAX_JOBS]) {
     size_t count = 0;
     LIST_EACH (struct job, job, &jobs.all, in_all)

@@ -10,6 +10,8 @@ int jobs_open(const struct containment *containment, struct error *err);
 /* Names the task to schedule when there is something to send, or NULL. Every job must then be attached
  * anew. */
 void jobs_set_link(struct task *link_task);
+/* Kills and forgets the jobs of a host that has gone. What its finished jobs left running lives on. */
+void jobs_disown(void);
 /* The ids of the jobs that the host has not released. */
 size_t jobs_list(uint64_t ids[static MAX_JOBS]);
 /* Whether nothing at all is left of any job. */

@@ -1,6 +1,7 @@
 #include "guest/link.h"
 
 #include "guest/jobs.h"
+#include "guest/secret.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/io.h"
 #include <malloc.h>
@@ -22,9 +23,7 @@ static struct {
     struct watch listener;
     struct codec codec;
     struct connection connections[MAX_CONNECTIONS], *current;
-    uint64_t accepted;
-    uint8_t secret[SECRET_BYTES];
-    bool has_secret;
+    uint64_t accepted, session;
 } host;
 
 static void disconnect(struct connection *connection) {
@@ -39,22 +38,22 @@ static void disconnect(struct connection *connection) {
     connection->serial = 0;
 }
 
-/* The first greeting sets the secret. Whoever stole that turn would get an empty VM, as the real host,
- * being refused, sends nothing and ends it. */
-static bool knows_secret(struct bytes offered) {
-    if (offered.len != SECRET_BYTES) return false;
-    if (!host.has_secret) memcpy(host.secret, offered.data, SECRET_BYTES);
-    host.has_secret = true;
-    uint8_t difference = 0;
-    for (size_t i = 0; i < SECRET_BYTES; i++) difference |= host.secret[i] ^ offered.data[i];
-    return difference == 0;
+static int refuse(struct connection *connection, int code, struct error *err) {
+    wire_send(&connection->wire, &(struct message){MSG_REFUSE, .refuse = {(uint64_t)code}}, err);
+    return error_set(err, ECONNRESET, "refused");
 }
 
 /* The answer goes out even to a host of another version, so that it can name the mismatch. */
 static int greet(struct connection *connection, const struct message *message, struct error *err) {
     const struct hello *theirs = &message->hello;
-    if (message->type != MSG_HELLO || !knows_secret(theirs->secret))
-        return error_set(err, EACCES, "a connection did not begin with the secret");
+    if (message->type != MSG_HELLO)
+        return error_set(err, EPROTO, "a connection did not begin with a greeting");
+    if (!secret_matches(theirs->secret)) return refuse(connection, EACCES, err);
+    if (theirs->session != host.session) {
+        if (host.current) return refuse(connection, EBUSY, err);
+        jobs_disown();
+        host.session = theirs->session;
+    }
 
     uint64_t ids[MAX_JOBS];
     struct hello ours = {.version = PROTOCOL_VERSION,
@@ -68,7 +67,7 @@ static int greet(struct connection *connection, const struct message *message, s
     host.current = connection;
     jobs_set_link(&connection->task);
     connection->wire.compress = theirs->compress;
-    host.platform->adopt_identity(theirs);
+    if (host.platform->adopt_identity) host.platform->adopt_identity(theirs);
     return 0;
 }
 

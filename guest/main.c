@@ -1,25 +1,46 @@
-/* kiln-init: the supervisor, which runs as PID 1 in each sandbox. */
+/* kiln-init: the supervisor, which runs in each sandbox as PID 1 or as a service. */
 #include "guest/jobs.h"
 #include "guest/link.h"
 #include "guest/loop.h"
 #include "guest/platform.h"
+#include "guest/secret.h"
+#include <fcntl.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+/* A kernel with no console starts its first process with no descriptors, and jobs' pipes must not land there.
+ */
+static void fill_stdio(void) {
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) return;
+}
+
 static int supervise(const struct platform *platform, struct error *err) {
-    if (platform->boot(err) < 0 || loop_open(err) < 0 || jobs_open(platform->containment, err) < 0 ||
+    umask(022);
+    /* Enough for the pipes of MAX_JOBS jobs, which inherit it. */
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 16 * KIB, .rlim_max = 512 * KIB});
+    if (platform->boot(err) < 0) return -1;
+    fill_stdio();
+    if (secret_load(err) < 0 || loop_open(err) < 0 || jobs_open(platform->containment, err) < 0 ||
         link_open(platform, err) < 0)
         return -1;
     return loop_run(err);
 }
 
-int main(void) {
-    if (getpid() != 1) {
-        fputs("kiln-init: this program runs as PID 1 in a sandbox; start one with `kiln run`\n", stderr);
+int main(int argc, char **argv) {
+    bool is_init = getpid() == 1;
+    if (!is_init && (argc != 2 || strcmp(argv[1], "--service") != 0)) {
+        fputs("kiln-init: this program runs inside a VM, as PID 1 or as a service; see `kiln image bake`\n",
+              stderr);
         return 1;
     }
-    /* If PID 1 exited the kernel would panic, and bury the cause under its own report. */
+    const struct platform *platform = is_init ? &microvm_platform : &service_platform;
     struct error err;
-    if (supervise(&microvm_platform, &err) < 0) fprintf(stderr, "kiln-init: %s\n", err.message);
-    microvm_platform.power_off();
+    bool has_failed = supervise(platform, &err) < 0;
+    if (has_failed) fprintf(stderr, "kiln-init: %s\n", err.message);
+    /* If PID 1 exited the kernel would panic, and bury the cause under its own report. */
+    if (is_init || !has_failed) platform->power_off();
+    return has_failed;
 }

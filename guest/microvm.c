@@ -1,6 +1,7 @@
 /* The platform on which the supervisor is a virtual machine's PID 1. */
 #include "guest/boot.h"
 #include "guest/platform.h"
+#include "guest/vsock.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <fcntl.h>
@@ -10,13 +11,9 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <time.h>
-
-#include <linux/vm_sockets.h> /* needs sys/socket.h */
 
 #define POWER_OFF_WAIT_MS 2000
 
@@ -27,34 +24,11 @@ static void raise_loopback(void) {
 }
 
 static int boot(struct error *err) {
-    umask(022);
-    /* Enough for the pipes of MAX_JOBS jobs, which inherit it. */
-    setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 16 * KIB, .rlim_max = 512 * KIB});
     if (boot_root(err) < 0) return -1;
     raise_loopback();
     /* So that too much memory always ends the same way, in an OOM kill, however it was asked for. */
     write_text_at(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
     return 0;
-}
-
-static int listen_on_vsock(struct error *err) {
-    struct sockaddr_vm address = {
-        .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = PROTOCOL_PORT};
-    AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 8) < 0)
-        return error_errno(err, "listen on vsock port %d", PROTOCOL_PORT);
-    return take_fd(&fd);
-}
-
-/* A job can dial its own guest over vsock, and must not get the supervisor's powers that way. */
-static int accept_host(int listener) {
-    for (;;) {
-        struct sockaddr_vm peer = {0};
-        socklen_t len = sizeof peer;
-        int fd = accept4(listener, (struct sockaddr *)&peer, &len, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (fd < 0 || peer.svm_cid == VMADDR_CID_HOST) return fd;
-        close(fd);
-    }
 }
 
 static void add_entropy(struct bytes entropy) {
@@ -98,8 +72,8 @@ static void power_off(void) {
 
 const struct platform microvm_platform = {
     .boot = boot,
-    .listen = listen_on_vsock,
-    .accept = accept_host,
+    .listen = vsock_listen,
+    .accept = vsock_accept,
     .adopt_identity = adopt_identity,
     .power_off = power_off,
     .containment = &cgroup_containment,

@@ -6,7 +6,7 @@
 
 /* A cell holds all the processes of one job, wherever they wander. */
 struct cell {
-    uint64_t id;
+    uint64_t number;
     int fd; /* -1 until it is open */
 };
 
@@ -24,12 +24,12 @@ struct containment {
 
 struct platform {
     int (*boot)(struct error *err);
-    int (*listen)(struct error *err); /* returns a non-blocking socket */
-    int (*accept)(int listener);      /* the next connection from the host, or -1 */
-    void (*adopt_identity)(const struct hello *hello);
+    int (*listen)(struct error *err);                  /* returns a non-blocking socket */
+    int (*accept)(int listener);                       /* the next connection from the host, or -1 */
+    void (*adopt_identity)(const struct hello *hello); /* may be NULL */
     void (*power_off)(void);
     const struct containment *containment;
 };
 
-extern const struct platform microvm_platform;
+extern const struct platform microvm_platform, service_platform;
 extern const struct containment cgroup_containment;

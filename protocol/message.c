@@ -1,5 +1,6 @@
 #include "protocol/message.h"
 
+#include "protocol/base/text.h"
 #include <inttypes.h>
 
 /* clang-format off */
@@ -10,7 +11,9 @@ static const struct field *const fields[MSG_COUNT] = {
     [MSG_HELLO] = FIELDS(
         FIELD(struct hello, version), FIELD(struct hello, oldest), FIELD(struct hello, capabilities),
         FIELD(struct hello, secret), FIELD(struct hello, entropy), FIELD(struct hello, time_ns),
-        FIELD(struct hello, hostname), FIELD(struct hello, compress), FIELD(struct hello, jobs)),
+        FIELD(struct hello, hostname), FIELD(struct hello, compress), FIELD(struct hello, jobs),
+        FIELD(struct hello, session)),
+    [MSG_REFUSE] = FIELDS(FIELD(struct refuse, error)),
     [MSG_START] = FIELDS(
         FIELD(struct start, operation), FIELD(struct start, user), FIELD(struct start, window),
         FIELD(struct start, input), FIELD(struct start, argv), FIELD(struct start, env),
@@ -48,8 +51,18 @@ int hello_check_version(const struct hello *hello, struct error *err) {
                      hello->oldest, hello->version, PROTOCOL_OLDEST_VERSION, PROTOCOL_VERSION);
 }
 
-bool hello_offers(const struct hello *hello, const char *capability) {
-    for (const char *const *offered = hello->capabilities; *offered; offered++)
-        if (strcmp(*offered, capability) == 0) return true;
-    return false;
+int secret_from_text(uint8_t secret[static SECRET_BYTES], const char *text, struct error *err) {
+    enum { LEAST = 16, MOST = 512 };
+    if (text_starts_with(text, "\xef\xbb\xbf")) text += 3;
+    memset(secret, 0, SECRET_BYTES);
+    size_t len = 0;
+    for (; *text; text++) {
+        if (strchr(" \t\r\n", *text)) continue;
+        uint8_t *byte = &secret[len++ % SECRET_BYTES];
+        *byte = (uint8_t)(*byte * 17 + (uint8_t)*text);
+    }
+    if (len >= LEAST && len <= MOST) return 0;
+    error_format(err, EINVAL, "a secret must have %d to %d characters, and this one has %zu", LEAST, MOST,
+                 len);
+    return error_remedy(err, "make one with `head -c 24 /dev/urandom | base64`");
 }

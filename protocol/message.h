@@ -12,6 +12,7 @@
 #define WINDOW_MIN_BYTES (4 * KIB)
 #define WINDOW_MAX_BYTES (8 * MIB)
 #define SECRET_BYTES 32
+#define SECRET_MAX_TEXT_BYTES 1024
 
 /* These numbers are on the wire. */
 enum message_type {
@@ -35,6 +36,7 @@ enum message_type {
     MSG_RELEASE,
     MSG_KILL,
     MSG_KILLED,
+    MSG_REFUSE,
     MSG_COUNT,
 };
 
@@ -47,11 +49,15 @@ struct hello {
     const char *const *capabilities;
     /* From the host. */
     struct bytes secret, entropy;
-    uint64_t time_ns;
+    uint64_t session, time_ns;
     const char *hostname;
     bool compress;
     /* From the guest. */
     struct numbers jobs;
+};
+
+struct refuse {
+    uint64_t error;
 };
 
 struct window_size {
@@ -107,6 +113,7 @@ struct message {
     FRAME_HEAD;
     union {
         struct hello hello;
+        struct refuse refuse;
         struct start start;
         struct attach attach;
         struct started started;
@@ -122,4 +129,6 @@ extern const struct vocabulary message_vocabulary;
 
 /* Fails unless this side and the one that sent `hello` have a version in common. */
 int hello_check_version(const struct hello *hello, struct error *err);
-bool hello_offers(const struct hello *hello, const char *capability);
+
+/* Turns a secret as people keep it in a file into the bytes of a greeting. */
+int secret_from_text(uint8_t secret[static SECRET_BYTES], const char *text, struct error *err);

@@ -57,7 +57,7 @@ struct kiln_broker_options {
 int kiln_broker_open(struct uv_loop_s *loop, const struct kiln_broker_options *options, kiln_broker **broker,
                      kiln_error *err);
 
-/* Kills every sandbox, and frees the broker once they have ended. Run the loop to let that finish. */
+/* Closes every sandbox, and frees the broker once they have ended. Run the loop to let that finish. */
 void kiln_broker_close(kiln_broker *broker);
 
 /* The folders in use, as absolute paths that live as long as the broker. */
@@ -65,7 +65,7 @@ const char *kiln_broker_home(const kiln_broker *broker);
 const char *kiln_broker_images(const kiln_broker *broker);
 const char *kiln_broker_helpers(const kiln_broker *broker);
 
-/* ---- The machine and its images. These two calls block: make them before the loop runs. ---- */
+/* ---- The machine and its images. These calls block: make them before the loop runs. ---- */
 
 enum kiln_health { KILN_HEALTHY, KILN_DEGRADED, KILN_BROKEN };
 
@@ -85,6 +85,23 @@ enum kiln_health kiln_broker_diagnose(kiln_broker *broker, kiln_finding_cb on_fi
  * kiln has a recipe for it, with progress written to `progress_fd` (-1 for none); else this fails with
  * ENOENT. Other processes that ask meanwhile wait for the same build. */
 int kiln_image_prepare(kiln_broker *broker, const char *image, int progress_fd, kiln_error *err);
+
+enum kiln_bake_flags {
+    KILN_BAKE_SERVICE = 1 << 0, /* leave systemd as PID 1, and run the supervisor as one of its services */
+};
+
+struct kiln_bake_options {
+    size_t size;
+    const char *source;      /* a root folder, a tarball of one, or a raw disk image */
+    const char *output;      /* default: the source is changed in place */
+    const char *secret_file; /* holds what an attaching host must then know; default: none */
+    uint64_t flags;          /* enum kiln_bake_flags */
+};
+
+/* Puts the supervisor into an image of your own, as its PID 1. Progress goes to `progress_fd` (-1 for none).
+ */
+int kiln_image_bake(kiln_broker *broker, const struct kiln_bake_options *options, int progress_fd,
+                    kiln_error *err);
 
 /* ---- Sandboxes ---- */
 
@@ -129,6 +146,12 @@ struct kiln_sandbox_options {
     uint64_t silence_ms;  /* for the guest to boot, to come back or to answer; default: 60 s */
     uint64_t compression; /* an enum kiln_compression */
 
+    /* Your own image in place of `image`, and your own kernel. None of these files is changed. */
+    const char *rootfs;      /* a raw disk image, a folder or a tarball; jobs default to root */
+    const char *kernel;      /* needs a baked rootfs; default: kiln's, with which any rootfs works */
+    const char *initrd;      /* for `kernel`, if that cannot mount its root alone */
+    const char *kernel_args; /* added to its command line */
+
     void (*on_ready)(kiln_sandbox *sandbox, void *data);
     void (*on_end)(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end,
                    void *data); /* the VM is gone */
@@ -140,9 +163,32 @@ struct kiln_sandbox_options {
 int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *options,
                         kiln_sandbox **sandbox, kiln_error *err);
 
-/* Lower-case letters and digits; also the guest's host name. */
+struct kiln_attach_options {
+    size_t size;
+    const char *socket; /* the Unix socket of the VM's vsock device, which takes "CONNECT <port>"... */
+    uint64_t cid;       /* ...or its CID, if the host kernel's vsock carries it */
+    const char *secret; /* the text that was baked into the image; default: none */
+    const char *user;   /* who runs jobs; default: root */
+
+    uint64_t lifetime_ms, grace_ms, silence_ms, compression; /* as for a sandbox that is created */
+
+    /* Stands in for the keeper: end the VM now. It runs at most once, before on_end: when the guest does not
+     * confirm a kill, falls silent or breaks the protocol, when the lifetime is over, and on
+     * kiln_sandbox_kill. It never runs for a VM that was not reached. */
+    void (*on_kill)(kiln_sandbox *sandbox, void *data);
+    void (*on_ready)(kiln_sandbox *sandbox, void *data);
+    void (*on_end)(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data);
+    void *data;
+};
+
+/* Drives a VM that someone else started from a baked image. Such a VM has one driver at a time; a new one
+ * ends the jobs that the one before it left running. */
+int kiln_sandbox_attach(kiln_broker *broker, const struct kiln_attach_options *options,
+                        kiln_sandbox **sandbox, kiln_error *err);
+
+/* Lower-case letters and digits; also the host name of a guest that kiln started. */
 const char *kiln_sandbox_id(const kiln_sandbox *sandbox);
-/* What runs it: "qemu-kvm" or "qemu-tcg". */
+/* What runs it: "qemu-kvm", "qemu-tcg" or "attached". */
 const char *kiln_sandbox_backend(const kiln_sandbox *sandbox);
 
 /* Sets the time left, from now; 0 lifts the limit. */
@@ -151,6 +197,8 @@ int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_
 void kiln_sandbox_shutdown(kiln_sandbox *sandbox);
 /* Cancels the jobs and kills the VM now. */
 void kiln_sandbox_kill(kiln_sandbox *sandbox);
+/* Cancels the jobs and lets go. An attached VM runs on once it has confirmed that; any other is killed. */
+void kiln_sandbox_close(kiln_sandbox *sandbox);
 
 /* ---- Jobs ---- */
 
@@ -324,6 +372,42 @@ struct kiln_stats_options {
 /* Streams samples for the whole VM, the first at once, until the job is cancelled. */
 int kiln_stats_watch(kiln_sandbox *sandbox, const struct kiln_stats_options *options, kiln_job **job,
                      kiln_error *err);
+
+/* ---- Without an event loop. A kiln_sync is one sandbox with a private loop; each call blocks until it is
+ * done. One thread may use it at a time, and different ones are independent. ---- */
+
+typedef struct kiln_sync kiln_sync;
+
+/* What a command left. It is valid until the next call on its kiln_sync. */
+struct kiln_capture {
+    const struct kiln_result *result;
+    const char *out, *err; /* stdout and stderr, each followed by a NUL */
+    size_t out_len, err_len;
+};
+
+/* Builds the image if it has to, and returns when the VM is ready. Either options may be NULL, and their
+ * callbacks are not used. */
+int kiln_sync_open(const struct kiln_broker_options *where, const struct kiln_sandbox_options *options,
+                   kiln_sync **sync, kiln_error *err);
+int kiln_sync_attach(const struct kiln_attach_options *options, kiln_sync **sync,
+                     kiln_error *err); /* uses on_kill */
+
+/* Runs a command with `input` as all of its stdin. This succeeds however the command ends: see the capture's
+ * result. Callbacks are not used, and max_output_bytes defaults to 64 MiB. */
+int kiln_sync_run(kiln_sync *sync, const struct kiln_job_options *options, const void *input,
+                  size_t input_len, const struct kiln_capture **capture, kiln_error *err);
+/* Runs a line with /bin/sh -c. A timeout of 0 is none. */
+int kiln_sync_shell(kiln_sync *sync, const char *line, uint64_t timeout_ms,
+                    const struct kiln_capture **capture, kiln_error *err);
+
+/* As kiln_file_put and kiln_file_get. */
+int kiln_sync_put(kiln_sync *sync, const char *host_path, const char *guest_path, uint64_t timeout_ms,
+                  kiln_error *err);
+int kiln_sync_get(kiln_sync *sync, const char *guest_path, const char *host_path, uint64_t timeout_ms,
+                  kiln_error *err);
+
+/* Closes the sandbox, waits until it has ended, and frees everything. NULL is allowed. */
+void kiln_sync_close(kiln_sync *sync);
 
 #pragma GCC visibility pop
 #ifdef __cplusplus

@@ -1,7 +1,7 @@
 /* QEMU, on KVM or on its own emulator, TCG. */
 #include "host/keeper/control.h"
 #include "host/vmm/backend.h"
-#include "protocol/disks.h"
+#include "protocol/boot.h"
 #include <inttypes.h>
 
 /* panic=-1 and -no-reboot turn a panic into the VMM's exit. The rest skips probes for what is not there. */

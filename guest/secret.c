@@ -1,0 +1,28 @@
+#include "guest/secret.h"
+
+#include "guest/kernel.h"
+#include "protocol/base/io.h"
+#include "protocol/boot.h"
+#include "protocol/message.h"
+#include <fcntl.h>
+
+static uint8_t secret[SECRET_BYTES];
+static bool is_set;
+
+int secret_load(struct error *err) {
+    char text[SECRET_MAX_TEXT_BYTES];
+    if (kernel_was_given(STARTED_BY_KILN)) return 0;
+    if (read_text_at(AT_FDCWD, BAKED_SECRET, text, sizeof text) < 0)
+        return errno == ENOENT ? 0 : error_errno(err, "read " BAKED_SECRET);
+    is_set = true;
+    return secret_from_text(secret, text, err) < 0 ? error_wrap(err, BAKED_SECRET) : 0;
+}
+
+bool secret_matches(struct bytes offered) {
+    if (offered.len != SECRET_BYTES) return false;
+    if (!is_set) memcpy(secret, offered.data, SECRET_BYTES);
+    is_set = true;
+    uint8_t difference = 0;
+    for (size_t i = 0; i < SECRET_BYTES; i++) difference |= secret[i] ^ offered.data[i];
+    return difference == 0;
+}
