@@ -1,9 +1,11 @@
 /* The platform on which the supervisor is a virtual machine's PID 1. */
 #include "guest/boot.h"
+#include "guest/kernel.h"
 #include "guest/platform.h"
 #include "guest/vsock.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include "protocol/boot.h"
 #include <fcntl.h>
 #include <linux/random.h>
 #include <net/if.h>
@@ -67,7 +69,8 @@ static void power_off(void) {
     end_all_processes(SIGKILL);
     sync();
     mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY, NULL);
-    reboot(RB_POWER_OFF);
+    /* kiln's VMM exits on a reset, which unlike a power-off needs no ACPI in the kernel. */
+    reboot(kernel_was_given(STARTED_BY_KILN) ? RB_AUTOBOOT : RB_POWER_OFF);
 }
 
 const struct platform microvm_platform = {

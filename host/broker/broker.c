@@ -60,7 +60,7 @@ int kiln_broker_open(uv_loop_t *loop, const struct kiln_broker_options *options,
 void kiln_broker_close(kiln_broker *broker) {
     if (!broker) return;
     broker->is_closing = true;
-    LIST_EACH (kiln_sandbox, sandbox, &broker->sandboxes, in_broker) kiln_sandbox_kill(sandbox);
+    LIST_EACH (kiln_sandbox, sandbox, &broker->sandboxes, in_broker) kiln_sandbox_close(sandbox);
     uv_idle_start(&broker->turn, on_turn);
 }
 

@@ -53,7 +53,7 @@ static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *g
     if (options_copy(&options, sizeof options, given, err) < 0) return -1;
     options.rows = OR_DEFAULT(options.rows, 24);
     options.columns = OR_DEFAULT(options.columns, 80);
-    options.max_processes = OR_DEFAULT(options.max_processes, sandbox->options.memory_bytes / MIB);
+    options.max_processes = OR_DEFAULT(options.max_processes, sandbox->default_processes);
     if (check_options(&options, err) < 0) return -1;
     AUTO_FREE const char **env = join_env(sandbox->image.env, options.env);
     if (!env) return error_no_memory(err);

@@ -2,6 +2,7 @@
 
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include "protocol/boot.h"
 #include <string.h>
 
 #define LAST_LINES 60 /* a panic's first line and its call trace */
@@ -22,21 +23,33 @@ char *console_last_lines(struct bytes console) {
     return text;
 }
 
-void console_explain_stop(struct bytes console, struct error *err) {
-    static const struct {
-        const char *marker, *meaning;
-    } signs[] = {
-        {"Kernel panic - not syncing: ", "the guest's kernel panicked"},
-        {"kiln-init: ", "the guest's supervisor gave up"},
-    };
+/* The first row whose marker is on the console explains; one that ends in ": " gets the rest of that line. */
+static const struct {
+    const char *marker, *meaning, *remedy;
+} signs[] = {
+    {"kiln-init: the kernel lacks ",
+     "the guest's kernel lacks an option: ", "build it with that option, as docs/baking.md lists them"},
+    {"without PVH ELF Note", "the guest's kernel lacks an option: CONFIG_PVH",
+     "build it with that option, or use its bzImage"},
+    {"VFS: Unable to mount root fs", "the guest's kernel cannot mount its root",
+     "build in CONFIG_VIRTIO_PCI, CONFIG_VIRTIO_BLK and the root's file system, or give its initrd; on a "
+     "partitioned disk add root=/dev/vdaN to its arguments"},
+    {"Requested init " BAKED_SUPERVISOR " failed", "the rootfs has no supervisor in it",
+     "run `kiln image bake` on it"},
+    {"Kernel panic - not syncing: ", "the guest's kernel panicked: ", ""},
+    {"kiln-init: ", "the guest's supervisor gave up: ", ""},
+};
+
+bool console_explain(struct bytes console, struct error *err) {
     for (size_t i = 0; i < COUNT_OF(signs) && console.len; i++) {
         const uint8_t *found = memmem(console.data, console.len, signs[i].marker, strlen(signs[i].marker));
         if (!found) continue;
-        const uint8_t *cause = found + strlen(signs[i].marker), *end = cause;
-        while (end < console.data + console.len && *end != '\r' && *end != '\n') end++;
-        error_format(err, ECONNABORTED, "%s: %.*s", signs[i].meaning, (int)(end - cause),
-                     (const char *)cause);
-        return;
+        const uint8_t *rest = found + strlen(signs[i].marker), *end = rest;
+        bool wants_rest = signs[i].meaning[strlen(signs[i].meaning) - 1] == ' ';
+        while (wants_rest && end < console.data + console.len && *end != '\r' && *end != '\n') end++;
+        error_format(err, ECONNABORTED, "%s%.*s", signs[i].meaning, (int)(end - rest), (const char *)rest);
+        error_format_remedy(err, "%s", signs[i].remedy);
+        return true;
     }
-    error_format(err, ECONNABORTED, "the guest powered off or reset itself");
+    return false;
 }

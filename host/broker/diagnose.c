@@ -1,6 +1,7 @@
 /* Checks what sandboxes need of this machine, by trying each thing for real. */
 #include "host/broker/boundary.h"
 #include "host/broker/sandbox.h"
+#include "host/vmm/backend.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"

@@ -3,8 +3,6 @@
 #include "host/broker/records.h"
 #include "host/broker/transfer.h"
 
-#define GET_LIMIT_IN_DISKS 4 /* the image's files and sparse ones can be larger than the disk */
-
 struct operation {
     const char *name;
     enum { AS_STREAM, AS_RECORDS, AS_PUT, AS_GET } form;
@@ -53,9 +51,9 @@ static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
             sandbox, &start, setup,
             (struct record_callbacks){.on_entry = options.on_entry, .on_change = options.on_change}, job,
             err);
-    return transfer_start(
-        sandbox, &start, setup, operation->form == AS_PUT ? TO_GUEST : TO_HOST, options.other_path,
-        OR_DEFAULT(options.max_bytes, GET_LIMIT_IN_DISKS * sandbox->options.disk_bytes), job, err);
+    return transfer_start(sandbox, &start, setup, operation->form == AS_PUT ? TO_GUEST : TO_HOST,
+                          options.other_path, OR_DEFAULT(options.max_bytes, sandbox->default_get_bytes), job,
+                          err);
 }
 
 #define FILE_CALL(function, ...)                                                                 \

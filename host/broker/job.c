@@ -15,7 +15,7 @@ static void job_free(kiln_job *job) {
 }
 
 static int admit(const kiln_sandbox *sandbox, const struct job_setup *setup, struct error *err) {
-    if (sandbox->is_ending) return error_set(err, ESHUTDOWN, "the sandbox has ended");
+    if (sandbox->is_ending || sandbox->is_leaving) return error_set(err, ESHUTDOWN, "the sandbox has ended");
     if (sandbox->job_count >= MAX_JOBS) {
         error_format(err, EAGAIN, "the sandbox has its limit of %d jobs", MAX_JOBS);
         return error_remedy(err, "wait for some to end, or use another sandbox");

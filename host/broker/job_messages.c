@@ -1,6 +1,5 @@
 /* What a job does with the guest's messages, and what it sends back. */
 #include "host/broker/job.h"
-
 #include <signal.h>
 
 static int on_started(kiln_job *job, const struct message *message, struct error *err) {

@@ -1,17 +1,16 @@
 #include "host/broker/link.h"
 
-#include "host/keeper/control.h"
+#include "host/broker/dial.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
-#include <fcntl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 
 #define REDIAL_MS 10
 #define MAX_ANSWER_BYTES 32 /* "OK <n>\n" */
 #define MAX_DRAIN_READS 16
+#define MAX_REBUFFS 200 /* for a VM that is only just starting, or whose last driver has only just left */
 
 /* Silence is counted in pulses, not in time, so that a host which was itself stopped blames no guest. */
 #define PULSES_OF_SILENCE 6
@@ -49,9 +48,10 @@ static int send_greeting(struct link *link, struct error *err) {
         .version = PROTOCOL_VERSION,
         .oldest = PROTOCOL_OLDEST_VERSION,
         .secret = {link->secret, sizeof link->secret},
+        .session = link->session,
         .compress = link->compress,
     };
-    if (!link->was_up) {
+    if (!link->was_up && !link->is_foreign) {
         hello.entropy = (struct bytes){entropy, sizeof entropy};
         hello.time_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
         hello.hostname = link->hostname;
@@ -70,8 +70,23 @@ static int take_answer(struct link *link, struct error *err) {
     return send_greeting(link, err);
 }
 
+static int take_refusal(struct link *link, const struct refuse *refusal, struct error *err) {
+    if (refusal->error != EBUSY) {
+        error_format(err, EACCES, "the guest refused the secret");
+        return error_remedy(err, "give the one that its image was baked with, or that its first driver used");
+    }
+    if (++link->rebuffs < MAX_REBUFFS) {
+        cut(link);
+        return 0;
+    }
+    error_format(err, EBUSY, "another program is driving this VM");
+    return error_remedy(err, "wait until that has finished");
+}
+
 static int take_message(struct link *link, const struct message *message, struct error *err) {
     link->quiet_pulses = 0;
+    if (message->type == MSG_REFUSE && link->phase == LINK_GREETING)
+        return take_refusal(link, &message->refuse, err);
     if ((message->type == MSG_HELLO) != (link->phase == LINK_GREETING))
         return error_set(err, EPROTO, "a greeting must come first, and only once");
     if (link->phase == LINK_UP) return link->events->on_message(link, message, err);
@@ -101,14 +116,30 @@ static bool receive(struct link *link) {
     } else if (len == 0 || (len < 0 && errno != EAGAIN)) {
         cut(link);
     } else if (len > 0 && take_input(link, &err) < 0) {
-        if (err.code != ENOMEM) error_format_context(&err, "the guest broke the protocol");
+        if (err.code != ENOMEM && err.code != EACCES && err.code != EBUSY)
+            error_format_context(&err, "the guest broke the protocol");
         fail(link, &err);
     }
     return len > 0 && link->socket;
 }
 
+/* The kernel's vsock has no CONNECT line; its connect completes in the background instead. */
+static void finish_connecting(struct link *link) {
+    int fault = 0;
+    socklen_t len = sizeof fault;
+    struct error err;
+    if (getsockopt(link->socket->fd, SOL_SOCKET, SO_ERROR, &fault, &len) < 0 || fault ||
+        send_greeting(link, &err) < 0)
+        cut(link);
+    link_flush(link);
+}
+
 static void on_socket_ready(void *data) {
     struct link *link = data;
+    if (link->cid && link->phase == LINK_CONNECTING) {
+        finish_connecting(link);
+        return;
+    }
     bool was_backed_up = link->wire.out.len > 0;
     receive(link);
     link_flush(link);
@@ -119,23 +150,40 @@ void link_drain(struct link *link) {
     for (int reads = 0; reads < MAX_DRAIN_READS && link->socket && receive(link); reads++) continue;
 }
 
-/* By way of the folder's descriptor, as a socket's path may be only 107 bytes long. */
-static int connect_socket(const char *folder) {
-    AUTO_CLOSE int folder_fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" LINK_SOCKET, folder_fd);
-    return fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : take_fd(&fd);
+/* Where there is a keeper, it says when the VM has gone, and why. */
+static void on_dial_failed(struct link *link) {
+    bool is_passing = errno == EAGAIN || errno == ENOMEM || errno == EMFILE || errno == ENFILE;
+    if (!link->is_foreign || is_passing || (!link->was_up && ++link->rebuffs < MAX_REBUFFS)) {
+        cut(link);
+        return;
+    }
+    struct error err;
+    if (link->cid)
+        error_format_errno(&err, "connect to CID %u", link->cid);
+    else
+        error_format_errno(&err, "connect to %s", link->socket_path);
+    if (link->was_up)
+        error_format_context(&err, "the VM has gone");
+    else
+        error_format_remedy(&err, "check that the VM is running, with a vsock device at that address");
+    link->has_vanished = true;
+    fail(link, &err);
 }
 
 static void dial(void *data) {
     struct link *link = data;
+    int fd = link->cid ? dial_cid(link->cid) : dial_socket(link->socket_path);
+    link->socket = fd < 0 ? NULL : watch_open(link->loop, fd, on_socket_ready, link);
+    if (!link->socket) {
+        on_dial_failed(link);
+        return;
+    }
     char request[32];
     int len = snprintf(request, sizeof request, "CONNECT %d\n", PROTOCOL_PORT);
-    int fd = connect_socket(link->folder);
-    link->socket = fd < 0 ? NULL : watch_open(link->loop, fd, on_socket_ready, link);
     link->phase = LINK_CONNECTING;
-    if (link->socket && buffer_append(&link->wire.out, request, (size_t)len) == 0)
+    if (link->cid)
+        watch_for_writing(link->socket, true);
+    else if (buffer_append(&link->wire.out, request, (size_t)len) == 0)
         link_flush(link);
     else
         cut(link);
@@ -146,7 +194,8 @@ static void report_silence(struct link *link) {
     error_format(&err, ETIMEDOUT, "the guest did not %s within %g s", link->was_up ? "answer" : "boot",
                  (double)link->silence_ms / 1000);
     if (!link->was_up)
-        error_format_remedy(&err, "see its console; on a busy machine, start fewer sandboxes at once");
+        error_format_remedy(&err, "see its console; an image of your own needs `kiln image bake`, and a busy "
+                                  "machine fewer sandboxes at once");
     fail(link, &err);
 }
 
@@ -168,16 +217,20 @@ int link_open(struct link *link, struct error *err) {
     link->redial = alarm_open(link->loop, dial, link);
     link->pulse = alarm_open(link->loop, on_pulse, link);
     if (!link->redial || !link->pulse) return error_no_memory(err);
-    return getrandom(link->secret, sizeof link->secret, 0) < 0 ? error_errno(err, "draw random bytes") : 0;
+    if (getrandom(link->secret, sizeof link->secret, 0) < 0 ||
+        getrandom(&link->session, sizeof link->session, 0) < 0)
+        return error_errno(err, "draw random bytes");
+    return 0;
 }
 
 void link_start(struct link *link) {
     on_pulse(link);
-    dial(link);
+    alarm_set(link->redial, 0);
 }
 
 void link_close(struct link *link) {
     hang_up(link);
     alarm_close(&link->redial);
     alarm_close(&link->pulse);
+    free(TAKE(link->socket_path));
 }

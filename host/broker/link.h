@@ -22,7 +22,10 @@ struct link {
     /* The owner sets these, and the wire's codec. */
     const struct link_events *events;
     uv_loop_t *loop;
-    const char *folder, *hostname;
+    char *socket_path; /* which the link frees; or NULL, and... */
+    uint32_t cid;
+    bool is_foreign; /* no keeper watches the VM, and it keeps its own clock and name */
+    const char *hostname;
     uint64_t silence_ms;
     bool compress;
 
@@ -30,8 +33,9 @@ struct link {
     enum link_phase phase;
     struct watch *socket;
     struct alarm *redial, *pulse;
-    unsigned quiet_pulses;
-    bool was_up;
+    unsigned quiet_pulses, rebuffs;
+    bool was_up, has_vanished;
+    uint64_t session;
     uint8_t secret[SECRET_BYTES];
 };
 

@@ -1,8 +1,12 @@
 #include "host/broker/sandbox.h"
 
 #include "host/broker/boundary.h"
-#include "host/broker/console.h"
+
 #include "host/broker/jobs.h"
+#include <sys/random.h>
+
+#define DEFAULT_GRACE_MS 10000
+#define DEFAULT_SILENCE_MS 60000
 
 void sandbox_wake(kiln_sandbox *sandbox) {
     broker_wake(sandbox->broker, &sandbox->due);
@@ -25,12 +29,18 @@ void sandbox_end(kiln_sandbox *sandbox, enum kiln_reason reason, const struct er
     begin_ending(sandbox, reason, err);
     link_close(&sandbox->link);
     alarm_stop(sandbox->grace);
-    vm_kill(&sandbox->vm);
+    sandbox->owner->kill(sandbox);
 }
 
 /* What keeps a sandbox from ever becoming ready is a failure to start, not a loss. */
-static void lose(kiln_sandbox *sandbox, const struct error *err) {
+void sandbox_lose(kiln_sandbox *sandbox, const struct error *err) {
     sandbox_end(sandbox, sandbox->is_ready ? KILN_VM_LOST : KILN_FAILED, err);
+}
+
+void sandbox_expire(kiln_sandbox *sandbox) {
+    sandbox_end(
+        sandbox, KILN_LIFETIME,
+        &(struct error){ETIME, "the sandbox reached the end of its lifetime", "give it a longer lifetime"});
 }
 
 static int on_greeting(struct link *link, const struct hello *hello, struct error *err) {
@@ -49,36 +59,7 @@ static void on_room(struct link *link) {
 }
 
 static void on_link_failure(struct link *link, const struct error *err) {
-    lose(CONTAINER_OF(link, kiln_sandbox, link), err);
-}
-
-static void on_vm_running(struct vm *vm) {
-    kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, vm);
-    if (!sandbox->is_ending) link_start(&sandbox->link);
-}
-
-static void on_vm_gone(struct vm *vm, const struct ended *ended) {
-    kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, vm);
-    sandbox->is_gone = true;
-    sandbox->console = console_last_lines(ended->console);
-    sandbox->broker->has_swept &= ended->ending != ENDING_FAULT; /* a killed keeper leaves its folder */
-    link_drain(&sandbox->link);
-    sandbox_wake(sandbox);
-
-    struct error err;
-    if (ended->ending == ENDING_LIFETIME) {
-        error_format(&err, ETIME, "the sandbox reached the end of its lifetime");
-        error_format_remedy(&err, "give it a longer lifetime");
-        sandbox_end(sandbox, KILN_LIFETIME, &err);
-        return;
-    }
-    if (ended->ending == ENDING_FAULT) {
-        error_format(&err, (int)ended->error, "%s", ended->message);
-        error_format_remedy(&err, "%s", ended->remedy);
-    } else {
-        console_explain_stop(ended->console, &err);
-    }
-    lose(sandbox, &err);
+    sandbox_lose(CONTAINER_OF(link, kiln_sandbox, link), err);
 }
 
 static void on_grace_over(void *data) {
@@ -88,14 +69,24 @@ static void on_grace_over(void *data) {
     sandbox_end(sandbox, KILN_TIMEOUT, NULL);
 }
 
-int sandbox_connect_events(kiln_sandbox *sandbox, struct error *err) {
+static int check_options(struct kiln_sandbox_options *options, struct error *err) {
+    options->grace_ms = OR_DEFAULT(options->grace_ms, DEFAULT_GRACE_MS);
+    options->silence_ms = OR_DEFAULT(options->silence_ms, DEFAULT_SILENCE_MS);
+    if (check_range("a compression setting", options->compression, 0, KILN_COMPRESS_ALWAYS, "", err) < 0 ||
+        check_duration("a lifetime", options->lifetime_ms, err) < 0 ||
+        check_duration("a grace", options->grace_ms, err) < 0)
+        return -1;
+    return check_duration("a silence", options->silence_ms, err);
+}
+
+int sandbox_prepare_link(kiln_sandbox *sandbox, struct error *err) {
     static const struct link_events link_events = {on_greeting, on_message, on_room, on_link_failure};
     kiln_broker *broker = sandbox->broker;
-    sandbox->vm = (struct vm){.on_running = on_vm_running, .on_gone = on_vm_gone};
+    if (check_options(&sandbox->options, err) < 0) return -1;
     sandbox->link = (struct link){
         .events = &link_events,
         .loop = broker->loop,
-        .folder = sandbox->folder,
+
         .hostname = sandbox->id,
         .silence_ms = sandbox->options.silence_ms,
         .compress = sandbox->options.compression == KILN_COMPRESS_ALWAYS,
@@ -105,15 +96,45 @@ int sandbox_connect_events(kiln_sandbox *sandbox, struct error *err) {
     return sandbox->grace ? link_open(&sandbox->link, err) : error_no_memory(err);
 }
 
-void sandbox_free(kiln_sandbox *sandbox) {
+static void sandbox_free(kiln_sandbox *sandbox) {
     list_remove(&sandbox->in_broker);
     list_remove(&sandbox->due);
     link_close(&sandbox->link);
     alarm_close(&sandbox->grace);
     image_close(&sandbox->image);
-    free(sandbox->folder);
+    alarm_close(&sandbox->attachment.alarm);
+    free(sandbox->attachment.user);
     free(sandbox->console);
     free(sandbox);
+}
+
+static int set_up(kiln_sandbox *sandbox, kiln_broker *broker, struct error *err) {
+    sandbox->broker = broker;
+    list_init(&sandbox->jobs);
+    list_init(&sandbox->due_jobs);
+    list_init(&sandbox->sending_jobs);
+    if (broker->is_closing) return error_set(err, ESHUTDOWN, "the broker is closing");
+
+    static const char alphabet[32] = "abcdefghijkmnpqrstuvwxyz23456789";
+    uint8_t random[SANDBOX_ID_LEN];
+    if (getrandom(random, sizeof random, 0) < 0) return error_errno(err, "draw random bytes");
+    random[0] %= 16; /* a letter first */
+    for (size_t i = 0; i < SANDBOX_ID_LEN; i++) sandbox->id[i] = alphabet[random[i] % sizeof alphabet];
+    return 0;
+}
+
+int sandbox_new(kiln_broker *broker, int (*start)(kiln_sandbox *, const void *options, struct error *),
+                const void *options, kiln_sandbox **out, kiln_error *err) {
+    struct error fault;
+    kiln_sandbox *sandbox = calloc(1, sizeof *sandbox);
+    if (!sandbox) return error_export(&NO_MEMORY, err);
+    if (set_up(sandbox, broker, &fault) < 0 || start(sandbox, options, &fault) < 0) {
+        sandbox_free(sandbox);
+        return error_export(&fault, err);
+    }
+    list_append(&broker->sandboxes, &sandbox->in_broker);
+    if (out) *out = sandbox;
+    return 0;
 }
 
 static void finish(kiln_sandbox *sandbox) {
@@ -129,7 +150,7 @@ static void send_messages(kiln_sandbox *sandbox) {
     struct link *link = &sandbox->link;
     struct error err;
     if (link->phase != LINK_UP) return;
-    if (jobs_send(sandbox, &err) < 0) lose(sandbox, &err);
+    if (jobs_send(sandbox, &err) < 0) sandbox_lose(sandbox, &err);
     link_flush(link);
     /* With bytes left over, on_room says when to go on. */
     if (!list_is_empty(&sandbox->sending_jobs) && link->wire.out.len == 0) sandbox_wake(sandbox);
@@ -142,6 +163,10 @@ void sandbox_serve(kiln_sandbox *sandbox) {
     }
     jobs_serve(sandbox);
     send_messages(sandbox);
+    if (sandbox->is_leaving && !sandbox->is_ending && sandbox->job_count == 0) {
+        sandbox->attachment.is_spared = true;
+        sandbox_end(sandbox, KILN_CANCELLED, NULL);
+    }
     if (sandbox->is_gone && sandbox->job_count == 0) finish(sandbox);
 }
 
@@ -150,13 +175,13 @@ const char *kiln_sandbox_id(const kiln_sandbox *sandbox) {
 }
 
 const char *kiln_sandbox_backend(const kiln_sandbox *sandbox) {
-    return sandbox->backend->name;
+    return sandbox->backend_name;
 }
 
 int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_error *err) {
     struct error fault = {ESHUTDOWN, "the sandbox has ended", ""};
     if (sandbox->is_ending || check_duration("a lifetime", lifetime_ms, &fault) < 0 ||
-        vm_set_lifetime(&sandbox->vm, lifetime_ms, &fault) < 0)
+        sandbox->owner->set_lifetime(sandbox, lifetime_ms, &fault) < 0)
         return error_export(&fault, err);
     return 0;
 }
@@ -177,4 +202,8 @@ void kiln_sandbox_shutdown(kiln_sandbox *sandbox) {
 void kiln_sandbox_kill(kiln_sandbox *sandbox) {
     sandbox_end(sandbox, KILN_CANCELLED, NULL);
     jobs_cancel(sandbox);
+}
+
+void kiln_sandbox_close(kiln_sandbox *sandbox) {
+    sandbox->owner->close(sandbox);
 }

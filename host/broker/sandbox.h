@@ -9,23 +9,39 @@
 #include "host/broker/link.h"
 #include "host/broker/vm.h"
 #include "host/disk/image.h"
-#include "host/vmm/backend.h"
 
 #define SANDBOX_ID_LEN 16
+
+/* Whoever has the VM in hand: its keeper, or the caller that attached to it. */
+struct owner {
+    void (*kill)(kiln_sandbox *sandbox); /* is_gone follows, on a later turn */
+    void (*close)(kiln_sandbox *sandbox);
+    int (*set_lifetime)(kiln_sandbox *sandbox, uint64_t left_ms, struct error *err);
+};
+
+struct attachment {
+    void (*on_kill)(kiln_sandbox *sandbox, void *data);
+    struct alarm *alarm; /* for the lifetime, and then for the end */
+    char *user;
+    bool is_spared;
+};
 
 struct kiln_sandbox {
     kiln_broker *broker;
     struct list in_broker, due;
     char id[SANDBOX_ID_LEN + 1];
-    char *folder;
-    struct kiln_sandbox_options options; /* with the defaults filled in, and without its strings */
-    const struct backend *backend;
-    struct image image;
 
+    struct kiln_sandbox_options options; /* its strings were only borrowed */
+    const char *backend_name;
+    struct image image;
+    uint64_t default_processes, default_get_bytes;
+
+    const struct owner *owner;
     struct vm vm;
+    struct attachment attachment;
     struct link link;
     struct alarm *grace; /* for a shutdown */
-    bool is_ready, told_ready, is_ending, is_gone;
+    bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;
     char *console;
@@ -41,6 +57,13 @@ void sandbox_serve(kiln_sandbox *sandbox);
 /* Ends the jobs and kills the VM. `err` is NULL if the caller asked for it. */
 void sandbox_end(kiln_sandbox *sandbox, enum kiln_reason reason, const struct error *err);
 
-/* Wires a new sandbox up to its link and its VM, neither of which has started. */
-int sandbox_connect_events(kiln_sandbox *sandbox, struct error *err);
-void sandbox_free(kiln_sandbox *sandbox);
+/* Ends it because its VM failed or was lost. */
+void sandbox_lose(kiln_sandbox *sandbox, const struct error *err);
+/* Ends it because its lifetime is over. */
+void sandbox_expire(kiln_sandbox *sandbox);
+
+/* Makes a sandbox and has `start` set it going; if that fails, nothing is left of it. */
+int sandbox_new(kiln_broker *broker, int (*start)(kiln_sandbox *, const void *options, struct error *),
+                const void *options, kiln_sandbox **out, kiln_error *err);
+/* For `start`, once the options are in place: checks those that all sandboxes have, and readies the link. */
+int sandbox_prepare_link(kiln_sandbox *sandbox, struct error *err);

@@ -158,6 +158,10 @@ struct kiln_sandbox_options {
     void *data;
 };
 
+/* Blocks to build what these options need, as kiln_image_prepare does. */
+int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options *options, int progress_fd,
+                         kiln_error *err);
+
 /* Starts a VM. Bad options and a missing image are refused here, before anything starts. Jobs may be made
  * at once: they start, and their timeouts begin, when the sandbox is ready. `sandbox` may be NULL. */
 int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *options,

@@ -13,6 +13,7 @@ enum { VMM_VSOCK_FD = 3, VMM_RAM_FD, VMM_DISK_FD, VMM_INITRAMFS_FD };
 /* Read-only files in the VMM's jail. */
 #define VMM_KERNEL_PATH "/kiln/kernel"
 #define VMM_IMAGE_PATH "/kiln/image"
+#define VMM_INITRD_PATH "/kiln/initrd"
 
 enum control_type {
     CONTROL_UNKNOWN,
@@ -27,7 +28,9 @@ struct plan {
     const char *sandboxes, *id; /* the sandbox's folder is <sandboxes>/<id> */
     bool sweep;                 /* first remove the folders that no keeper holds */
     const char *init, *device;  /* kiln-init and kiln-vsock */
-    const char *kernel, *modules, *image;
+    const char *kernel, *image;
+    const char *modules, *initrd; /* for kiln's initramfs, or the user's own; either or both may be empty */
+    const char *converter;        /* if given, the image may not be a disk yet */
     const char *cgroup;
     const char *const *vmm; /* its command line */
     bool uses_kvm;

@@ -20,7 +20,7 @@ struct jail_file {
 struct jail {
     const char *const *argv;
     int log_fd;            /* its stdout and stderr */
-    int fds[JAIL_MAX_FDS]; /* at the numbers that they have inside, from 3 on; 0 for none */
+    int fds[JAIL_MAX_FDS]; /* at the numbers that they have inside, from 3 on; 0 or -1 for none */
     struct jail_file files[JAIL_MAX_FILES];
     bool uses_kvm;
     uint64_t max_file_bytes;

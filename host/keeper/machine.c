@@ -2,6 +2,7 @@
 
 #include "host/keeper/cgroup.h"
 #include "host/keeper/jail.h"
+#include "host/keeper/rootfs.h"
 #include "host/keeper/storage.h"
 #include "protocol/base/cleanup.h"
 #include <fcntl.h>
@@ -25,14 +26,17 @@ static pid_t start_device(const struct machine *machine, struct jail jail, int v
 
 static pid_t start_vmm(const struct machine *machine, struct jail jail, int vsock_fd, struct error *err) {
     const struct plan *plan = machine->plan;
+    char image[PATH_MAX];
+    if (rootfs_as_disk(plan, image, err) < 0) return -1;
     AUTO_CLOSE int ram = storage_ram(plan->memory_bytes, err);
     AUTO_CLOSE int disk = ram < 0 ? -1 : storage_disk(machine->folder.fd, plan->disk_bytes, err);
-    AUTO_CLOSE int initramfs = disk < 0 ? -1 : storage_initramfs(plan, err);
-    if (initramfs < 0) return -1;
+    AUTO_CLOSE int initramfs = disk < 0 || !plan->modules[0] ? -1 : storage_initramfs(plan, err);
+    if (disk < 0 || (plan->modules[0] && initramfs < 0)) return -1;
 
     jail.argv = plan->vmm;
     jail.files[0] = (struct jail_file){plan->kernel, VMM_KERNEL_PATH};
-    jail.files[1] = (struct jail_file){plan->image, VMM_IMAGE_PATH};
+    jail.files[1] = (struct jail_file){image, VMM_IMAGE_PATH};
+    if (plan->initrd[0]) jail.files[2] = (struct jail_file){plan->initrd, VMM_INITRD_PATH};
     jail.fds[VMM_VSOCK_FD] = vsock_fd;
     jail.fds[VMM_RAM_FD] = ram;
     jail.fds[VMM_DISK_FD] = disk;

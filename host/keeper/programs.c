@@ -65,16 +65,20 @@ int program_wait(pid_t pid, const char *name, struct error *err) {
     return status ? error_set(err, EIO, "%s failed with status %d", name, WEXITSTATUS(status)) : 0;
 }
 
+int program_collect(pid_t pid, const char *name, int log_fd, char *output, size_t output_size,
+                    struct error *err) {
+    int status = program_wait(pid, name, err);
+    off_t start = lseek(log_fd, 0, SEEK_END) - (off_t)output_size + 1;
+    ssize_t len = pread(log_fd, output, output_size - 1, MAX(start, 0));
+    while (len > 0 && output[len - 1] == '\n') len--;
+    output[MAX(len, 0)] = '\0';
+    return status < 0 && output[0] ? error_set(err, EIO, "%s", output) : status;
+}
+
 int program_capture(const char *const *argv, char *output, size_t output_size, struct error *err) {
     output[0] = '\0';
     AUTO_CLOSE int fd = memfd_create("kiln-output", MFD_CLOEXEC);
     if (fd < 0) return error_errno(err, "start %s", argv[0]);
     pid_t pid = program_spawn(&(struct spawn){.argv = argv, .fds = (int[]){-1, fd, fd}, .fd_count = 3}, err);
-    if (pid < 0) return -1;
-    int status = program_wait(pid, argv[0], err);
-
-    ssize_t len = pread(fd, output, output_size - 1, 0);
-    while (len > 0 && output[len - 1] == '\n') len--;
-    output[MAX(len, 0)] = '\0';
-    return status < 0 && output[0] ? error_set(err, EIO, "%s", output) : status;
+    return pid < 0 ? -1 : program_collect(pid, argv[0], fd, output, output_size, err);
 }

@@ -27,5 +27,9 @@ struct spawn {
 pid_t program_spawn(const struct spawn *spawn, struct error *err);
 /* Blocks until it ends, and fails unless it succeeded. */
 int program_wait(pid_t pid, const char *name, struct error *err);
-/* Runs a program to its end and keeps the start of what it printed, which on failure is also the error. */
+/* Waits too, and keeps the last of what it printed to the file `log_fd`, which on failure is also the error.
+ */
+int program_collect(pid_t pid, const char *name, int log_fd, char *output, size_t output_size,
+                    struct error *err);
+/* Starts a program, and collects it. */
 int program_capture(const char *const *argv, char *output, size_t output_size, struct error *err);

@@ -32,9 +32,20 @@ static void add_machine(struct arguments *args, const struct shape *shape, bool 
                   arguments_format(
                       args, "memory-backend-file,id=ram,share=on,size=%" PRIu64 ",mem-path=/proc/self/fd/%d",
                       shape->memory_bytes, VMM_RAM_FD));
-    ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-initrd",
-                  arguments_format(args, "/proc/self/fd/%d", VMM_INITRAMFS_FD));
-    ARGUMENTS_ADD(args, "-append", uses_kvm ? KERNEL_OPTIONS : EMULATED_KERNEL_OPTIONS);
+}
+
+/* Without kiln's initramfs the baked supervisor comes first, even in an image that keeps systemd, to put the
+ * writable disk over the root. */
+static void add_kernel(struct arguments *args, const struct shape *shape, bool uses_kvm) {
+    bool is_kilns = shape->start == START_FROM_KILNS_INITRAMFS;
+    ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-append",
+                  arguments_format(args, "%s " STARTED_BY_KILN " %s %s",
+                                   uses_kvm ? KERNEL_OPTIONS : EMULATED_KERNEL_OPTIONS,
+                                   is_kilns ? "" : "root=/dev/vda ro init=" BAKED_SUPERVISOR,
+                                   shape->kernel_args));
+    if (is_kilns)
+        ARGUMENTS_ADD(args, "-initrd", arguments_format(args, "/proc/self/fd/%d", VMM_INITRAMFS_FD));
+    if (shape->start == START_FROM_OWN_INITRD) ARGUMENTS_ADD(args, "-initrd", VMM_INITRD_PATH);
 }
 
 /* The writable disk dies with its VM, so flushes are ignored. A full host disk is an error, not a pause. */
@@ -54,6 +65,7 @@ static void add_disks(struct arguments *args, const struct shape *shape) {
 
 static void add_arguments(const struct backend *backend, const struct shape *shape, struct arguments *args) {
     add_machine(args, shape, backend->uses_kvm);
+    add_kernel(args, shape, backend->uses_kvm);
     add_disks(args, shape);
     ARGUMENTS_ADD(args, "-device", "virtio-balloon-pci,free-page-reporting=on");
     ARGUMENTS_ADD(args, "-chardev", arguments_format(args, "socket,id=vsock,fd=%d", VMM_VSOCK_FD));
