@@ -15,7 +15,7 @@ static bool is_file_or_folder(const struct stat *found) {
 }
 
 static int refuse_special(const char *path, const char *remedy, struct error *err) {
-    error_format(err, EINVAL, "%s is not a file or a folder", path);
+    error_format(err, EINVAL, "%s is not a regular file or a folder", path);
     return error_remedy(err, "%s", remedy);
 }
 
@@ -51,29 +51,30 @@ static int plan_put(struct planned_copy *copy, struct copy_spec *spec, struct er
 }
 
 /* The first thing made goes into the destination if that is a folder, else into the nearest one above it. */
-static int check_destination(const char *path, struct error *err) {
+static int check_writable(const char *path, struct error *err) {
     AUTO_FREE char *folder = strdup(path);
     if (!folder) return error_no_memory(err);
-    AUTO_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
     for (bool may_climb = errno == ENOENT || errno == ENOTDIR; fd < 0 && may_climb;
          may_climb = errno == ENOENT)
         fd = open(dirname(folder), O_PATH | O_DIRECTORY | O_CLOEXEC);
     return fd < 0 || host_path_try_writing(fd) < 0 ? error_errno(err, "write in %s", folder) : 0;
 }
 
+/* A copy takes the place of its destination, which must not happen to a device or to /dev/stdout. */
+static int check_replaceable(const char *path, struct error *err) {
+    struct stat found;
+    if (lstat(path, &found) < 0 || is_file_or_folder(&found)) return 0;
+    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode)) return 0;
+    return refuse_special(path, "name another path; to stream a file out, have the command print it", err);
+}
+
 static int plan_get(struct planned_copy *copy, struct copy_spec *spec, struct error *err) {
+    if (check_replaceable(spec->destination, err) < 0) return -1;
     copy->guest_path = TAKE(spec->source);
     copy->host_path = host_path_resolve(spec->destination);
     if (!copy->host_path) return error_errno(err, "find %s", spec->destination);
-
-    /* A copy replaces its destination, which for root could be /dev/null itself. */
-    struct stat found;
-    bool is_special =
-        lstat(copy->host_path, &found) == 0 && !is_file_or_folder(&found) && !S_ISLNK(found.st_mode);
-    if (is_special || host_path_descriptor(copy->host_path) >= 0 ||
-        host_path_descriptor(spec->destination) >= 0)
-        return refuse_special(spec->destination, "to stream a file out, have the command print it", err);
-    return check_destination(copy->host_path, err);
+    return check_writable(copy->host_path, err);
 }
 
 /* One get can bring a symlink to where the other's path then leads through it. */

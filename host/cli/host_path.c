@@ -1,7 +1,6 @@
 /* Examines paths on the host. */
 #include "host/cli/host_path.h"
 
-#include "host/cli/quantity.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <fcntl.h>
@@ -11,23 +10,8 @@
 #include <sys/random.h>
 #include <sys/stat.h>
 
-int host_path_descriptor(const char *path) {
-    static const char *const stdio[] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
-    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
-    for (size_t fd = 0; fd < COUNT_OF(stdio); fd++)
-        if (strcmp(path, stdio[fd]) == 0) return (int)fd;
-    for (size_t i = 0; i < COUNT_OF(folders); i++) {
-        uint64_t fd;
-        struct error ignored;
-        if (text_starts_with(path, folders[i]) &&
-            quantity_count(path + strlen(folders[i]), &fd, &ignored) == 0)
-            return (int)MIN(fd, INT_MAX);
-    }
-    return -1;
-}
-
 /* Moves a resolved path on by one name. */
-static int step(char resolved[PATH_MAX], const char *name, bool follow) {
+static int step(char resolved[PATH_MAX], const char *name) {
     if (strcmp(name, ".") == 0) return 0;
     if (strcmp(name, "..") == 0) {
         char *slash = strrchr(resolved, '/');
@@ -37,8 +21,7 @@ static int step(char resolved[PATH_MAX], const char *name, bool follow) {
     char next[PATH_MAX];
     if (text_format(next, sizeof next, "%s/%s", resolved[1] ? resolved : "", name) < 0) return -1;
     struct stat found;
-    if (follow && lstat(next, &found) == 0 && S_ISLNK(found.st_mode))
-        return realpath(next, resolved) ? 0 : -1;
+    if (lstat(next, &found) == 0 && S_ISLNK(found.st_mode)) return realpath(next, resolved) ? 0 : -1;
     return text_format(resolved, PATH_MAX, "%s", next);
 }
 
@@ -48,7 +31,7 @@ char *host_path_resolve(const char *path) {
     AUTO_FREE char *names = strdup(path);
     if (!names) return NULL;
     for (char *rest = names, *name; (name = strsep(&rest, "/"));)
-        if (*name && step(resolved, name, rest != NULL) < 0) return NULL;
+        if (*name && step(resolved, name) < 0) return NULL;
     return strdup(resolved);
 }
 

@@ -5,11 +5,8 @@
 
 #define HOST_PATH_TEMPORARY_BYTES 32
 
-/* The descriptor that a path such as /dev/stderr or /dev/fd/3 stands for, or -1. */
-int host_path_descriptor(const char *path);
-
 /* An absolute path to the same place with no symlink, "." or ".." on the way, for the caller to free. The
- * path need not exist. A symlink at its very end is not followed, since a guest may have left it there. */
+ * path need not exist. */
 char *host_path_resolve(const char *path);
 
 /* Whether `inner` is `outer` or lies below it; both are resolved. */

@@ -1,4 +1,4 @@
-/* Takes one command through its steps: checks, a VM, the puts, the command, the gets, the report.
+/* Takes one command through its steps in a sandbox of its own.
  *
  * Any step can fail, lose the VM, or be cut short by a signal. Whichever it is, the VM is gone and the report
  * is written before this returns. Given --timeout, neither the guest nor a reader of the output can make any
@@ -7,22 +7,19 @@
 
 #include "host/cli/await.h"
 #include "host/cli/copy_plan.h"
+#include "host/cli/ending.h"
 #include "host/cli/interrupt.h"
 #include "host/cli/library.h"
-#include "host/cli/outlet.h"
 #include "host/cli/relay.h"
-#include "host/cli/report.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <inttypes.h>
-#include <signal.h>
 #include <string.h>
 
 #define DEFAULT_GRACE_MS 10000
 #define SIGNAL_GRACE_MS 3000 /* someone is waiting, so this default is shorter */
-#define LAST_WORDS_MS 500    /* for output once time is up: enough for a reader that is reading */
 
 /* The slowest pace at which a put still counts as moving. */
 #define PUT_MS_PER_MIB 1000
@@ -42,37 +39,11 @@ struct run {
     uint64_t output_deadline_ms;
 };
 
-static void fail(struct run *run, const struct error *err) {
-    outcome_fail(&run->outcome, KILN_FAILED, STATUS_FAILED, err);
-}
-
 static uint64_t grace_ms(const struct run *run) {
     return OR_DEFAULT(run->settings->sandbox.grace_ms, DEFAULT_GRACE_MS);
 }
 
-/* ---- Before the loop runs ---- */
-
-/* An image build blocks for minutes, so a signal meanwhile is dealt with in its handler. That cannot
- * allocate, and so has a report ready for each signal. */
-static struct {
-    const struct report *report;
-    char *texts[NSIG];
-} early;
-
-static void on_early_signal(int signal) {
-    if (early.texts[signal]) report_store(early.report, early.texts[signal]);
-    _exit(STATUS_SIGNALED + signal);
-}
-
-static void catch_early_signals(const struct report *report) {
-    early.report = report;
-    for (int i = 0; report->path && i < INTERRUPT_COUNT; i++) {
-        struct outcome interrupted = {0};
-        outcome_signal(&interrupted, interrupt_signals[i]);
-        early.texts[interrupt_signals[i]] = report_format(&interrupted);
-    }
-    interrupt_catch_early(on_early_signal);
-}
+/* ---- The sandbox ---- */
 
 /* The quick checks come first: nobody should wait for a build only to hear of a mistyped path. */
 static int prepare(struct run *run, struct error *err) {
@@ -87,13 +58,12 @@ static int prepare(struct run *run, struct error *err) {
     return 0;
 }
 
-/* ---- The sandbox ---- */
-
 static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
     (void)sandbox;
     struct run *run = data;
     run->sandbox = NULL;
-    if (run->is_vm_lost && end->console[0]) run->outcome.console = strdup(end->console);
+    bool is_lost = run->is_vm_lost || end->reason == KILN_VM_LOST || end->reason == KILN_FAILED;
+    if (is_lost && end->console[0]) run->outcome.console = strdup(end->console);
 }
 
 static int start_sandbox(struct run *run, struct error *err) {
@@ -120,7 +90,8 @@ static bool has_sandbox_ended(const void *data) {
 static void end_sandbox(struct run *run) {
     if (run->sandbox) kiln_sandbox_kill(run->sandbox);
     await(has_sandbox_ended, run, NO_DEADLINE);
-    if (!run->outcome.console) return;
+    library_close(&run->broker);
+    if (!run->outcome.console || run->outcome.result.exit_code == 0) return;
     say("the last lines of the VM's console:");
     say_quoted(run->outcome.console);
 }
@@ -243,8 +214,9 @@ static void take_command_result(struct run *run) {
     struct kiln_result *result = &run->outcome.result;
     *result = run->last.result;
     if (result->reason == KILN_CANCELLED) {
-        /* kiln did that itself, for a signal or a failed relay, and those set the status later. */
+        /* Only kiln itself cancels the command, and its reason for that gives the status. */
         result->exit_code = result->signal = 0;
+        ending_note_disruption(&run->outcome);
     } else if (run->last.error.message[0]) {
         outcome_fail(&run->outcome, result->reason, result->exit_code, &run->last.error);
     }
@@ -273,66 +245,7 @@ static void run_command(struct run *run, const char *const *argv) {
     take_command_result(run);
 }
 
-/* ---- After the VM ---- */
-
-static bool is_drained(const void *data) {
-    (void)data;
-    return outlets_are_drained();
-}
-
-static bool is_drained_or_unwanted(const void *data) {
-    return is_drained(data) || interrupt_is_urgent();
-}
-
-static bool drain_output(const struct run *run) {
-    await(is_drained_or_unwanted, run,
-          run->outcome.result.reason == KILN_LIFETIME ? 0 : run->output_deadline_ms);
-    return await(is_drained, run, monotonic_ms() + LAST_WORDS_MS);
-}
-
-/* Outside a VM the command itself would have met the closed pipe, or waited for its reader until it timed
- * out. Here it may have finished first, but a success with lost output would be a lie. */
-static void deliver_output(struct run *run) {
-    bool is_delivered = drain_output(run);
-    struct error err;
-    if (interrupt_received()) {
-        outcome_signal(&run->outcome, interrupt_received());
-    } else if (relay_check(&err) < 0) {
-        if (err.code != EPIPE)
-            fail(run, &err);
-        else if (run->outcome.result.exit_code == 0)
-            outcome_signal(&run->outcome, SIGPIPE);
-    } else if (!is_delivered && run->outcome.result.exit_code == 0) {
-        error_format(&err, ETIMEDOUT, "the command's output was not read within its timeout");
-        outcome_fail(&run->outcome, KILN_TIMEOUT, STATUS_TIMEOUT, &err);
-    }
-}
-
-static int send_report(struct run *run, struct error *err) {
-    const struct report *report = &run->report;
-    AUTO_FREE char *text = report_format(&run->outcome);
-    if (!text) return error_no_memory(err);
-    if (report->name) return report_store(report, text) < 0 ? error_errno(err, "write") : 0;
-
-    struct outlet *outlet = outlet_open(report->fd, err);
-    if (!outlet) return -1;
-    if (outlet_is_mid_line(outlet)) outlet_write(outlet, "\n", 1);
-    outlet_write(outlet, text, strlen(text));
-    drain_output(run);
-    errno = outlet_failure(outlet);
-    return errno ? error_errno(err, "write") : 0;
-}
-
-static void conclude(struct run *run) {
-    library_close(&run->broker);
-    deliver_output(run);
-    struct error err;
-    if (run->report.path && send_report(run, &err) < 0) {
-        error_format_context(&err, "--report %s", run->report.path);
-        fail(run, &err);
-    }
-    drain_output(run);
-}
+/* ---- The whole ---- */
 
 static void run_free(struct run *run) {
     copy_plan_free(&run->puts);
@@ -348,17 +261,18 @@ int one_shot_run(struct settings *settings, const char *const *argv) {
         relay_open(&err) < 0)
         return say_failure(&err);
 
-    catch_early_signals(&run.report);
+    ending_catch_early_signals(&run.report);
     bool is_prepared = prepare(&run, &err) == 0;
     interrupt_catch(forward_signal, &run, OR_DEFAULT(settings->sandbox.grace_ms, SIGNAL_GRACE_MS));
 
     if (!is_prepared || start_sandbox(&run, &err) < 0) {
-        fail(&run, &err);
+        outcome_fail(&run.outcome, KILN_FAILED, STATUS_FAILED, &err);
     } else if (put_files(&run)) {
         run_command(&run, argv);
         get_files(&run);
     }
     end_sandbox(&run);
-    conclude(&run);
+    bool is_past_lifetime = run.outcome.result.reason == KILN_LIFETIME;
+    ending_finish(&run.outcome, &run.report, is_past_lifetime ? 0 : run.output_deadline_ms);
     return run.outcome.result.exit_code;
 }

@@ -47,7 +47,8 @@ static int refuse_too_little(const struct option_spec *spec, const char *value, 
     /* Only sizes have a floor above one. */
     error_format(err, EINVAL, "'%s' is only %" PRIu64 " bytes", value, number);
     if (value[strspn(value, "0123456789.")]) return error_remedy(err, "give a size in M or G, such as 512M");
-    return error_remedy(err, "add a unit, as in --%s %s%c", spec->name, value, number < 64 ? 'G' : 'M');
+    bool suits_gib = number < 64 && spec->least >= MIB;
+    return error_remedy(err, "add a unit, as in --%s %s%c", spec->name, value, suits_gib ? 'G' : 'M');
 }
 
 int option_quantity(const struct option_spec *spec, const char *value, void *field, struct error *err) {

@@ -11,10 +11,11 @@
 #define HOUR_MS (60 * MINUTE_MS)
 #define DAY_MS (24 * HOUR_MS)
 
-/* Far beyond any real use, and small enough that adding a few never wraps. */
-#define MOST_COUNT UINT32_MAX
+/* Beyond any real use. libkiln checks a job's options only once its VM runs, so these are within its limits,
+ * with room to add a grace to a timeout. */
+#define MOST_COUNT (4 * MIB)
 #define MOST_BYTES (GIB * GIB)
-#define MOST_MS (DAY_MS * 365 * 100)
+#define MOST_MS (1000 * DAY_MS)
 
 /* A fraction's digits after the twelfth count only as "a little more". */
 #define FINEST_DIVISOR 1000000000000ULL

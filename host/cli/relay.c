@@ -23,6 +23,7 @@ static struct {
     kiln_job *job; /* while it runs */
     struct output outputs[KILN_STDERR + 1];
     struct error failure;
+    bool is_failure_taken;
 
     bool has_terminal, is_mid_line;
     uv_signal_t resized, continued;
@@ -172,9 +173,10 @@ void relay_stop(void) {
     if (relay.has_terminal) leave_terminal();
 }
 
-int relay_check(struct error *err) {
+bool relay_take_failure(struct error *err) {
     pace_outputs();
-    if (!relay.failure.code) return 0;
+    if (!relay.failure.code || relay.is_failure_taken) return false;
+    relay.is_failure_taken = true;
     *err = relay.failure;
-    return -1;
+    return true;
 }

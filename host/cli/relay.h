@@ -13,6 +13,6 @@ void relay_configure(struct kiln_job_options *options, bool on_terminal);
 void relay_start(kiln_job *job);
 void relay_stop(void);
 
-/* Fails if some of the job's input or output could not be passed on; EPIPE means that a reader has left.
- * The relay cancels a job that is still running when that happens. */
-int relay_check(struct error *err);
+/* True, once, if some of the job's input or output could not be passed on; EPIPE means that a reader has
+ * left. The relay cancels a job that is still running when that happens. */
+bool relay_take_failure(struct error *err);

@@ -2,9 +2,27 @@
 #include "host/cli/report.h"
 
 #include "host/cli/json.h"
+#include "host/cli/quantity.h"
 #include "protocol/base/io.h"
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
+
+/* The descriptor that a path such as /dev/stderr or /dev/fd/3 stands for, or -1. */
+static int named_descriptor(const char *path) {
+    static const char *const stdio[] = {"/dev/stdin", "/dev/stdout", "/dev/stderr"};
+    static const char *const folders[] = {"/dev/fd/", "/proc/self/fd/"};
+    for (size_t fd = 0; fd < COUNT_OF(stdio); fd++)
+        if (strcmp(path, stdio[fd]) == 0) return (int)fd;
+    for (size_t i = 0; i < COUNT_OF(folders); i++) {
+        uint64_t fd;
+        struct error ignored;
+        if (text_starts_with(path, folders[i]) &&
+            quantity_count(path + strlen(folders[i]), &fd, &ignored) == 0)
+            return (int)MIN(fd, INT_MAX);
+    }
+    return -1;
+}
 
 /* Opening the path anew would fail for a socket, and write over the start of a file. */
 static int share_descriptor(int fd) {
@@ -27,7 +45,7 @@ static int open_folder(struct report *report) {
 }
 
 static int open_place(struct report *report) {
-    int inherited = host_path_descriptor(report->path);
+    int inherited = named_descriptor(report->path);
     if (inherited >= 0) return share_descriptor(inherited);
 
     struct stat found;

@@ -82,7 +82,7 @@ static void overflow_is_refused_rather_than_wrapped(void **state) {
     refuses(quantity_bytes, "18446744073709551617", "too large");
     refuses(quantity_bytes, "340282366920938463463374607431768211457.999999999999T", "too large");
     refuses(quantity_ms, "18446744073709552s", "too large");
-    refuses(quantity_ms, "30000d30000d", "too large");
+    refuses(quantity_ms, "900d900d", "too large");
     refuses(quantity_count, "4294967297", "too large");
 }
 
