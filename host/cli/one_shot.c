@@ -5,6 +5,7 @@
  * step last for ever. */
 #include "host/cli/one_shot.h"
 
+#include "host/cli/attach.h"
 #include "host/cli/await.h"
 #include "host/cli/copy_plan.h"
 #include "host/cli/ending.h"
@@ -51,9 +52,10 @@ static int prepare(struct run *run, struct error *err) {
     if (copy_plan_make(&run->puts, COPY_PUT, &settings->puts, err) < 0) return -1;
     if (copy_plan_make(&run->gets, COPY_GET, &settings->gets, err) < 0) return -1;
     if (library_open(&run->broker, err) < 0) return -1;
+    if (settings->attach) return 0;
     kiln_error cause;
-    if (kiln_image_prepare(run->broker, settings->sandbox.image, settings->quiet ? -1 : STDERR_FILENO,
-                           &cause) < 0)
+    if (kiln_sandbox_prepare(run->broker, &settings->sandbox, settings->quiet ? -1 : STDERR_FILENO, &cause) <
+        0)
         return library_error(err, &cause);
     return 0;
 }
@@ -68,12 +70,14 @@ static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end 
 
 static int start_sandbox(struct run *run, struct error *err) {
     struct kiln_sandbox_options options = run->settings->sandbox;
-    options.size = sizeof options;
     options.on_end = on_sandbox_end;
     options.data = run;
     kiln_error cause;
-    if (kiln_sandbox_create(run->broker, &options, &run->sandbox, &cause) < 0)
+    if (run->settings->attach) {
+        if (attach_open(run->broker, run->settings, &options, &run->sandbox, err) < 0) return -1;
+    } else if (kiln_sandbox_create(run->broker, &options, &run->sandbox, &cause) < 0) {
         return library_error(err, &cause);
+    }
 
     const char *backend = kiln_sandbox_backend(run->sandbox);
     snprintf(run->outcome.backend, sizeof run->outcome.backend, "%s", backend);
@@ -88,8 +92,9 @@ static bool has_sandbox_ended(const void *data) {
 }
 
 static void end_sandbox(struct run *run) {
-    if (run->sandbox) kiln_sandbox_kill(run->sandbox);
+    if (run->sandbox) kiln_sandbox_close(run->sandbox);
     await(has_sandbox_ended, run, NO_DEADLINE);
+    attach_conclude(run->settings);
     library_close(&run->broker);
     if (!run->outcome.console || run->outcome.result.exit_code == 0) return;
     say("the last lines of the VM's console:");
@@ -257,8 +262,8 @@ int one_shot_run(struct settings *settings, const char *const *argv) {
     AUTO(run_free)
     struct run run = {.settings = settings, .output_deadline_ms = settings->job.timeout_ms ? 0 : NO_DEADLINE};
     struct error err;
-    if (settings_complete(settings, &err) < 0 || report_open(&run.report, settings->report, &err) < 0 ||
-        relay_open(&err) < 0)
+    if (settings_complete(settings, &err) < 0 || attach_check(settings, &err) < 0 ||
+        report_open(&run.report, settings->report, &err) < 0 || relay_open(&err) < 0)
         return say_failure(&err);
 
     ending_catch_early_signals(&run.report);

@@ -33,6 +33,7 @@ static int store_variable(const struct option_spec *spec, const char *value, voi
 }
 
 int settings_complete(struct settings *settings, struct error *err) {
+    settings->sandbox.size = sizeof settings->sandbox;
     if (settings->job.soft_signal && !settings->job.soft_timeout_ms) {
         error_format(err, EINVAL, "--soft-signal would never be sent");
         return error_remedy(err, "add --soft-timeout TIME");
@@ -64,6 +65,24 @@ static const struct option_spec sandbox_specs[] = {
      NUMBER(sandbox.grace_ms, quantity_ms, 1)},
     {"backend", "NAME", "auto (the default), qemu, qemu-kvm or qemu-tcg", TEXT(sandbox.backend)},
     {"cold", NULL, "boot a new VM, as every start does", FLAG(cold)},
+    {0},
+};
+
+static const struct option_spec own_specs[] = {
+    {"rootfs", "PATH", "boot this disk image, folder or tarball in place of an image", TEXT(sandbox.rootfs)},
+    {"kernel", "FILE", "with this kernel; the rootfs must be baked", TEXT(sandbox.kernel)},
+    {"initrd", "FILE", "and this initrd", TEXT(sandbox.initrd)},
+    {"kernel-args", "TEXT", "add this to the kernel's command line", TEXT(sandbox.kernel_args)},
+    {"attach", "SOCKET|cid:N", "start no VM: drive one that is running a baked image", TEXT(attach)},
+    {"secret-file", "FILE", "the secret that its image was baked with", TEXT(secret_file)},
+    {"kill-command", "LINE", "a shell line that ends it, should its guest stop obeying", TEXT(kill_command)},
+    {0},
+};
+
+static const struct option_spec bake_specs[] = {
+    {"output", "PATH", "write the result here, and leave SOURCE as it is", TEXT(output)},
+    {"service", NULL, "keep systemd as PID 1, and add the supervisor as a service", FLAG(service)},
+    {"secret-file", "FILE", "obey only hosts that know the secret in this file", TEXT(secret_file)},
     {0},
 };
 
@@ -108,6 +127,8 @@ static const struct option_spec help_specs[] = {{"help", NULL, "show this help",
 static const struct option_spec version_specs[] = {{"version", NULL, "show the version", FLAG(version)}, {0}};
 
 const struct option_group settings_sandbox = {"The sandbox", sandbox_specs};
+static const struct option_group settings_own = {"Your own VM", own_specs};
+const struct option_group settings_bake = {"Baking", bake_specs};
 const struct option_group settings_job = {"The command", job_specs};
 const struct option_group settings_limits = {"The command's limits", limit_specs};
 const struct option_group settings_copies = {"Files", copy_specs};
@@ -117,6 +138,6 @@ const struct option_group settings_json = {NULL, json_specs};
 const struct option_group settings_version = {NULL, version_specs};
 
 const struct option_group *const settings_one_shot[] = {
-    &settings_sandbox,   &settings_job, &settings_limits, &settings_copies, &settings_help,
-    &settings_reporting, NULL,
+    &settings_sandbox, &settings_job,  &settings_limits,    &settings_copies,
+    &settings_own,     &settings_help, &settings_reporting, NULL,
 };

@@ -1,6 +1,7 @@
 /* kiln-vsock: the virtio-vsock device of one QEMU guest, as a vhost-user back end. See docs/vsock.md. */
 #include "host/vsock/confine.h"
 #include "host/vsock/device.h"
+#include "host/vsock/standalone.h"
 #include "protocol/base/io.h"
 #include <signal.h>
 #include <stdio.h>
@@ -21,10 +22,15 @@ static int turn(struct vsock_device *device, struct error *err) {
     return vsock_device_step(device, monotonic_ms(), err);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
     static struct vsock_device device;
     struct error err;
-    int result = start(&device, &err);
+    int result = 0;
+    if (argc == 3)
+        result = standalone_open(argv[1], VMM_FD, argv[2], LISTEN_FD, &err);
+    else if (argc != 1)
+        result = error_set(&err, EINVAL, "usage: kiln-vsock SOCKET_FOR_QEMU SOCKET_FOR_KILN");
+    if (result == 0) result = start(&device, &err);
     while (result == 0) result = turn(&device, &err);
 
     if (err.code == VHOST_CLOSED) return 0;
