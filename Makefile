@@ -5,17 +5,37 @@ SONAME := libkiln.so.0
 BUILD := build
 HELPERS := $(BUILD)/libexec/kiln
 JOBS := $(shell nproc)
+export KILN_BUILD := $(BUILD)
+
+MACHINE := $(shell uname -sm)
+ifneq ($(MACHINE),Linux x86_64)
+ifneq ($(filter-out help clean dist,$(or $(MAKECMDGOALS),all)),)
+$(error kiln runs only on Linux x86_64, and this machine is $(MACHINE))
+endif
+endif
+
+# $(call helpers_at,FOLDER,WAY): where paths.c looks, after trying the way from the file that holds it.
+helpers_at = -DKILN_HELPERS_FOLDER='"$(1)"' -DKILN_HELPERS_NEARBY='"$(2)"'
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes
-LANGUAGE := -std=gnu17 -D_GNU_SOURCE -I. -Ihost/include -DKILN_HELPERS_FOLDER='"$(abspath $(HELPERS))"'
+DIALECT := -std=gnu17 -D_GNU_SOURCE -I. -Ihost/include
+BUILT_HELPERS := $(call helpers_at,$(abspath $(HELPERS)),libexec/kiln)
+LANGUAGE := $(DIALECT) $(BUILT_HELPERS)
 COMMON := $(LANGUAGE) $(WARNINGS) -MMD -MP
 HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong -fstack-clash-protection
 LINKING := -Wl,--gc-sections,--as-needed,-z,relro,-z,now
 SANITIZERS := -O1 -g -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer
+COMPILE = $(CC) $(DIALECT) $(WARNINGS) $(HARDENING) -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections \
+    $(CPPFLAGS) $(CFLAGS)
+LINK = $(CC) $(CFLAGS) $(LINKING) $(LDFLAGS)
 
-PROTOCOL_LIBS := -lmsgpackc -lzstd
-LIBRARY_LIBS := -luv -ljansson $(PROTOCOL_LIBS)
+# msgpack-c changed the name of its library and its pkg-config file in version 6.
+MSGPACK_LIBS := $(strip $(shell { pkg-config --libs msgpack-c || pkg-config --libs msgpack; } 2>/dev/null))
+PROTOCOL_LIBS := $(MSGPACK_LIBS) -lzstd
+PRIVATE_LIBS := -ljansson $(PROTOCOL_LIBS)
+LIBRARY_LIBS := -luv $(PRIVATE_LIBS)
+SHARED := -shared -Xlinker -soname=$(SONAME) -z defs $(LIBRARY_LIBS)
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
@@ -29,6 +49,7 @@ LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c
 CLI := $(call sources,host/cli)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
+HELPER_FILES := $(addprefix $(HELPERS)/,kiln-init kiln-keeper kiln-vsock apparmor apparmor.in) $(RECIPES)
 EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(call sources,docs/examples))
 
 .DELETE_ON_ERROR:
@@ -37,7 +58,7 @@ EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(call sources,docs
 
 all: $(BUILD)/kiln $(BUILD)/libkiln.a $(BUILD)/libkiln.so $(BUILD)/kiln.pc helpers $(EXAMPLES) ## build everything
 
-helpers: $(addprefix $(HELPERS)/,kiln-init kiln-keeper kiln-vsock) $(RECIPES)
+helpers: $(HELPER_FILES)
 
 set-up: ## install the Debian packages that are missing
 	@host/set-up run
@@ -61,10 +82,10 @@ help: ## list the targets
 
 $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
-	$(CC) $(COMMON) $(HARDENING) -fPIC -fvisibility=hidden -ffunction-sections -fdata-sections $(CFLAGS) -c $< -o $@
+	$(COMPILE) $(BUILT_HELPERS) -MMD -MP -c $< -o $@
 
 # The jail runs helpers under a user id of its own, so they are readable by all whatever the umask.
-link = mkdir -p $(@D) && $(CC) $(CFLAGS) $(LINKING) $(LDFLAGS) $^ $(1) -o $@ && chmod 755 $@
+link = mkdir -p $(@D) && $(LINK) $^ $(1) -o $@ && chmod 755 $@
 
 $(HELPERS)/kiln-init: $(call objects,obj,$(GUEST) $(PROTOCOL))
 	$(call link,-static -s $(PROTOCOL_LIBS))
@@ -79,22 +100,33 @@ $(HELPERS)/images/%: images/%
 	@mkdir -p $(@D)
 	cp -p $< $@
 
-# One object with its inner names made local, so that a static link sees only kiln_ symbols too.
+$(HELPERS)/apparmor $(HELPERS)/apparmor.in: $(HELPERS)/%: host/package/%
+	@mkdir -p $(@D)
+	cp -p $< $@
+
+# $(call archive,ARCHIVE,OBJECTS,MEMBER): one member with its inner names made local, so that a static link sees
+# only kiln_ symbols too.
+archive = $(LD) -r $(2) -o $(3) && objcopy --localize-hidden $(3) && rm -f $(1) && $(AR) rcs $(1) $(3)
+
 $(BUILD)/libkiln.a: $(call objects,obj,$(LIBRARY))
-	$(LD) -r $^ -o $(BUILD)/obj/libkiln.o
-	objcopy --localize-hidden $(BUILD)/obj/libkiln.o
-	rm -f $@ && $(AR) rcs $@ $(BUILD)/obj/libkiln.o
+	$(call archive,$@,$^,$(BUILD)/obj/libkiln.o)
 
 $(BUILD)/$(SONAME): $(call objects,obj,$(LIBRARY))
-	$(call link,-shared -Xlinker -soname=$(SONAME) -z defs $(LIBRARY_LIBS))
+	$(call link,$(SHARED))
 
 $(BUILD)/libkiln.so: $(BUILD)/$(SONAME)
 	ln -sf $(SONAME) $@
 
-$(BUILD)/kiln.pc: host/kiln.pc.in host/include/kiln.h
+# $(call pkg_config_file,INCLUDEDIR,LIBDIR): programs get a run path, unless every loader looks in LIBDIR.
+LOADER_FOLDERS := $(foreach top,/ /usr/,$(top)lib $(top)lib64 $(top)lib/x86_64-linux-gnu)
+RUN_PATH := -Wl,-rpath,$${libdir}
+pkg_config_file = sed -e 's|@VERSION@|$(VERSION)|' -e 's|@INCLUDEDIR@|$(1)|' -e 's|@LIBDIR@|$(2)|' \
+    -e 's|@RPATH@|$(if $(filter $(LOADER_FOLDERS),$(2)),,$(RUN_PATH) )|' -e 's|@PRIVATE_LIBS@|$(PRIVATE_LIBS)|' \
+    host/kiln.pc.in
+
+$(BUILD)/kiln.pc: host/kiln.pc.in host/include/kiln.h Makefile
 	@mkdir -p $(@D)
-	sed -e 's|@VERSION@|$(VERSION)|' -e 's|@INCLUDEDIR@|$(abspath host/include)|' \
-	    -e 's|@LIBDIR@|$(abspath $(BUILD))|' -e 's|@RPATH@|-Wl,-rpath,$${libdir} |' $< > $@
+	$(call pkg_config_file,$(abspath host/include),$(abspath $(BUILD))) > $@
 
 $(BUILD)/kiln: $(call objects,obj,$(CLI) $(BASE)) $(BUILD)/libkiln.a
 	$(call link,$(LIBRARY_LIBS))
@@ -102,5 +134,6 @@ $(BUILD)/kiln: $(call objects,obj,$(CLI) $(BASE)) $(BUILD)/libkiln.a
 $(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(BUILD)/libkiln.a
 	$(call link,$(LIBRARY_LIBS))
 
+include host/package/package.mk
 -include tests/tests.mk
--include $(shell find $(BUILD) -type f -name '*.d' -not -path '*/venv/*' 2>/dev/null)
+-include $(shell find $(BUILD) -type f -name '*.d' -not -path '*/venv/*' -not -path '$(BUILD)/stage/*' 2>/dev/null)

@@ -17,6 +17,7 @@ PROGRAMS = {
     done""",
     "apt-get": f'{RECORD}; exit "${{APT_STATUS:-0}}"',
     "usermod": RECORD,
+    "apparmor_parser": RECORD,
     "sudo": f'[ -z "$SUDO_ASKS" ] || exit 1; [ "$1" = -n ] && exit; {RECORD}; exec "$@"',
 }
 
@@ -27,16 +28,17 @@ def set_up(tmp_path):
 
     def run(level="run", without=(), **variables):
         folder = tmp_path / "bin"
+        shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir()
-        for name in ("awk", "env"):
+        for name in ("awk", "env", "dirname", "realpath", "grep", "sed"):
             (folder / name).symlink_to(shutil.which(name))
         for name in PROGRAMS.keys() - without:
             (folder / name).write_text(f"#!/bin/sh\n{PROGRAMS[name]}\n")
             (folder / name).chmod(0o755)
-        (tmp_path / "calls").touch()
+        (tmp_path / "calls").write_text("")
         result = subprocess.run(
             [SET_UP, level],
-            env={"PATH": str(folder), "HOME": str(tmp_path), **variables},
+            env={"PATH": str(folder), "HOME": str(tmp_path), "DPKG_ROOT": str(tmp_path), **variables},
             capture_output=True,
             text=True,
             start_new_session=True,  # no terminal on which sudo could ask
@@ -101,6 +103,37 @@ def test_no_range_is_needed_once_the_images_are_built(set_up, tmp_path):
     assert set_up(ID_TABLE="") == (0, "", [])
 
 
+@pytest.fixture
+def restricted(tmp_path):
+    """Makes the machine one whose AppArmor restricts user namespaces."""
+    for name in ("etc/apparmor.d/abi", "proc/sys/kernel", "sys/kernel/security/apparmor"):
+        (tmp_path / name).mkdir(parents=True)
+    (tmp_path / "etc/apparmor.d/abi/4.0").touch()
+    (tmp_path / "proc/sys/kernel/apparmor_restrict_unprivileged_userns").write_text("1\n")
+
+
+def test_checkout_gets_its_apparmor_profile_once(set_up, restricted, tmp_path):
+    status, _, calls = set_up()
+    assert status == 0
+    assert [call.split()[0] for call in calls] == ["sudo", "apparmor_parser"]
+    [profile] = tmp_path.glob("etc/apparmor.d/kiln*")
+    assert f'"{(SET_UP.parents[1] / "build").resolve()}/libexec/kiln/' in profile.read_text()
+    assert set_up() == (0, "", [])
+
+
+def test_user_who_cannot_load_the_profile_is_given_the_command(set_up, restricted):
+    status, words, calls = set_up(without=["sudo"], KILN_BUILD="/my build")
+    assert (status, calls) == (1, [])
+    assert "/host/package/apparmor' 'load' '/my build/libexec/kiln'\n" in words
+
+
+def test_list_has_what_an_installed_kiln_needs_and_no_compiler(set_up):
+    status, words, calls = set_up("list", MISSING="lz4")
+    assert (status, calls) == (0, [])
+    assert {"bubblewrap", "lz4"} <= set(words.split())
+    assert "gcc" not in words.split()
+
+
 def test_other_cpu_is_refused(set_up):
     status, words, calls = set_up(CPU="aarch64", MISSING="lz4")
     assert (status, calls) == (1, [])
@@ -115,4 +148,4 @@ def test_machine_without_apt_is_told_what_it_needs(set_up):
 
 
 def test_unknown_level_is_refused(set_up):
-    assert set_up("everything") == (2, "usage: host/set-up run|test|test-kernel|lint\n", [])
+    assert set_up("everything") == (2, "usage: host/set-up run|test|test-kernel|lint|list\n", [])

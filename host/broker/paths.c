@@ -6,6 +6,7 @@
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 /* An empty setting counts as none. */
@@ -48,17 +49,36 @@ static bool find_own_file(char path[static PATH_MAX]) {
     return realpath(is_shared ? map->l_name : "/proc/self/exe", path);
 }
 
+/* Whether only root, this user and `owner` can change what a real path leads to. Anyone may add to a sticky
+ * folder such as /tmp, but not replace what is there. */
+static bool is_trusted(const char *folder, uid_t owner) {
+    char path[PATH_MAX];
+    if (text_format(path, sizeof path, "%s", folder) < 0) return false;
+    for (bool is_above = false; path[0]; is_above = true, *strrchr(path, '/') = '\0') {
+        struct stat status;
+        if (lstat(path, &status) < 0) return false;
+        if (status.st_uid != 0 && status.st_uid != owner && status.st_uid != geteuid()) return false;
+        if (status.st_mode & S_IWOTH && !(is_above && status.st_mode & S_ISVTX)) return false;
+    }
+    return true;
+}
+
+/* A program or library may have been copied on its own, to where its neighbours are someone else's. */
+static bool find_helpers_nearby(char helpers[static PATH_MAX]) {
+    char own[PATH_MAX], nearby[PATH_MAX];
+    struct stat status;
+    if (!KILN_HELPERS_NEARBY[0] || !find_own_file(own) || stat(own, &status) < 0) return false;
+    *strrchr(own, '/') = '\0';
+    return text_format(nearby, sizeof nearby, "%s/%s", own, KILN_HELPERS_NEARBY) == 0 &&
+           realpath(nearby, helpers) && is_trusted(helpers, status.st_uid);
+}
+
+/* The build gives both places. The installed libkiln.a has none nearby, as it ends up in other people's
+ * files. */
 static int find_helpers(char helpers[static PATH_MAX], const char *option, struct error *err) {
     const char *folder = setting(option, "KILN_HELPERS");
-    if (folder) return path_absolute(helpers, folder, "", err);
-
-    char own[PATH_MAX];
-    if (find_own_file(own)) {
-        *strrchr(own, '/') = '\0';
-        if (text_format(helpers, PATH_MAX, "%s/libexec/kiln", own) == 0 && access(helpers, X_OK) == 0)
-            return 0;
-    }
-    return path_absolute(helpers, KILN_HELPERS_FOLDER, "", err);
+    if (!folder && find_helpers_nearby(helpers)) return 0;
+    return path_absolute(helpers, OR_DEFAULT(folder, KILN_HELPERS_FOLDER), "", err);
 }
 
 int paths_resolve(struct paths *paths, const struct kiln_broker_options *options, struct error *err) {
@@ -76,6 +96,6 @@ int paths_find_helper(const struct paths *paths, const char *name, char path[sta
                       struct error *err) {
     if (text_format(path, PATH_MAX, "%s/%s", paths->helpers, name) == 0 && access(path, X_OK) == 0) return 0;
     error_format_errno(err, "kiln's helper %s/%s", paths->helpers, name);
-    return error_remedy(err,
-                        "build kiln with `make`, or set KILN_HELPERS to the folder that holds its helpers");
+    return error_remedy(
+        err, "build or install kiln again, or set KILN_HELPERS to the folder that holds its helpers");
 }
