@@ -1,5 +1,6 @@
 /* Checks what sandboxes need of this machine, by trying each thing for real. */
 #include "host/broker/boundary.h"
+#include "host/broker/namespaces.h"
 #include "host/broker/sandbox.h"
 #include "host/vmm/backend.h"
 #include "protocol/base/cleanup.h"
@@ -7,6 +8,7 @@
 #include "protocol/base/text.h"
 #include <fcntl.h>
 #include <inttypes.h>
+#include <pwd.h>
 #include <sys/statvfs.h>
 
 #define LOW_SPACE_BYTES GIB
@@ -49,23 +51,8 @@ static enum kiln_health check_kvm(const struct paths *paths, struct error *findi
     return KILN_DEGRADED;
 }
 
-static void name_namespace_remedy(struct error *finding) {
-    static const struct {
-        const char *path, *blocking, *remedy;
-    } settings[] = {
-        {"/proc/sys/user/max_user_namespaces", "0\n", "run `sudo sysctl user.max_user_namespaces=15000`"},
-        {"/proc/sys/kernel/unprivileged_userns_clone", "0\n",
-         "run `sudo sysctl kernel.unprivileged_userns_clone=1`"},
-        {"/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1\n",
-         "AppArmor restricts user namespaces: load a profile that allows them to /usr/bin/bwrap"},
-    };
-    error_format_remedy(finding,
-                        "allow user namespaces and mounting /proc; in a container, that needs --privileged");
-    for (size_t i = 0; i < COUNT_OF(settings); i++) {
-        char value[32];
-        read_text_at(AT_FDCWD, settings[i].path, value, sizeof value);
-        if (strcmp(value, settings[i].blocking) == 0) error_format_remedy(finding, "%s", settings[i].remedy);
-    }
+static int open_root(void) {
+    return open("/", O_PATH | O_CLOEXEC);
 }
 
 static enum kiln_health check_jail(const struct paths *paths, struct error *finding) {
@@ -77,7 +64,8 @@ static enum kiln_health check_jail(const struct paths *paths, struct error *find
                         finding) == 0)
         return HEALTHY(finding, "bubblewrap and seccomp work%s",
                        paths->cgroup[0] ? ", with a cgroup for each VM" : "");
-    name_namespace_remedy(finding);
+    AUTO_CLOSE int root_fd = open_root();
+    namespaces_name_remedy(root_fd, paths->helpers, finding);
     return KILN_BROKEN;
 }
 
@@ -97,6 +85,19 @@ static enum kiln_health check_home(const struct paths *paths, struct error *find
     return KILN_DEGRADED;
 }
 
+static int check_can_build(struct error *finding) {
+    if (geteuid() == 0) return 0;
+    char strings[4096];
+    struct passwd account, *user = NULL;
+    if (getpwuid_r(geteuid(), &account, strings, sizeof strings, &user) != 0 || !user) {
+        error_format(finding, EPERM, "user %u has no name, and so no subordinate ids", geteuid());
+        return error_remedy(finding,
+                            "run `kiln image prepare` as another user, and set KILN_IMAGES to its images");
+    }
+    AUTO_CLOSE int root_fd = open_root();
+    return namespaces_check_ids(root_fd, user->pw_name, finding);
+}
+
 static enum kiln_health check_image(const struct paths *paths, struct error *finding) {
     struct kernel kernel;
     AUTO(image_close) struct image image;
@@ -104,6 +105,11 @@ static enum kiln_health check_image(const struct paths *paths, struct error *fin
         kernel_find(&kernel, paths->images, finding) == 0)
         return HEALTHY(finding, "\"" DEFAULT_IMAGE "\" and the guest kernel are in %s", paths->images);
     if (finding->code != ENOENT) return KILN_BROKEN;
+    if (check_can_build(finding) < 0) {
+        error_format_context(finding,
+                             "\"" DEFAULT_IMAGE "\" or the guest kernel is missing, and cannot be built");
+        return KILN_BROKEN;
+    }
     error_format_remedy(finding, "run `kiln image prepare`, or let the first `kiln run` build it");
     return KILN_DEGRADED;
 }
