@@ -2,7 +2,9 @@
 # shellcheck shell=bash
 
 readonly SUITE=bookworm
-readonly KEYRING=${KILN_DEBIAN_KEYRING:-/usr/share/keyrings/debian-archive-keyring.gpg}
+readonly HOST_KEYRING=/usr/share/keyrings/debian-archive-keyring.gpg
+IMAGES_SOURCE=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+readonly IMAGES_SOURCE
 
 step() {
     echo "step: $1"
@@ -27,7 +29,7 @@ check_subordinate_ids() {
     for file in /etc/subuid /etc/subgid; do
         awk -F: -v user="$user" '$1 == user && $3 >= 65536 { found = 1 } END { exit !found }' "$file" ||
             fail "$file has no range of 65536 ids for $user, which a build without root needs" \
-                "run 'make set-up', or add one with 'usermod --add-subuids' and '--add-subgids'"
+                "add one with the usermod command that 'kiln doctor' gives"
     done
 }
 
@@ -43,18 +45,11 @@ END
     echo "Dir::Etc::SourceList \"$SCRATCH/sources.list\";" >>"$SCRATCH/apt.conf"
 }
 
-# bootstrap TARGET [OPTION...] runs mmdebstrap. Hooks can read $SCRATCH, but maybe not the recipe's folder.
-bootstrap() {
+# run_mmdebstrap TARGET [OPTION...] trusts $SCRATCH/keyring.gpg alone: both of apt's places for keys are replaced.
+run_mmdebstrap() {
     local target=$1 name environment=()
     shift
-    need mmdebstrap mmdebstrap
-    ((EUID == 0)) || check_subordinate_ids
-
-    # Both of apt's places for keys are replaced, so that no key that only the host trusts counts.
-    [[ -r $KEYRING ]] || fail "cannot read the keyring $KEYRING" \
-        "install the package debian-archive-keyring, or name a keyring in KILN_DEBIAN_KEYRING"
-    install -m 644 "$KEYRING" "$SCRATCH/keyring.gpg"
-    mkdir "$SCRATCH/no-keys"
+    mkdir -p "$SCRATCH/no-keys"
 
     # By default apt shrugs off a list that it cannot fetch, even that of the security updates.
     echo 'APT::Update::Error-Mode "any"; Acquire::Retries "3";' >"$SCRATCH/apt.conf"
@@ -70,4 +65,66 @@ bootstrap() {
         "$(command -v mmdebstrap)" --verbose --mode=unshare --architectures=amd64 \
         --keyring="$SCRATCH/keyring.gpg" --keyring="$SCRATCH/no-keys" --skip=check/signed-by \
         --setup-hook='cat "$SCRATCH/apt.conf" >>"$MMDEBSTRAP_APT_CONFIG"' "$@" "$SUITE" "$target"
+}
+
+scratch_gpg() {
+    gpg --homedir "$SCRATCH/gnupg" --batch --quiet --no-autostart "$@"
+}
+
+# Prints the fingerprints of a keyring's primary keys. A subkey does not count, as anyone can attach another's key
+# to their own.
+primary_keys() {
+    scratch_gpg --with-colons --show-keys "$1" | awk -F: '$1 == "fpr" && last == "pub" { print $10 } { last = $1 }'
+}
+
+# The package comes unverified, since the keys to verify it are what is lacking. So nothing in it is run or unpacked
+# to disk, and only the given keys are taken from it.
+add_keys_from_archive() {
+    local key
+    step "fetching Debian's archive keys"
+    install -m 755 "$IMAGES_SOURCE/download-keyring" "$SCRATCH/download-keyring"
+    run_mmdebstrap /dev/null --variant=custom --skip=update \
+        --setup-hook="$SCRATCH/download-keyring \"\$1/tmp/keyring.deb\"" \
+        --setup-hook="download /tmp/keyring.deb $SCRATCH/keyring.deb"
+    dpkg-deb --fsys-tarfile "$SCRATCH/keyring.deb" |
+        tar --extract --to-stdout --wildcards './usr/share/keyrings/debian-archive-keyring.*' >"$SCRATCH/offered.gpg"
+    # It also fails over keys that are none of ours.
+    scratch_gpg --import "$SCRATCH/offered.gpg" || :
+    for key; do
+        scratch_gpg --export "$key" >"$SCRATCH/key.gpg"
+        [[ -s $SCRATCH/key.gpg && $(primary_keys "$SCRATCH/key.gpg") == "$key" ]] ||
+            fail "the mirror's debian-archive-keyring lacks Debian's key $key" \
+                "check KILN_DEBIAN_MIRROR, or name a current keyring in KILN_DEBIAN_KEYRING"
+        cat "$SCRATCH/key.gpg" >>"$SCRATCH/keyring.gpg"
+    done
+}
+
+# Other distributions freeze their copy of Debian's keyring, or have none.
+write_keyring() {
+    if [[ -n ${KILN_DEBIAN_KEYRING-} ]]; then
+        install -m 644 "$KILN_DEBIAN_KEYRING" "$SCRATCH/keyring.gpg" ||
+            fail "cannot read the keyring $KILN_DEBIAN_KEYRING" "correct or unset KILN_DEBIAN_KEYRING"
+        return
+    fi
+    need gpg gpg
+    install -d -m 700 "$SCRATCH/gnupg"
+    install -m 644 /dev/null "$SCRATCH/keyring.gpg"
+    local key present='' lacking=()
+    if [[ -r $HOST_KEYRING ]]; then
+        cat "$HOST_KEYRING" >"$SCRATCH/keyring.gpg"
+        present=$(primary_keys "$HOST_KEYRING") || :
+    fi
+    while read -r key _; do
+        [[ $key == '#'* || $present == *"$key"* ]] || lacking+=("$key")
+    done <"$IMAGES_SOURCE/debian-keys"
+    if ((${#lacking[@]} > 0)); then add_keys_from_archive "${lacking[@]}"; fi
+}
+
+# bootstrap TARGET [OPTION...] runs mmdebstrap. Hooks can read $SCRATCH, but maybe not the recipe's folder.
+bootstrap() {
+    need mmdebstrap mmdebstrap
+    ((EUID == 0)) || check_subordinate_ids
+    # Its output is no part of what the caller may be piping onward.
+    write_keyring >&2
+    run_mmdebstrap "$@"
 }

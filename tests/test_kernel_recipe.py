@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import json
 import os
+import shutil
 import struct
 import subprocess
 import tempfile
@@ -59,7 +60,7 @@ def write_kernel_files(root, release):
     (root / f"boot/vmlinuz-{release}").write_bytes(bz_image())
 
 
-def add_package(archive, name, version, release=None, depends=None):
+def add_package(archive, name, version, release=None, depends=None, keyring=None):
     """Returns the package's entry for the archive's index."""
     control = f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nMaintainer: n\nDescription: n\n"
     control += f"Depends: {depends}\n" if depends else ""
@@ -70,6 +71,9 @@ def add_package(archive, name, version, release=None, depends=None):
         (root / "DEBIAN/control").write_text(control)
         if release:
             write_kernel_files(root, release)
+        if keyring:
+            (root / "usr/share/keyrings").mkdir(parents=True)
+            (root / "usr/share/keyrings/debian-archive-keyring.gpg").write_bytes(keyring)
         run("dpkg-deb", "--nocheck", "--root-owner-group", "--build", root, deb)
     data = deb.read_bytes()
     return f"{control}Filename: {deb.name}\nSize: {len(data)}\nSHA256: {hashlib.sha256(data).hexdigest()}\n\n"
@@ -81,6 +85,7 @@ def add_suite(archive, suite, version, gpg):
     release = f"6.1.0-{version}-cloud-amd64"
     index = add_package(archive, f"linux-image-{release}", version, release=release)
     index += add_package(archive, "linux-image-cloud-amd64", version, depends=f"linux-image-{release}")
+    index += add_package(archive, "debian-archive-keyring", version, keyring=run(*gpg, "--export"))
     (folder / "main/binary-amd64/Packages").write_text(index)
     summary = (
         f"Codename: {suite}\nDate: {formatdate(usegmt=True)}\nArchitectures: amd64\nComponents: main\n"
@@ -97,6 +102,7 @@ def mirror(tmp_path):
         gpg = ("gpg", "--homedir", home, "--batch", "--quiet", "--passphrase", "")
         try:
             run(*gpg, "--quick-generate-key", "test mirror", "ed25519")
+            (tmp_path / "listing").write_bytes(run(*gpg, "--with-colons", "--list-keys"))
             (tmp_path / "keyring").write_bytes(run(*gpg, "--export"))
             add_suite(tmp_path / "debian", "bookworm", 1, gpg)
             add_suite(tmp_path / "debian", "bookworm-updates", 2, gpg)
@@ -113,8 +119,8 @@ def mirror(tmp_path):
         server.shutdown()
 
 
-def build_kernel(tmp_path, settings):
-    command = [BUILD, tmp_path / "images", "kernel"]
+def build_kernel(tmp_path, settings, script=BUILD):
+    command = [script, tmp_path / "images", "kernel"]
     environment = {"PATH": os.environ["PATH"], **settings}
     result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     return result, tmp_path / "images/.kernels/debian"
@@ -144,8 +150,31 @@ def test_newest_kernel_comes_with_just_the_modules_it_needs_in_order(tmp_path, m
 def test_mirror_that_debian_did_not_sign_is_refused(tmp_path, mirror):
     del mirror["KILN_DEBIAN_KEYRING"]
     result, kernel = build_kernel(tmp_path, mirror)
-    assert "is not signed" in result.stderr
+    # The second is for a host whose own keyring lacks them too.
+    assert "is not signed" in result.stderr or "lacks Debian's key" in result.stderr
     assert "KILN_DEBIAN_KEYRING" in result.stderr
+    assert (result.returncode, kernel.exists()) == (1, False)
+
+
+def build_with_pinned_key(tmp_path, mirror, fingerprint):
+    """The host's keyring cannot have this key, and so stands for one that is too old."""
+    del mirror["KILN_DEBIAN_KEYRING"]
+    source = Path(shutil.copytree(BUILD.parent, tmp_path / "source"))
+    (source / "debian-keys").write_text(f"{fingerprint} the pinned key\n")
+    return build_kernel(tmp_path, mirror, source / "build")
+
+
+def test_pinned_key_that_the_host_lacks_is_fetched_from_the_archive(tmp_path, mirror):
+    lines = (tmp_path / "listing").read_text().splitlines()
+    fingerprint = next(line.split(":")[9] for line in lines if line.startswith("fpr:"))
+    result, kernel = build_with_pinned_key(tmp_path, mirror, fingerprint)
+    assert result.returncode == 0, result.stderr
+    assert (kernel / "vmlinux").read_bytes() == ELF
+
+
+def test_archive_cannot_vouch_for_itself_with_a_key_that_is_not_pinned(tmp_path, mirror):
+    result, kernel = build_with_pinned_key(tmp_path, mirror, "AB" * 20)
+    assert f"lacks Debian's key {'AB' * 20}" in result.stderr
     assert (result.returncode, kernel.exists()) == (1, False)
 
 
