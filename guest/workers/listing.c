@@ -2,7 +2,7 @@
 #include "guest/child.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
-#include "protocol/tree/walk.h"
+#include "protocol/base/walk.h"
 
 static int emit_entry(struct work *work, const char *path, const struct stat *status, struct error *err) {
     char target[PATH_MAX] = "";
@@ -23,15 +23,15 @@ int work_stat(struct work *work, struct error *err) {
 
 /* A folder further down that cannot be read is listed without its contents. */
 int work_list(struct work *work, struct error *err) {
-    AUTO_CLOSEDIR DIR *readable = opendir(work->path);
-    AUTO(walk_close) FTS *walk = readable ? walk_open(work->path) : NULL;
-    if (!walk) return error_errno(err, "list %s", work->path);
+    AUTO(walk_close) struct walk walk;
+    AUTO_CLOSEDIR DIR *readable = walk_open(&walk, work->path) < 0 ? NULL : opendir(work->path);
+    if (!readable) return error_errno(err, "list %s", work->path);
     child_report_ready();
 
-    for (FTSENT *item; (item = fts_read(walk));) {
-        if (item->fts_level == FTS_ROOTLEVEL || !walk_is_first_visit(item)) continue;
-        if ((uint64_t)item->fts_level >= work->start->depth) fts_set(walk, item, FTS_SKIP);
-        if (emit_entry(work, item->fts_path, item->fts_statp, err) < 0) return -1;
+    while (walk_next(&walk)) {
+        walk.descend &= walk.depth < work->start->depth;
+        if (walk.error == ENOMEM) return error_no_memory(err);
+        if (walk.depth > 0 && !walk.error && emit_entry(work, walk.path, &walk.status, err) < 0) return -1;
     }
-    return errno ? error_errno(err, "list %s", work->path) : 0;
+    return 0;
 }

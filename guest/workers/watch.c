@@ -3,7 +3,7 @@
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
-#include "protocol/tree/walk.h"
+#include "protocol/base/walk.h"
 #include <search.h>
 #include <sys/inotify.h>
 
@@ -64,14 +64,13 @@ static int emit_change(const struct watcher *watcher, enum change_kind kind, con
 
 /* Things can appear in a new folder before it is watched, so what it holds by then is reported as well. */
 static int watch_tree(struct watcher *watcher, const char *path, bool is_new, struct error *err) {
-    AUTO(walk_close) FTS *walk = walk_open(path);
-    if (!walk) return error_errno(err, "watch %s", path);
-    for (FTSENT *item; (item = fts_read(walk));) {
-        if (item->fts_info == FTS_D && watch_folder(watcher, item->fts_path) < 0 &&
-            (errno == ENOSPC || errno == ENOMEM))
+    AUTO(walk_close) struct walk walk;
+    if (walk_open(&walk, path) < 0) return 0; /* it has gone again */
+    while (walk_next(&walk)) {
+        if (walk.descend && watch_folder(watcher, walk.path) < 0 && (errno == ENOSPC || errno == ENOMEM))
             return error_set(err, ENOSPC, "watch %s: too many folders for fs.inotify.max_user_watches", path);
-        if (is_new && item->fts_level > FTS_ROOTLEVEL && walk_is_first_visit(item) &&
-            emit_change(watcher, CHANGE_CREATED, item->fts_path, err) < 0)
+        if (is_new && walk.depth > 0 && !walk.error &&
+            emit_change(watcher, CHANGE_CREATED, walk.path, err) < 0)
             return -1;
     }
     return 0;

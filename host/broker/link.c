@@ -21,7 +21,7 @@ static void hang_up(struct link *link) {
     wire_reset(&link->wire);
 }
 
-static void cut(struct link *link) {
+void link_cut(struct link *link) {
     hang_up(link);
     alarm_set(link->redial, REDIAL_MS);
 }
@@ -76,7 +76,7 @@ static int take_refusal(struct link *link, const struct refuse *refusal, struct 
         return error_remedy(err, "give the one that its image was baked with, or that its first driver used");
     }
     if (++link->rebuffs < MAX_REBUFFS) {
-        cut(link);
+        link_cut(link);
         return 0;
     }
     error_format(err, EBUSY, "another program is driving this VM");
@@ -107,19 +107,23 @@ static int take_input(struct link *link, struct error *err) {
     return MIN(got, 0);
 }
 
+static void on_bad_input(struct link *link, struct error *err) {
+    if (err->code == ENOMEM) {
+        link_cut(link);
+        return;
+    }
+    if (err->code != EACCES && err->code != EBUSY) error_format_context(err, "the guest broke the protocol");
+    fail(link, err);
+}
+
 /* One read a turn, which is what keeps a flooding guest from starving the others. */
 static bool receive(struct link *link) {
     ssize_t len = buffer_read(&link->wire.in, link->socket->fd, WIRE_READ_BYTES);
     struct error err;
-    if (len < 0 && errno == ENOMEM) {
-        fail(link, &NO_MEMORY);
-    } else if (len == 0 || (len < 0 && errno != EAGAIN)) {
-        cut(link);
-    } else if (len > 0 && take_input(link, &err) < 0) {
-        if (err.code != ENOMEM && err.code != EACCES && err.code != EBUSY)
-            error_format_context(&err, "the guest broke the protocol");
-        fail(link, &err);
-    }
+    if (len == 0 || (len < 0 && errno != EAGAIN))
+        link_cut(link);
+    else if (len > 0 && take_input(link, &err) < 0)
+        on_bad_input(link, &err);
     return len > 0 && link->socket;
 }
 
@@ -130,7 +134,7 @@ static void finish_connecting(struct link *link) {
     struct error err;
     if (getsockopt(link->socket->fd, SOL_SOCKET, SO_ERROR, &fault, &len) < 0 || fault ||
         send_greeting(link, &err) < 0)
-        cut(link);
+        link_cut(link);
     link_flush(link);
 }
 
@@ -154,7 +158,7 @@ void link_drain(struct link *link) {
 static void on_dial_failed(struct link *link) {
     bool is_passing = errno == EAGAIN || errno == ENOMEM || errno == EMFILE || errno == ENFILE;
     if (!link->is_foreign || is_passing || (!link->was_up && ++link->rebuffs < MAX_REBUFFS)) {
-        cut(link);
+        link_cut(link);
         return;
     }
     struct error err;
@@ -186,7 +190,7 @@ static void dial(void *data) {
     else if (buffer_append(&link->wire.out, request, (size_t)len) == 0)
         link_flush(link);
     else
-        cut(link);
+        link_cut(link);
 }
 
 static void report_silence(struct link *link) {

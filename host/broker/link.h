@@ -45,6 +45,8 @@ int link_open(struct link *link, struct error *err);
 void link_start(struct link *link);
 /* Sends what the wire holds; on_room follows if the socket could not take it all at once. */
 void link_flush(struct link *link);
+/* Drops the connection and dials again. As that loses nothing, it is also the answer to a lack of memory. */
+void link_cut(struct link *link);
 /* Takes in what has already arrived, before a link whose VM is gone is closed. */
 void link_drain(struct link *link);
 void link_close(struct link *link);

@@ -150,7 +150,10 @@ static void send_messages(kiln_sandbox *sandbox) {
     struct link *link = &sandbox->link;
     struct error err;
     if (link->phase != LINK_UP) return;
-    if (jobs_send(sandbox, &err) < 0) sandbox_lose(sandbox, &err);
+    if (jobs_send(sandbox, &err) < 0) {
+        link_cut(link);
+        return;
+    }
     link_flush(link);
     /* With bytes left over, on_room says when to go on. */
     if (!list_is_empty(&sandbox->sending_jobs) && link->wire.out.len == 0) sandbox_wake(sandbox);

@@ -4,8 +4,8 @@
 #include "host/cli/copy_spec.h"
 #include "host/cli/host_path.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/walk.h"
 #include <fcntl.h>
-#include <fts.h>
 #include <libgen.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -19,23 +19,16 @@ static int refuse_special(const char *path, const char *remedy, struct error *er
     return error_remedy(err, "%s", remedy);
 }
 
-static void close_walk(FTS **walk) {
-    if (*walk) fts_close(*walk);
-}
-
 /* Measures the source, and finds what in it cannot be read. */
 static int survey_source(struct planned_copy *copy, struct error *err) {
-    AUTO(close_walk)
-    FTS *walk = fts_open((char *[]){copy->host_path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-    if (!walk) return error_errno(err, "read %s", copy->host_path);
-    for (FTSENT *entry; (entry = fts_read(walk));) {
-        int kind = entry->fts_info;
-        errno = entry->fts_errno;
-        if (kind == FTS_DNR || kind == FTS_NS || kind == FTS_ERR ||
-            (kind == FTS_F && access(entry->fts_path, R_OK) < 0))
-            return error_errno(err, "read %s", entry->fts_path);
-        if (kind == FTS_F) copy->bytes += (uint64_t)entry->fts_statp->st_size;
-        if (kind != FTS_DP) copy->entries++;
+    AUTO(walk_close) struct walk walk;
+    if (walk_open(&walk, copy->host_path) < 0) return error_errno(err, "read %s", copy->host_path);
+    for (; walk_next(&walk); copy->entries++) {
+        bool is_file = S_ISREG(walk.status.st_mode);
+        errno = walk.error;
+        if (walk.error || (is_file && access(walk.path, R_OK) < 0))
+            return error_errno(err, "read %s", walk.path);
+        if (is_file) copy->bytes += (uint64_t)walk.status.st_size;
     }
     return 0;
 }

@@ -42,7 +42,9 @@ static int load_manifest(json_t **manifest, const char *folder, const char *name
     if (!file) return error_errno(err, "open %s", path);
 
     json_error_t fault;
+    errno = 0;
     *manifest = load_json(file, &fault);
+    if (errno == ENOMEM) return error_no_memory(err); /* jansson blames the text, or drops a character */
     if (!*manifest) {
         error_format(err, EINVAL, "%s, line %d: %s", path, fault.line, fault.text);
         return damaged(folder, err);
@@ -60,7 +62,8 @@ static int read_settings(struct image *image, struct error *err) {
     if (json_unpack_ex(image->manifest, &fault, 0, "{s?s s?s s?o s?I s?I s?I}", "user", &image->user,
                        "workdir", &image->workdir, "env", &env, "cpus", &cpus, "memory_bytes", &memory_bytes,
                        "disk_bytes", &disk_bytes) < 0)
-        return error_set(err, EINVAL, "%s", fault.text);
+        return error_set(err, json_error_code(&fault) == json_error_out_of_memory ? ENOMEM : EINVAL, "%s",
+                         fault.text);
     image->cpus = (uint64_t)cpus;
     image->memory_bytes = (uint64_t)memory_bytes;
     image->disk_bytes = (uint64_t)disk_bytes;

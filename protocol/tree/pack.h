@@ -1,13 +1,12 @@
 /* Turns a file or a folder into records, a piece at a time. These calls block on the disk. */
 #pragma once
 
+#include "protocol/base/walk.h"
 #include "protocol/record.h"
-#include "protocol/tree/walk.h"
 
 struct packer {
-    FTS *walk;
-    FTSENT *file; /* whose content is being read, from file_fd */
-    int file_fd;
+    struct walk walk;
+    int file_fd; /* of the walk's present item, while its content is being read */
     uint64_t file_left_bytes;
     struct buffer chunk;
     struct error skipped; /* about the first thing that could not be read; the rest are still packed */

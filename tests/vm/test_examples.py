@@ -31,3 +31,11 @@ def test_eight_vms_run_on_one_loop(tmp_path, images):
     assert lines[-1] == f"total: {sum(range(8_000_000))}"
     assert len({line.split()[2] for line in lines[:-1]}) == 8
     assert list((tmp_path / "sandboxes").iterdir()) == []
+
+
+def test_library_can_neither_exit_nor_print_nor_take_a_signal():
+    listing = subprocess.check_output(["nm", "--dynamic", "--undefined-only", "-j", PROGRAM.parent / "libkiln.so"], text=True)
+    imported = {name.partition("@")[0] for name in listing.split()}
+    assert "posix_spawn" in imported
+    banned = {"exit", "_exit", "abort", "__assert_fail", "stdout", "stderr", "puts", "perror", "printf", "__printf_chk"}
+    assert imported & (banned | {"signal", "sigaction", "uv_spawn", "uv_signal_start", "chdir", "umask"}) == set()
