@@ -17,7 +17,7 @@ struct buffer {
 };
 
 static inline struct bytes buffer_bytes(const struct buffer *buffer) {
-    return (struct bytes){buffer->memory ? buffer->memory + buffer->head : NULL, buffer->len};
+    return buffer->memory ? (struct bytes){buffer->memory + buffer->head, buffer->len} : (struct bytes){0};
 }
 
 /* Returns room for `len` more bytes, or NULL when out of memory. Adding to `buffer->len` keeps them. */
