@@ -6,6 +6,10 @@
 #include <fcntl.h>
 #include <inttypes.h>
 
+/* An entry can take a block of the disk with no content at all, so a limit on bytes limits entries too. */
+#define BLOCK_BYTES (4 * KIB)
+#define ENTRIES_ALWAYS_ALLOWED 1024
+
 int unpacker_open(struct unpacker *unpacker, const char *path, mode_t allowed_modes, uint64_t max_bytes,
                   struct error *err) {
     *unpacker = (struct unpacker){
@@ -108,10 +112,12 @@ static int take_entry(struct unpacker *unpacker, const struct file_entry *entry,
     bool is_root = unpacker->entries++ == 0;
     if (!is_root && (entry->depth == 0 || entry->depth > unpacker->depth))
         return error_set(err, EPROTO, "an entry has no folder to be in");
-    if (entry->depth >= TREE_MAX_DEPTH || unpacker->entries > TREE_MAX_ENTRIES)
+    uint64_t max_entries = MIN(ENTRIES_ALWAYS_ALLOWED + unpacker->max_bytes / BLOCK_BYTES, TREE_MAX_ENTRIES);
+    if (entry->depth >= TREE_MAX_DEPTH || unpacker->entries > max_entries)
         return error_set(err, E2BIG,
-                         "the folder is over the limit of %d levels or %d entries; copy an archive of it",
-                         TREE_MAX_DEPTH, TREE_MAX_ENTRIES);
+                         "the folder is over the limit of %d levels or %" PRIu64
+                         " entries; copy an archive of it",
+                         TREE_MAX_DEPTH, max_entries);
     if (commit_draft(unpacker, err) < 0) return -1;
     leave_folders(unpacker, entry->depth);
 
