@@ -14,7 +14,9 @@ static const struct {
     {IN_CREATE | IN_MOVED_TO, CHANGE_CREATED}, {IN_MODIFY, CHANGE_WRITTEN},    {IN_DELETE, CHANGE_REMOVED},
     {IN_MOVED_FROM, CHANGE_RENAMED},           {IN_ATTRIB, CHANGE_ATTRIBUTES},
 };
-#define EVENTS (IN_CREATE | IN_MOVED_TO | IN_MODIFY | IN_DELETE | IN_MOVED_FROM | IN_ATTRIB | IN_EXCL_UNLINK)
+#define EVENTS                                                                                    \
+    (IN_CREATE | IN_MOVED_TO | IN_MODIFY | IN_DELETE | IN_MOVED_FROM | IN_ATTRIB | IN_MOVE_SELF | \
+     IN_EXCL_UNLINK)
 
 struct folder {
     int id; /* inotify's */
@@ -90,7 +92,7 @@ static int handle_event(struct watcher *watcher, const struct inotify_event *eve
     if (event->mask & IN_Q_OVERFLOW)
         return error_set(err, EOVERFLOW,
                          "changes in %s came faster than they were read; list it and watch again", root);
-    if (event->mask & IN_IGNORED && event->wd == watcher->root_id)
+    if (event->mask & (IN_IGNORED | IN_MOVE_SELF) && event->wd == watcher->root_id)
         return error_set(err, ENOENT, "the watched folder %s is gone", root);
     if (event->mask & IN_IGNORED) forget_folder(watcher, event->wd);
 
