@@ -1,5 +1,6 @@
 #include "guest/job.h"
 
+#include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <fcntl.h>
@@ -10,6 +11,7 @@
 /* How long children that hold the command's pipes may go on adding to its output. */
 #define DRAIN_MS 200
 #define CPU_CHECK_MIN_MS 20
+#define TIDY_UP_MS 2000
 
 static void close_child_fds(struct child_fds *fds) {
     for (int i = 0; i < LANE_COUNT; i++) close_fd(&fds->stdio[i]);
@@ -41,6 +43,7 @@ void job_start(struct job *job, const struct start *start) {
     job->cell = (struct cell){.id = job->id, .fd = -1};
     job->cell_changes = job->report_pipe = NO_WATCH;
     job->cpu_time_ms = start->cpu_time_ms;
+    job->tidies_up = worker_tidies_up(start->operation);
     job->is_attached = job->has_reader = true;
     if (spawn(job, start, &job->error) == 0) return;
 
@@ -49,6 +52,26 @@ void job_start(struct job *job, const struct start *start) {
     watch_close(&job->report_pipe);
     pipes_close(&job->pipes);
     job->state = JOB_EXITED;
+}
+
+static void kill_when_due(struct job *job) {
+    if (!job->kill_at_ms || job->cell.fd < 0) return;
+    if (monotonic_ms() < job->kill_at_ms) {
+        task_schedule_at(&job->task, job->kill_at_ms);
+        return;
+    }
+    job->containment->signal(&job->cell, SIGKILL);
+    job->kill_at_ms = 0;
+}
+
+/* Discarding the pipes ends the input. A worker that was killed outright would leave its half-written file
+ * on the disk, as overlayfs has nameless files only from Linux 6.10 on. */
+void job_kill(struct job *job) {
+    if (job->state <= JOB_EXITED) job->kill_at_ms = monotonic_ms() + (job->tidies_up ? TIDY_UP_MS : 0);
+    kill_when_due(job);
+    pipes_discard(&job->pipes);
+    job->state = JOB_KILLING;
+    job->is_attached = true;
 }
 
 void job_reaped(struct job *job, int wait_status) {
@@ -121,6 +144,7 @@ static bool is_cell_empty(struct job *job) {
 bool job_advance(struct job *job) {
     read_reports(job);
     limit_cpu_time(job);
+    kill_when_due(job);
     if (job->state == JOB_DRAINING) {
         if (monotonic_ms() >= job->drain_until_ms)
             pipes_last_call(&job->pipes);

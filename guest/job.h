@@ -24,8 +24,10 @@ struct job {
     struct pipes pipes;
     pid_t pid;
     bool has_started;
+    bool tidies_up; /* when its input is cut short */
 
     uint64_t cpu_time_ms, next_cpu_check_ms, drain_until_ms, signals_seen;
+    uint64_t kill_at_ms; /* 0 unless a kill is due */
     struct exit exit;
     struct error error; /* what exit.message points into */
 
@@ -37,6 +39,7 @@ struct job {
 
 /* Forks the job's process. If that fails the job has exited, with the error. */
 void job_start(struct job *job, const struct start *start);
+void job_kill(struct job *job);
 void job_reaped(struct job *job, int wait_status);
 /* Does all that is due. Returns false once nothing is left of the job but its memory. */
 bool job_advance(struct job *job);

@@ -25,13 +25,6 @@ static void send_signal(struct job *job, const struct signal *signal) {
     }
 }
 
-static void kill_tree(struct job *job) {
-    if (job->cell.fd >= 0) job->containment->signal(&job->cell, SIGKILL);
-    pipes_discard(&job->pipes);
-    job->state = JOB_KILLING;
-    job->is_attached = true;
-}
-
 static int receive_flow(struct job *job, const struct message *message, struct error *err) {
     uint64_t lane = message->flow.lane;
     if (message->type != MSG_CREDIT && lane == LANE_INPUT)
@@ -42,7 +35,7 @@ static int receive_flow(struct job *job, const struct message *message, struct e
 }
 
 int job_receive(struct job *job, const struct message *message, struct error *err) {
-    if (message->type == MSG_KILL) kill_tree(job);
+    if (message->type == MSG_KILL) job_kill(job);
     if (job->state > JOB_EXITED) return 0;
 
     switch (message->type) {

@@ -19,6 +19,10 @@ const char *const *worker_capabilities(void) {
     return names;
 }
 
+bool worker_tidies_up(const char *operation) {
+    return strcmp(operation, "unpack") == 0;
+}
+
 int work_flush(struct work *work, struct error *err) {
     struct bytes records = buffer_bytes(&work->out);
     buffer_consume(&work->out, records.len);

@@ -13,6 +13,8 @@ struct work {
 };
 
 int worker_run(const struct start *start, const struct user *user, struct error *err);
+/* Whether the operation has something to undo, and does so when its input ends early. */
+bool worker_tidies_up(const char *operation);
 /* The names of all that this supervisor can do. */
 const char *const *worker_capabilities(void);
 
