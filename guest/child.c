@@ -22,7 +22,6 @@ void child_report_ready(void) {
 static int leave_supervisor(const struct start *start, const struct child_fds *fds) {
     sigset_t none;
     sigemptyset(&none);
-    signal(SIGPIPE, SIG_DFL);
     sigprocmask(SIG_SETMASK, &none, NULL);
     for (int fd = 0; fd < LANE_COUNT; fd++)
         if (dup2(fds->stdio[fd], fd) < 0) return -1;

@@ -50,11 +50,13 @@ int jobs_open(const struct containment *containment, struct error *err) {
     list_init(&jobs.all);
     list_init(&jobs.sending);
 
+    /* SIGPIPE is blocked, not ignored, or a child that had only just been forked would lose one. */
     sigset_t mask;
     sigemptyset(&mask);
     sigaddset(&mask, SIGCHLD);
+    sigaddset(&mask, SIGPIPE);
     sigprocmask(SIG_BLOCK, &mask, NULL);
-    signal(SIGPIPE, SIG_IGN);
+    sigdelset(&mask, SIGPIPE);
     if (watch_open(&jobs.signals, signalfd(-1, &mask, SFD_NONBLOCK | SFD_CLOEXEC), EPOLLIN, &jobs.reaper) < 0)
         return error_errno(err, "watch for children");
     return containment->prepare(err);
@@ -72,8 +74,10 @@ size_t jobs_list(uint64_t ids[static MAX_JOBS]) {
     return count;
 }
 
-bool jobs_are_gone(void) {
-    return list_is_empty(&jobs.all);
+bool jobs_are_released(void) {
+    LIST_EACH (struct job, job, &jobs.all, in_all)
+        if (job->state != JOB_RELEASED) return false;
+    return true;
 }
 
 static struct job *find_job(uint64_t id) {

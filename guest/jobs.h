@@ -12,8 +12,8 @@ int jobs_open(const struct containment *containment, struct error *err);
 void jobs_set_link(struct task *link_task);
 /* The ids of the jobs that the host has not released. */
 size_t jobs_list(uint64_t ids[static MAX_JOBS]);
-/* Whether nothing at all is left of any job. */
-bool jobs_are_gone(void);
+/* Whether the host is done with every job. Processes that they left behind may live on. */
+bool jobs_are_released(void);
 
 /* Fails if the message breaks the protocol. */
 int jobs_receive(const struct message *message, struct wire *wire, struct error *err);

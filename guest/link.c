@@ -115,13 +115,13 @@ static void run_connection(struct task *task) {
         buffer_send(&connection->wire.out, connection->socket.fd);
         disconnect(connection);
     }
-    if (jobs_are_gone()) task_schedule_at(&host.trimmer, monotonic_ms() + TRIM_AFTER_MS);
+    if (jobs_are_released()) task_schedule_at(&host.trimmer, monotonic_ms() + TRIM_AFTER_MS);
 }
 
 /* An idle supervisor gives its buffers back. */
 static void trim(struct task *task) {
     (void)task;
-    if (!jobs_are_gone()) return;
+    if (!jobs_are_released()) return;
     if (host.current && host.current->wire.in.len == 0) buffer_free(&host.current->wire.in);
     if (host.current && host.current->wire.out.len == 0) buffer_free(&host.current->wire.out);
     codec_free(&host.codec);
