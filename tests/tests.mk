@@ -4,6 +4,7 @@
 TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(VSOCK) $(CLI)) $(call sources,tests/support))
 TEST_LIBS := -lcmocka -lseccomp $(LIBRARY_LIBS)
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/vm/test_*.c))
+TEST_DRIVERS := $(BUILD)/tests/scripted/driver
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
 
 $(BUILD)/asan/%.o: %.c Makefile
@@ -19,7 +20,7 @@ $(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/vsock/% tes
 $(BUILD)/asan/tested.a $(BUILD)/fuzz/tested.a:
 	rm -f $@ && $(AR) rcs $@ $^
 
-$(C_TESTS): $(BUILD)/%: $(BUILD)/asan/%.o $(BUILD)/asan/tested.a
+$(C_TESTS) $(TEST_DRIVERS): $(BUILD)/%: $(BUILD)/asan/%.o $(BUILD)/asan/tested.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $^ $(TEST_LIBS) -o $@
 
@@ -32,7 +33,7 @@ PARALLEL_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 
 .PHONY: test test-programs test-unit fuzz lint lint-format lint-ruff lint-mypy lint-shell
 
-test-programs: $(C_TESTS) $(FUZZERS)
+test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS)
 
 test: ## run all tests, or with ONLY='WORD...' the files with a WORD in their path
 	@host/set-up test
