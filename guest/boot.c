@@ -22,7 +22,7 @@ struct mount {
 };
 
 static const struct mount early_mounts[] = {
-    {"devtmpfs", "/dev", MS_NOSUID, "mode=755"},
+    {"devtmpfs", "/dev", MS_NOSUID, "mode=755,size=1m"},
     {"sysfs", "/sys", PLAIN | MS_NOEXEC, NULL},
     {0},
 };

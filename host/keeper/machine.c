@@ -6,7 +6,6 @@
 #include "protocol/base/cleanup.h"
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -44,8 +43,6 @@ static pid_t start_vmm(const struct machine *machine, struct jail jail, int vsoc
 
 int machine_start(struct machine *machine, const struct plan *plan, struct error *err) {
     *machine = (struct machine){.plan = plan, .folder = NO_FOLDER, .console.fd = -1};
-    /* The jails' inner processes become the keeper's to wait for once their bubblewrap is killed. */
-    if (prctl(PR_SET_CHILD_SUBREAPER, 1) < 0) return error_errno(err, "become a reaper");
     if (folder_create(&machine->folder, plan, err) < 0) return -1;
     AUTO_CLOSE int cgroup = plan->cgroup[0] ? cgroup_create(plan, err) : -1;
     if (plan->cgroup[0] && cgroup < 0) return -1;

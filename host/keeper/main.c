@@ -9,7 +9,9 @@
 #include "protocol/base/io.h"
 #include <poll.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 
 struct keeper {
     struct machine machine;
@@ -97,12 +99,15 @@ static int try_jail(const char *const *argv) {
     struct error err;
     pid_t pid = jail_start(
         &(struct jail){.argv = argv, .log_fd = STDOUT_FILENO, .cgroup_fd = -1, .max_file_bytes = MIB}, &err);
-    if (pid > 0) return program_wait(pid, argv[0], &err) < 0;
-    puts(err.message);
-    return 1;
+    int status = pid < 0 ? -1 : program_wait(pid, argv[0], &err);
+    if (pid < 0) puts(err.message);
+    while (wait(NULL) > 0) continue;
+    return status < 0;
 }
 
 int main(int argc, char **argv) {
+    /* A jail's inner processes become the keeper's to wait for once their bubblewrap has gone. */
+    prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (argc > 2 && strcmp(argv[1], "try") == 0) return try_jail((const char *const *)argv + 2);
 
     struct keeper keeper = {.signal_fd = open_signal_fd()};
