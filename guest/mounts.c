@@ -12,7 +12,7 @@
 #define PLAIN (MS_NOSUID | MS_NODEV)
 
 static const struct mount early_mounts[] = {
-    {"devtmpfs", "/dev", MS_NOSUID, "mode=755"},
+    {"devtmpfs", "/dev", MS_NOSUID, "mode=755,size=1m"},
     {"sysfs", "/sys", PLAIN | MS_NOEXEC, NULL},
     {"proc", "/proc", PLAIN | MS_NOEXEC, NULL},
     {0},
