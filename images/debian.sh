@@ -74,7 +74,8 @@ scratch_gpg() {
 # Prints the fingerprints of a keyring's primary keys. A subkey does not count, as anyone can attach another's key
 # to their own.
 primary_keys() {
-    scratch_gpg --with-colons --show-keys "$1" | awk -F: '$1 == "fpr" && last == "pub" { print $10 } { last = $1 }'
+    scratch_gpg --with-colons --show-keys "$1" |
+        awk -F: '$1 == "pub" { primary = 1 } $1 == "fpr" && primary { print $10; primary = 0 }'
 }
 
 # The package comes unverified, since the keys to verify it are what is lacking. So nothing in it is run or unpacked

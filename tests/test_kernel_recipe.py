@@ -150,8 +150,8 @@ def test_newest_kernel_comes_with_just_the_modules_it_needs_in_order(tmp_path, m
 def test_mirror_that_debian_did_not_sign_is_refused(tmp_path, mirror):
     del mirror["KILN_DEBIAN_KEYRING"]
     result, kernel = build_kernel(tmp_path, mirror)
-    # The second is for a host whose own keyring lacks them too.
-    assert "is not signed" in result.stderr or "lacks Debian's key" in result.stderr
+    host_has_keys = b"12/bookworm" in Path("/usr/share/keyrings/debian-archive-keyring.gpg").read_bytes()
+    assert ("is not signed" if host_has_keys else "lacks Debian's key") in result.stderr
     assert "KILN_DEBIAN_KEYRING" in result.stderr
     assert (result.returncode, kernel.exists()) == (1, False)
 
