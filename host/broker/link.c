@@ -9,7 +9,8 @@
 
 #define REDIAL_MS 10
 #define MAX_ANSWER_BYTES 32 /* "OK <n>\n" */
-#define MAX_DRAIN_READS 16
+#define TURN_BYTES (2 * WIRE_READ_BYTES)
+#define MAX_DRAIN_READS 64
 #define MAX_REBUFFS 200 /* for a VM that is only just starting, or whose last driver has only just left */
 
 /* Silence is counted in pulses, not in time, so that a host which was itself stopped blames no guest. */
@@ -17,13 +18,14 @@
 
 static void hang_up(struct link *link) {
     link->phase = LINK_DOWN;
+    link->has_leftovers = false;
     watch_close(&link->socket);
     wire_reset(&link->wire);
 }
 
 void link_cut(struct link *link) {
     hang_up(link);
-    alarm_set(link->redial, REDIAL_MS);
+    alarm_set(link->alarm, REDIAL_MS);
 }
 
 static void fail(struct link *link, const struct error *err) {
@@ -98,13 +100,22 @@ static int take_message(struct link *link, const struct message *message, struct
     return link->events->on_greeting(link, &message->hello, err);
 }
 
+/* Counts data at its unpacked size, since a few compressed bytes can stand for much work. */
 static int take_input(struct link *link, struct error *err) {
     if (link->phase == LINK_CONNECTING && take_answer(link, err) < 0) return -1;
-    struct message message;
-    int got = 0;
-    while (link->phase >= LINK_GREETING && (got = wire_receive(&link->wire, &message, err)) > 0)
+    link->has_leftovers = false;
+    for (size_t work_bytes = 0; link->phase >= LINK_GREETING;) {
+        struct message message;
+        int got = wire_receive(&link->wire, &message, err);
+        if (got <= 0) return got;
+        if (message.type == MSG_DATA) work_bytes += message.flow.bytes.len;
         if (take_message(link, &message, err) < 0) return -1;
-    return MIN(got, 0);
+        if (work_bytes < TURN_BYTES) continue;
+        link->has_leftovers = true;
+        alarm_set(link->alarm, 1);
+        break;
+    }
+    return 0;
 }
 
 static void on_bad_input(struct link *link, struct error *err) {
@@ -116,9 +127,9 @@ static void on_bad_input(struct link *link, struct error *err) {
     fail(link, err);
 }
 
-/* One read a turn, which is what keeps a flooding guest from starving the others. */
+/* At most one read a turn, which is what keeps a flooding guest from starving the others. */
 static bool receive(struct link *link) {
-    ssize_t len = buffer_read(&link->wire.in, link->socket->fd, WIRE_READ_BYTES);
+    ssize_t len = link->has_leftovers ? 1 : buffer_read(&link->wire.in, link->socket->fd, WIRE_READ_BYTES);
     struct error err;
     if (len == 0 || (len < 0 && errno != EAGAIN))
         link_cut(link);
@@ -174,8 +185,7 @@ static void on_dial_failed(struct link *link) {
     fail(link, &err);
 }
 
-static void dial(void *data) {
-    struct link *link = data;
+static void dial(struct link *link) {
     int fd = link->cid ? dial_cid(link->cid) : dial_socket(link->socket_path);
     link->socket = fd < 0 ? NULL : watch_open(link->loop, fd, on_socket_ready, link);
     if (!link->socket) {
@@ -191,6 +201,14 @@ static void dial(void *data) {
         link_flush(link);
     else
         link_cut(link);
+}
+
+static void on_alarm(void *data) {
+    struct link *link = data;
+    if (link->socket)
+        on_socket_ready(link);
+    else
+        dial(link);
 }
 
 static void report_silence(struct link *link) {
@@ -218,9 +236,9 @@ static void on_pulse(void *data) {
 }
 
 int link_open(struct link *link, struct error *err) {
-    link->redial = alarm_open(link->loop, dial, link);
+    link->alarm = alarm_open(link->loop, on_alarm, link);
     link->pulse = alarm_open(link->loop, on_pulse, link);
-    if (!link->redial || !link->pulse) return error_no_memory(err);
+    if (!link->alarm || !link->pulse) return error_no_memory(err);
     if (getrandom(link->secret, sizeof link->secret, 0) < 0 ||
         getrandom(&link->session, sizeof link->session, 0) < 0)
         return error_errno(err, "draw random bytes");
@@ -229,12 +247,12 @@ int link_open(struct link *link, struct error *err) {
 
 void link_start(struct link *link) {
     on_pulse(link);
-    alarm_set(link->redial, 0);
+    alarm_set(link->alarm, 0);
 }
 
 void link_close(struct link *link) {
     hang_up(link);
-    alarm_close(&link->redial);
+    alarm_close(&link->alarm);
     alarm_close(&link->pulse);
     free(TAKE(link->socket_path));
 }

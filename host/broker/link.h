@@ -32,7 +32,9 @@ struct link {
     struct wire wire;
     enum link_phase phase;
     struct watch *socket;
-    struct alarm *redial, *pulse;
+    struct alarm *alarm; /* to dial, or to go on with leftovers */
+    struct alarm *pulse;
+    bool has_leftovers; /* messages that did not fit in their turn */
     unsigned quiet_pulses, rebuffs;
     bool was_up, has_vanished;
     uint64_t session;

@@ -90,6 +90,7 @@ static bool advance_put(kiln_job *job) {
 static bool advance_get(kiln_job *job) {
     struct transfer *transfer = job->setup.state;
     struct ring *ring = &job->outputs[0].ring;
+    if (job->is_aborted) transfer->unpacker.is_unwanted = true;
     if (transfer->is_busy) return false;
 
     if (!transfer->is_closed) {

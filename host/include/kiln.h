@@ -322,8 +322,10 @@ struct kiln_file_options {
     const char *other_path; /* move: the new path in the guest; put and get: the path on the host */
     uint64_t flags;         /* enum kiln_file_flags */
     uint64_t depth;         /* list: how many levels; default: 1 */
-    uint64_t max_bytes;     /* read: default no limit; get: default four times the sandbox's disk */
-    uint64_t timeout_ms;    /* default: none */
+    /* read: default no limit. get: default four times the sandbox's disk; it also allows one entry for each
+     * 4 KiB, and 1,024 more. */
+    uint64_t max_bytes;
+    uint64_t timeout_ms; /* default: none */
 
     kiln_job_cb on_start;     /* the path is open; for a watch, no later change will be missed */
     kiln_output_cb on_output; /* read */

@@ -57,9 +57,10 @@ pid_t program_spawn(const struct spawn *spawn, struct error *err) {
 
 int program_wait(pid_t pid, const char *name, struct error *err) {
     int status = 0;
-    /* ECHILD: the caller reaps all children itself, or ignores SIGCHLD. The status is then unknown. */
-    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0 && errno != ECHILD)
-        return error_errno(err, "wait for %s", name);
+    if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0) {
+        error_format_errno(err, "wait for %s", name);
+        return error_remedy(err, "do not ignore SIGCHLD, or reap kiln's children, during this call");
+    }
     if (WIFSIGNALED(status))
         return error_set(err, EINTR, "%s was ended by signal %d", name, WTERMSIG(status));
     return status ? error_set(err, EIO, "%s failed with status %d", name, WEXITSTATUS(status)) : 0;

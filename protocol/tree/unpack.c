@@ -153,10 +153,11 @@ static int take_record(struct unpacker *unpacker, const struct record *record, s
 
 int unpacker_feed(struct unpacker *unpacker, struct buffer *in, struct error *err) {
     struct record record;
-    int got;
-    while ((got = frame_read(&unpacker->reader, in, &record_vocabulary, &record, err)) > 0)
+    int got = 0;
+    while (!unpacker->is_unwanted &&
+           (got = frame_read(&unpacker->reader, in, &record_vocabulary, &record, err)) > 0)
         if (take_record(unpacker, &record, err) < 0) return -1;
-    return got;
+    return MIN(got, 0);
 }
 
 void unpacker_close(struct unpacker *unpacker) {

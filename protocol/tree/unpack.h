@@ -7,6 +7,7 @@
 #include "protocol/record.h"
 #include "protocol/tree/draft.h"
 #include <limits.h>
+#include <stdatomic.h>
 
 #define TREE_MAX_DEPTH 256
 #define TREE_MAX_ENTRIES 4000000
@@ -30,6 +31,7 @@ struct unpacker {
     struct open_entry file;
     struct draft draft;
     bool finished;
+    atomic_bool is_unwanted; /* any thread may set this, to make a feed return after the record in hand */
 };
 
 /* Touches no disk yet. Close the unpacker even if this fails. */
