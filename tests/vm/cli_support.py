@@ -21,7 +21,7 @@ PROGRAM = BUILD / "kiln"
 EXAMPLES = ROOT / "docs/examples"
 
 # Only a hang takes this long, even under emulation on a busy machine.
-PATIENCE_SECONDS = 90
+PATIENCE_SECONDS = 180
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:

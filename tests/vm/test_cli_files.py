@@ -10,10 +10,10 @@ REPORT = "--report=report.json"
 
 
 def test_a_large_csv_is_summed_in_the_vm(kiln):
-    rows = 200_000
+    rows = 40_000
     with (kiln.folder / "data.csv").open("w", encoding="utf-8-sig", newline="\r\n") as file:
         file.write("id,note,price\n\n")
-        file.writelines(f'{n},"{"a note, quite long " * 7}",{n % 100}.25\n' for n in range(rows))
+        file.writelines(f'{n},"{"a note, quite long " * 40}",{n % 100}.25\n' for n in range(rows))
     assert (kiln.folder / "data.csv").stat().st_size > 25e6
 
     puts = ["--put", "data.csv:/home/user/data.csv", "--put", f"{EXAMPLES}/sum.py:/home/user/sum.py"]
