@@ -91,6 +91,11 @@ static int check_shape(const struct shape *shape, struct error *err) {
                        " bytes", err);
 }
 
+int sandbox_check_options(const struct kiln_sandbox_options *options, struct error *err) {
+    struct shape shape = choose_shape(options, &(struct image){0}, &(struct boot_files){0});
+    return backend_choose(OR_DEFAULT(options->backend, "auto"), err) ? check_shape(&shape, err) : -1;
+}
+
 static int start_vm(kiln_sandbox *sandbox, const struct backend *backend, const struct shape *shape,
                     const struct boot_files *files, struct error *err) {
     kiln_broker *broker = sandbox->broker;

@@ -1,6 +1,6 @@
 /* Makes images, by running the scripts among the helpers. */
 #include "host/broker/boundary.h"
-#include "host/broker/broker.h"
+#include "host/broker/sandbox.h"
 #include "host/disk/image.h"
 #include "host/keeper/arguments.h"
 #include "host/keeper/programs.h"
@@ -77,7 +77,8 @@ int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options 
                          kiln_error *err) {
     struct kiln_sandbox_options own;
     struct error fault;
-    if (options_copy(&own, sizeof own, options, &fault) < 0) return error_export(&fault, err);
+    if (options_copy(&own, sizeof own, options, &fault) < 0 || sandbox_check_options(&own, &fault) < 0)
+        return error_export(&fault, err);
     if (own.kernel) return 0;
     if (!own.rootfs) return kiln_image_prepare(broker, own.image, progress_fd, err);
     return prepare_kernel(&broker->paths, progress_fd, &fault) < 0 ? error_export(&fault, err) : 0;

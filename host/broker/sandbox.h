@@ -67,3 +67,6 @@ int sandbox_new(kiln_broker *broker, int (*start)(kiln_sandbox *, const void *op
                 const void *options, kiln_sandbox **out, kiln_error *err);
 /* For `start`, once the options are in place: checks those that all sandboxes have, and readies the link. */
 int sandbox_prepare_link(kiln_sandbox *sandbox, struct error *err);
+
+/* Refuses what no image could make right, so that nobody waits for a build to hear of it. */
+int sandbox_check_options(const struct kiln_sandbox_options *options, struct error *err);

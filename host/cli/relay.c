@@ -10,7 +10,6 @@
 #include <uv.h>
 
 #define TICK_MS 500
-#define END_OF_FILE_KEY "\x04"
 
 struct output {
     const char *name;
@@ -87,13 +86,10 @@ static void on_writable(kiln_job *job, void *data) {
     if (relay.job) feed_input();
 }
 
-/* A terminal has no lasting end of input, only a key. That key counts only at the start of a line, ends only
- * one reader, and is lost if it is typed before a shell has switched to line editing. So it is repeated. */
+/* A terminal's end-of-file key counts only at the start of a line. */
 static void type_end_of_file(void) {
-    if (relay.is_mid_line)
-        relay.is_mid_line = kiln_job_write(relay.job, "\n", 1) == 0;
-    else
-        kiln_job_write(relay.job, END_OF_FILE_KEY, 1);
+    if (relay.is_mid_line) relay.is_mid_line = kiln_job_write(relay.job, "\n", 1) == 0;
+    if (!relay.is_mid_line) kiln_job_close_input(relay.job);
 }
 
 static void on_tick(uv_timer_t *tick) {

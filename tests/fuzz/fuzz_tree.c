@@ -7,9 +7,9 @@
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
 #include "protocol/tree/unpack.h"
-#include "protocol/tree/walk.h"
 #include <assert.h>
 #include <fcntl.h>
+#include <fts.h>
 
 #define MAX_BYTES 100
 #define MAX_RECORDS 40
@@ -25,7 +25,7 @@ static void must(bool is_done) {
 
 /* Returns the bytes in regular files. No draft may be among them. */
 static uint64_t remove_all(const char *path) {
-    AUTO(walk_close) FTS *walk = fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
+    FTS *walk = fts_open((char *[]){(char *)path, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
     uint64_t bytes = 0;
     for (FTSENT *item; (item = fts_read(walk)) && item->fts_info != FTS_NS;) {
         assert(!text_starts_with(item->fts_name, ".kiln-"));
@@ -33,6 +33,7 @@ static uint64_t remove_all(const char *path) {
         if (item->fts_info == FTS_F) bytes += (uint64_t)item->fts_statp->st_size;
         must((item->fts_info == FTS_D ? chmod(item->fts_path, S_IRWXU) : remove(item->fts_path)) == 0);
     }
+    fts_close(walk);
     return bytes;
 }
 

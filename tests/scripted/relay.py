@@ -95,10 +95,12 @@ class Tamperer(Relay):
             link.send(CONNECT)
             assert link.read_line().startswith(b"OK ")
             link.send(opening + frame(Type.kill, stream) + frame(Type.shutdown))
-            try:
-                self.note(f"intruder got {link.read(1)}")
-            except ConnectionError:
-                self.note("intruder refused")
+            answers = []
+            with contextlib.suppress(ConnectionError):
+                while True:
+                    kind, _, fields = parse(link.read_frame())
+                    answers.append(f"{Type(kind).name} {fields.get('error')}")
+            self.note(f"intruder got {answers}")
 
     def meddle(self, direction: str, whole: bytes) -> tuple[bytes, bool]:
         kind, stream, _ = parse(whole)

@@ -95,7 +95,7 @@ def tampered(broker, stage):
 
 def test_a_connection_without_the_secret_is_closed_and_disturbs_nothing(tampered):
     assert tampered.shell("echo intrude; sleep 1; echo alive").output() == b"intrude\nalive\n"
-    assert tampered.news() == ["intruder refused"] * 4
+    assert tampered.news() == ["intruder got ['refuse 13']"] * 3 + ["intruder got []"]
 
 
 def test_flipped_input_drops_the_link_and_is_sent_again(tampered, tmp_path):

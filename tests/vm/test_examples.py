@@ -14,17 +14,26 @@ EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 @pytest.mark.parametrize("library", ["libkiln.so", "libkiln.a"])
 def test_library_exports_only_kiln_names(library):
     flags = ["--dynamic"] if library.endswith(".so") else []
-    listing = subprocess.check_output(["nm", "-g", "--defined-only", "-j", *flags, PROGRAM.parent / library], text=True)
+    listing = subprocess.check_output(
+        ["nm", "-g", "--defined-only", "-j", *flags, PROGRAM.parent / library], text=True
+    )
     names = listing.split()
     assert "kiln_sandbox_create" in names
     assert [name for name in names if not name.startswith("kiln_")] == []
 
 
 def test_eight_vms_run_on_one_loop(tmp_path, images):
-    env = {**os.environ, "PKG_CONFIG_PATH": str(PROGRAM.parent), "KILN_HOME": str(tmp_path), "KILN_IMAGES": str(images)}
+    env = {
+        **os.environ,
+        "PKG_CONFIG_PATH": str(PROGRAM.parent),
+        "KILN_HOME": str(tmp_path),
+        "KILN_IMAGES": str(images),
+    }
     env.pop("KILN_HELPERS", None)
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "kiln"], env=env, text=True)
-    subprocess.run(["cc", EXAMPLES / "eight_vms.c", *shlex.split(flags), "-o", tmp_path / "example"], check=True)
+    subprocess.run(
+        ["cc", EXAMPLES / "eight_vms.c", *shlex.split(flags), "-o", tmp_path / "example"], check=True
+    )
 
     lines = subprocess.check_output([tmp_path / "example"], env=env, text=True, timeout=300).splitlines()
 
@@ -34,8 +43,24 @@ def test_eight_vms_run_on_one_loop(tmp_path, images):
 
 
 def test_library_can_neither_exit_nor_print_nor_take_a_signal():
-    listing = subprocess.check_output(["nm", "--dynamic", "--undefined-only", "-j", PROGRAM.parent / "libkiln.so"], text=True)
+    listing = subprocess.check_output(
+        ["nm", "--dynamic", "--undefined-only", "-j", PROGRAM.parent / "libkiln.so"], text=True
+    )
     imported = {name.partition("@")[0] for name in listing.split()}
     assert "posix_spawn" in imported
-    banned = {"exit", "_exit", "abort", "__assert_fail", "stdout", "stderr", "puts", "perror", "printf", "__printf_chk"}
-    assert imported & (banned | {"signal", "sigaction", "uv_spawn", "uv_signal_start", "chdir", "umask"}) == set()
+    banned = {
+        "exit",
+        "_exit",
+        "abort",
+        "__assert_fail",
+        "stdout",
+        "stderr",
+        "puts",
+        "perror",
+        "printf",
+        "__printf_chk",
+    }
+    assert (
+        imported & (banned | {"signal", "sigaction", "uv_spawn", "uv_signal_start", "chdir", "umask"})
+        == set()
+    )
