@@ -95,8 +95,6 @@ def test_folder_that_would_read_as_a_pattern_is_refused(system, helpers):
 
 @pytest.mark.skipif(not PARSER or not Path("/etc/apparmor.d/abi/4.0").exists(), reason="needs AppArmor 4")
 def test_real_parser_takes_the_profile(system):
-    command = [PARSER, "--skip-kernel-load", "--skip-cache", "--debug"]
-    parsed = subprocess.run(
-        command, input=system.run("show").stdout, capture_output=True, text=True, check=True
-    )
-    assert "userns" in parsed.stdout
+    profile = system.root / "profile"
+    profile.write_text(system.run("show").stdout)
+    assert "userns" in subprocess.check_output([PARSER, "-Q", "-K", "-d", profile], text=True)
