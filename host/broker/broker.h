@@ -15,6 +15,7 @@ struct kiln_broker {
     struct paths paths;
     struct codec codec;
     struct list sandboxes, due;
+    size_t sandbox_count;
     bool has_swept, is_closing;
 };
 

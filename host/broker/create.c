@@ -12,6 +12,7 @@
 #define DEFAULT_DISK_BYTES (4 * GIB)
 #define GET_LIMIT_IN_DISKS 4 /* the image's files and sparse ones can be larger than the disk */
 
+#define HUGE_PAGE_BYTES (2 * MIB)
 #define MAX_CPUS 64
 #define MIN_MEMORY_MIB 128
 #define MIN_DISK_MIB 16
@@ -59,8 +60,8 @@ static struct shape choose_shape(const struct kiln_sandbox_options *options, con
     return (struct shape){
         .cpus = OR_DEFAULT(options->cpus, OR_DEFAULT(image->cpus, 1)),
         .memory_bytes =
-            OR_DEFAULT(options->memory_bytes, OR_DEFAULT(image->memory_bytes, DEFAULT_MEMORY_BYTES)) / MIB *
-            MIB,
+            OR_DEFAULT(options->memory_bytes, OR_DEFAULT(image->memory_bytes, DEFAULT_MEMORY_BYTES)) /
+            HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
         .disk_bytes =
             OR_DEFAULT(options->disk_bytes, OR_DEFAULT(image->disk_bytes, DEFAULT_DISK_BYTES)) / MIB * MIB,
         .disk_bytes_per_s = options->disk_bytes_per_s,

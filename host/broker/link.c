@@ -214,7 +214,7 @@ static void on_alarm(void *data) {
 static void report_silence(struct link *link) {
     struct error err;
     error_format(&err, ETIMEDOUT, "the guest did not %s within %g s", link->was_up ? "answer" : "boot",
-                 (double)link->silence_ms / 1000);
+                 (double)link->silence_ms * (link->quiet_pulses - 1) / PULSES_OF_SILENCE / 1000);
     if (!link->was_up)
         error_format_remedy(&err, "see its console; an image of your own needs `kiln image bake`, and a busy "
                                   "machine fewer sandboxes at once");
@@ -224,7 +224,7 @@ static void report_silence(struct link *link) {
 static void on_pulse(void *data) {
     struct link *link = data;
     struct error ignored;
-    if (++link->quiet_pulses > PULSES_OF_SILENCE) {
+    if (++link->quiet_pulses > PULSES_OF_SILENCE * (link->was_up ? 1 : link->events->boot_silences(link))) {
         report_silence(link);
         return;
     }

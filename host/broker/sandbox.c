@@ -58,6 +58,15 @@ static void on_room(struct link *link) {
     sandbox_wake(CONTAINER_OF(link, kiln_sandbox, link));
 }
 
+/* VMs that are started together share the host's CPUs, and all take longer. */
+static unsigned boot_silences(struct link *link) {
+    const kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
+    size_t at_full_speed = 2 * (size_t)uv_available_parallelism();
+    return sandbox->has_own_silence
+               ? 1
+               : (unsigned)howmany(MAX(sandbox->broker->sandbox_count, 1), at_full_speed);
+}
+
 static void on_link_failure(struct link *link, const struct error *err) {
     sandbox_lose(CONTAINER_OF(link, kiln_sandbox, link), err);
 }
@@ -80,8 +89,10 @@ static int check_options(struct kiln_sandbox_options *options, struct error *err
 }
 
 int sandbox_prepare_link(kiln_sandbox *sandbox, struct error *err) {
-    static const struct link_events link_events = {on_greeting, on_message, on_room, on_link_failure};
+    static const struct link_events link_events = {on_greeting, on_message, on_room, boot_silences,
+                                                   on_link_failure};
     kiln_broker *broker = sandbox->broker;
+    sandbox->has_own_silence = sandbox->options.silence_ms;
     if (check_options(&sandbox->options, err) < 0) return -1;
     sandbox->link = (struct link){
         .events = &link_events,
@@ -97,6 +108,7 @@ int sandbox_prepare_link(kiln_sandbox *sandbox, struct error *err) {
 }
 
 static void sandbox_free(kiln_sandbox *sandbox) {
+    sandbox->broker->sandbox_count--;
     list_remove(&sandbox->in_broker);
     list_remove(&sandbox->due);
     link_close(&sandbox->link);
@@ -110,6 +122,7 @@ static void sandbox_free(kiln_sandbox *sandbox) {
 
 static int set_up(kiln_sandbox *sandbox, kiln_broker *broker, struct error *err) {
     sandbox->broker = broker;
+    broker->sandbox_count++;
     list_init(&sandbox->jobs);
     list_init(&sandbox->due_jobs);
     list_init(&sandbox->sending_jobs);

@@ -41,6 +41,7 @@ struct kiln_sandbox {
     struct attachment attachment;
     struct link link;
     struct alarm *grace; /* for a shutdown */
+    bool has_own_silence;
     bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;

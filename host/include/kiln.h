@@ -143,7 +143,9 @@ struct kiln_sandbox_options {
 
     uint64_t lifetime_ms; /* from now until the VM is ended; default: no limit */
     uint64_t grace_ms;    /* for the guest to confirm a kill or to power off; default: 10 s */
-    uint64_t silence_ms;  /* for the guest to boot, to come back or to answer; default: 60 s */
+    /* For the guest to boot, to come back or to answer. Default: 60 s, and for a boot that much for every two
+     * sandboxes that the broker has on each of the host's CPUs. */
+    uint64_t silence_ms;
     uint64_t compression; /* an enum kiln_compression */
 
     /* Your own image in place of `image`, and your own kernel. None of these files is changed. */

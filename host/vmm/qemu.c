@@ -28,10 +28,12 @@ static void add_machine(struct arguments *args, const struct shape *shape, bool 
                   uses_kvm ? "host" : EMULATED_CPU);
     ARGUMENTS_ADD(args, "-smp", arguments_format(args, "%" PRIu64, shape->cpus));
     ARGUMENTS_ADD(args, "-m", arguments_format(args, "%" PRIu64 "B", shape->memory_bytes));
+    /* Aligned, so that KVM can map it in huge pages where the host gives those to shared memory. */
     ARGUMENTS_ADD(args, "-object",
-                  arguments_format(
-                      args, "memory-backend-file,id=ram,share=on,size=%" PRIu64 ",mem-path=/proc/self/fd/%d",
-                      shape->memory_bytes, VMM_RAM_FD));
+                  arguments_format(args,
+                                   "memory-backend-file,id=ram,share=on,align=2M,size=%" PRIu64
+                                   ",mem-path=/proc/self/fd/%d",
+                                   shape->memory_bytes, VMM_RAM_FD));
 }
 
 /* Without kiln's initramfs the baked supervisor comes first, even in an image that keeps systemd, to put the

@@ -69,8 +69,9 @@ static void a_guest_panic_loses_the_sandbox_and_gives_its_console_escaped(void *
 
 static void shutdown_cancels_the_jobs_and_lets_the_guest_power_off(void **state) {
     (void)state;
-    struct box *box = CREATE(SMALL, .backend = "qemu-tcg", .grace_ms = PATIENCE_MS);
-    assert_string_equal(kiln_sandbox_backend(box->sandbox), "qemu-tcg");
+    const char *backend = getenv("KILN_TEST_NESTED") ? "qemu-kvm" : "qemu-tcg";
+    struct box *box = CREATE(SMALL, .backend = backend, .grace_ms = PATIENCE_MS);
+    assert_string_equal(kiln_sandbox_backend(box->sandbox), backend);
     struct run *run =
         START("trap 'echo farewell >/dev/console; exit' TERM; sleep 600 & echo set; wait", .user = "root");
     wait_for_output(run, "set");
