@@ -31,7 +31,7 @@ $(FUZZERS): $(BUILD)/%: $(BUILD)/fuzz/%.o $(BUILD)/fuzz/tested.a
 FUZZ_SECONDS ?= 60
 PARALLEL_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 
-.PHONY: test test-programs test-unit fuzz lint lint-format lint-ruff lint-mypy lint-shell
+.PHONY: test test-programs test-nested test-unit fuzz lint lint-format lint-ruff lint-mypy lint-shell
 
 test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS)
 
@@ -40,6 +40,12 @@ test: ## run all tests, or with ONLY='WORD...' the files with a WORD in their pa
 	@$(MAKE) --no-print-directory image
 	@$(PARALLEL_MAKE) test-programs
 	@tests/run $(ONLY)
+
+test-nested: ## run the VM tests on real KVM, inside an outer VM; takes ONLY too
+	@host/set-up test
+	@$(MAKE) --no-print-directory image
+	@$(PARALLEL_MAKE) test-programs
+	@tests/nested/run $(ONLY)
 
 test-unit: ## run the tests that need no VM
 	@host/set-up test
@@ -84,3 +90,5 @@ lint-shell:
 # the assertions in xxhash.h to see that it reads no NULL.
 $(TIDY_CHECKS): lint-tidy/%:
 	clang-tidy --quiet $* -- $(LANGUAGE) $(WARNINGS) -fno-caret-diagnostics -DXXH_DEBUGLEVEL=1
+
+-include tests/kernel/kernel.mk

@@ -20,8 +20,12 @@ BUILD = ROOT / os.environ.get("KILN_BUILD", "build")
 PROGRAM = BUILD / "kiln"
 EXAMPLES = ROOT / "docs/examples"
 
+# Inside `make test-nested` there is KVM, and emulation within emulation would be too slow.
+IS_NESTED = "KILN_TEST_NESTED" in os.environ
+SURE_BACKEND = "qemu-kvm" if IS_NESTED else "qemu-tcg"
+
 # Only a hang takes this long, even under emulation on a busy machine.
-PATIENCE_SECONDS = 180
+PATIENCE_SECONDS = 400 if IS_NESTED else 180
 
 
 def wait_until(condition: Callable[[], object], what: str) -> None:

@@ -1,7 +1,6 @@
 """kiln drives a QEMU that the test starts by hand, from a baked BusyBox disk."""
 
 import contextlib
-import os
 import shlex
 import shutil
 import signal
@@ -21,10 +20,9 @@ from bake_support import (
     output_of,
     start_sh,
 )
-from cli_support import PATIENCE_SECONDS, Kiln, subset, wait_until
+from cli_support import IS_NESTED, PATIENCE_SECONDS, Kiln, subset, wait_until
 
 SECRET = "correct horse battery staple"
-IS_NESTED = "KILN_TEST_NESTED" in os.environ
 
 
 class HandMade:

@@ -1,7 +1,7 @@
 """`kiln run`: the command's surroundings, its limits and its exit status."""
 
 import pytest
-from cli_support import subset
+from cli_support import SURE_BACKEND, subset
 
 REPORT = "--report=report.json"
 
@@ -22,7 +22,14 @@ def test_a_command_keeps_its_arguments_its_two_outputs_and_its_status(kiln):
 
 def test_options_shape_the_machine_and_the_commands_surroundings(kiln):
     kiln.env |= {"PASSED": "from the host", "SECRET": "not for guests"}
-    machine = ["--image=base", "--backend=qemu-tcg", "--cold", "--cpus=2", "--memory=256MiB", "--disk=0.25g"]
+    machine = [
+        "--image=base",
+        f"--backend={SURE_BACKEND}",
+        "--cold",
+        "--cpus=2",
+        "--memory=256MiB",
+        "--disk=0.25g",
+    ]
     command = ["--user=root", "--workdir=/etc", "--env", "SET=a=b c", "--env=PASSED"]
     script = """echo "$(nproc) $(whoami) $PWD|$SET|$PASSED|${SECRET-unseen}"
                 awk '/MemTotal/ { print int($2 / 1024) }' /proc/meminfo
@@ -33,7 +40,7 @@ def test_options_shape_the_machine_and_the_commands_surroundings(kiln):
     assert facts == b"2 root /etc|a=b c|from the host|unseen"
     assert 128 < int(memory_mib) <= 256
     assert 128 < int(disk_mib) <= 256
-    assert kiln.report()["backend"] == "qemu-tcg"
+    assert kiln.report()["backend"] == SURE_BACKEND
 
 
 @pytest.mark.parametrize(("name", "number"), [("TERM", 15), ("KILL", 9)])

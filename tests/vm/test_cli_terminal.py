@@ -4,16 +4,15 @@ import signal
 import subprocess
 
 import pytest
-from cli_support import wait_until
+from cli_support import SURE_BACKEND, wait_until
 
 
 def test_a_shell_has_the_terminals_size_its_resizes_and_its_keys(kiln, terminal):
     kiln.env["TERM"] = "vt220"
     terminal.resize(37, 113)
     modes = terminal.modes()
-    running = kiln.start("shell", "--backend=qemu-tcg", **terminal.as_stdio())
-    terminal.expect("emulated")
-    terminal.expect("$ ")
+    running = kiln.start("shell", f"--backend={SURE_BACKEND}", **terminal.as_stdio())
+    assert ("emulated" in terminal.expect("$ ")) == (SURE_BACKEND == "qemu-tcg")
     assert terminal.is_raw()
     terminal.type("stty size; shopt -q login_shell && echo $TERM\r")
     terminal.expect("37 113\r\nvt220\r\n")
