@@ -36,6 +36,8 @@ static const struct {
      "partitioned disk add root=/dev/vdaN to its arguments"},
     {"Requested init " BAKED_SUPERVISOR " failed", "the rootfs has no supervisor in it",
      "run `kiln image bake` on it"},
+    {"can't execute '" BAKED_SUPERVISOR "'", "the rootfs has no supervisor in it",
+     "run `kiln image bake` on it"},
     {"Kernel panic - not syncing: ", "the guest's kernel panicked: ", ""},
     {"kiln-init: ", "the guest's supervisor gave up: ", ""},
 };

@@ -21,10 +21,11 @@ int rootfs_as_disk(const struct plan *plan, char path[static PATH_MAX], struct e
         AUTO_CLOSE int log_fd = memfd_create("kiln-output", MFD_CLOEXEC);
         if (log_fd < 0 || text_format(path, PATH_MAX, "%s/%s/root.img", plan->sandboxes, plan->id) < 0)
             return error_errno(err, "make a disk of %s", plan->image);
-        struct spawn spawn = {.argv = (const char *const[]){plan->converter, plan->image, path, NULL},
-                              .fds = (const int[]){-1, log_fd, log_fd},
-                              .fd_count = 3,
-                              .own_session = true};
+        /* Without kiln's initramfs, the supervisor can only come from the rootfs. */
+        const char *const argv[] = {plan->converter, plan->image, path, plan->modules[0] ? NULL : "baked",
+                                    NULL};
+        struct spawn spawn = {
+            .argv = argv, .fds = (const int[]){-1, log_fd, log_fd}, .fd_count = 3, .own_session = true};
         pid_t pid = program_spawn(&spawn, err);
         if (pid < 0) return -1;
         stop_if_broker_does(pid);
