@@ -1,5 +1,6 @@
 /* The platform on which the supervisor is a virtual machine's PID 1. */
 #include "guest/boot.h"
+#include "guest/identity.h"
 #include "guest/kernel.h"
 #include "guest/platform.h"
 #include "guest/vsock.h"
@@ -7,7 +8,6 @@
 #include "protocol/base/io.h"
 #include "protocol/boot.h"
 #include <fcntl.h>
-#include <linux/random.h>
 #include <net/if.h>
 #include <signal.h>
 #include <sys/ioctl.h>
@@ -15,7 +15,6 @@
 #include <sys/reboot.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
-#include <time.h>
 
 #define POWER_OFF_WAIT_MS 2000
 
@@ -31,26 +30,6 @@ static int boot(struct error *err) {
     /* So that too much memory always ends the same way, in an OOM kill, however it was asked for. */
     write_text_at(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
     return 0;
-}
-
-static void add_entropy(struct bytes entropy) {
-    struct {
-        int bits, len;
-        uint8_t bytes[64];
-    } pool = {.len = (int)MIN(entropy.len, sizeof pool.bytes)};
-    pool.bits = pool.len * 8;
-    memcpy(pool.bytes, entropy.data, (size_t)pool.len);
-
-    AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
-    if (fd >= 0 && ioctl(fd, RNDADDENTROPY, &pool) == 0) ioctl(fd, RNDRESEEDCRNG);
-}
-
-static void adopt_identity(const struct hello *hello) {
-    struct timespec now = {(time_t)(hello->time_ns / 1000000000), (long)(hello->time_ns % 1000000000)};
-    if (hello->time_ns) clock_settime(CLOCK_REALTIME, &now);
-    if (hello->entropy.len) add_entropy(hello->entropy);
-    if (hello->hostname[0] && sethostname(hello->hostname, strlen(hello->hostname)) < 0)
-        perror("kiln-init: set the host name");
 }
 
 static void end_all_processes(int number) {
@@ -77,7 +56,7 @@ const struct platform microvm_platform = {
     .boot = boot,
     .listen = vsock_listen,
     .accept = vsock_accept,
-    .adopt_identity = adopt_identity,
+    .adopt_identity = identity_adopt,
     .power_off = power_off,
     .containment = &cgroup_containment,
 };
