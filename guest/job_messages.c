@@ -67,7 +67,9 @@ static bool next_of_live_job(struct job *job, struct message *message) {
     const struct output *outputs = job->pipes.outputs;
     if (job->has_started && !job->told_started) {
         job->told_started = true;
-        *message = (struct message){MSG_STARTED, job->id, .started = {(uint64_t)job->pid}};
+        *message =
+            (struct message){MSG_STARTED, job->id,
+                             .started = {(uint64_t)job->pid, job->pipes.input.received, job->signals_seen}};
         return true;
     }
     if (job->owes_usage) {

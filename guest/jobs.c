@@ -50,6 +50,9 @@ int jobs_open(const struct containment *containment, struct error *err) {
     list_init(&jobs.all);
     list_init(&jobs.sending);
 
+    /* Jobs inherit what is ignored here, and systemd starts its services with SIGPIPE ignored. */
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+
     /* SIGPIPE is blocked, not ignored, or a child that had only just been forked would lose one. */
     sigset_t mask;
     sigemptyset(&mask);

@@ -23,7 +23,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct start, max_processes), FIELD(struct start, path), FIELD(struct start, new_path),
         FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms)),
     [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),
-    [MSG_STARTED] = FIELDS(FIELD(struct started, pid)),
+    [MSG_STARTED] = FIELDS(
+        FIELD(struct started, pid), FIELD(struct started, input_offset), FIELD(struct started, signal_sequence)),
     [MSG_DATA] = FIELDS(
         PLACE_FIELDS, FIELD(struct flow, unpacked_len), FIELD(struct flow, checksum), FIELD(struct flow, bytes)),
     [MSG_CREDIT] = FIELDS(PLACE_FIELDS),

@@ -86,6 +86,7 @@ struct attach {
 
 struct started {
     uint64_t pid;
+    uint64_t input_offset, signal_sequence; /* where a host that has lost its own count goes on */
 };
 
 /* The body of data, credit, gap and end. */

@@ -19,7 +19,8 @@ static void on_alarm(void *data) {
     }
     sandbox->is_gone = true;
     sandbox_wake(sandbox);
-    bool is_there = sandbox->is_ready && !sandbox->link.has_vanished;
+    /* A socket that has gone does not prove that the VM has: a guest can break its own vsock device. */
+    bool is_there = sandbox->is_ready && !(sandbox->reason == KILN_EXITED && sandbox->link.has_vanished);
     if (is_there && !attachment->is_spared && attachment->on_kill)
         attachment->on_kill(sandbox, sandbox->options.data);
 }

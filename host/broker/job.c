@@ -128,6 +128,9 @@ static void finish(kiln_job *job) {
     result.dropped_bytes = job->outputs[0].dropped_bytes + job->outputs[1].dropped_bytes;
 
     job->is_done = true;
+    /* A guest that takes no more messages must not keep the job, and with it the sandbox, for ever. */
+    if (!job->is_aborted && job->presence == JOB_PRESENT)
+        alarm_set(job->alarm, job->sandbox->options.silence_ms);
     if (job->setup.on_done) job->setup.on_done(job, &result, job->setup.data);
     if (job->setup.kind->free) job->setup.kind->free(job);
 }

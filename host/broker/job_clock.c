@@ -52,8 +52,13 @@ static void on_kill_unconfirmed(kiln_job *job) {
 void job_on_alarm(void *data) {
     kiln_job *job = data;
     struct error err;
-    if (job->is_aborted) {
-        if (job->presence != JOB_ABSENT) on_kill_unconfirmed(job);
+    if (job_has_ended(job)) {
+        if (job->presence == JOB_ABSENT) return;
+        if (job->is_aborted)
+            on_kill_unconfirmed(job);
+        else
+            sandbox_lose(job->sandbox,
+                         &(struct error){ETIMEDOUT, "the guest has stopped reading its link", ""});
         return;
     }
     uint64_t now_ms = elapsed_ms(job);

@@ -96,6 +96,7 @@ static int take_message(struct link *link, const struct message *message, struct
     if (hello_check_version(&message->hello, err) < 0) return -1;
     link->phase = LINK_UP;
     link->was_up = true;
+    link->rebuffs = 0;
     link->wire.compress = link->compress;
     return link->events->on_greeting(link, &message->hello, err);
 }
@@ -178,7 +179,7 @@ static void on_dial_failed(struct link *link) {
     else
         error_format_errno(&err, "connect to %s", link->socket_path);
     if (link->was_up)
-        error_format_context(&err, "the VM has gone");
+        error_format_context(&err, "the VM or its vsock device has gone");
     else
         error_format_remedy(&err, "check that the VM is running, with a vsock device at that address");
     link->has_vanished = true;

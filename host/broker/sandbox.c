@@ -47,6 +47,8 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
     kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
     sandbox->is_ready = true;
     sandbox_wake(sandbox);
+    /* A sandbox that is ending keeps its link only to be shut down. */
+    if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);
     return jobs_relink(sandbox, hello->jobs, err);
 }
 
@@ -205,11 +207,14 @@ int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_
 void kiln_sandbox_shutdown(kiln_sandbox *sandbox) {
     struct link *link = &sandbox->link;
     struct error ignored;
-    if (sandbox->is_ending || link->phase != LINK_UP ||
-        wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, &ignored) < 0) {
+    if (sandbox->is_ending) return;
+    if (!sandbox->is_ready) {
         kiln_sandbox_kill(sandbox);
         return;
     }
+    if (link->phase == LINK_UP &&
+        wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, &ignored) < 0)
+        link_cut(link);
     begin_ending(sandbox, KILN_EXITED, NULL);
     jobs_cancel(sandbox);
     alarm_set(sandbox->grace, sandbox->options.grace_ms);

@@ -128,7 +128,7 @@ int transfer_start(kiln_sandbox *sandbox, const struct start *start, struct job_
     /* Absolute, as the caller may change folder before the pool gets to it. */
     if (path_absolute(transfer->path, host_path, "", err) == 0 &&
         (direction == TO_GUEST ||
-         unpacker_open(&transfer->unpacker, transfer->path, ACCESSPERMS, max_bytes, err) == 0) &&
+         unpacker_open(&transfer->unpacker, transfer->path, ACCESSPERMS & ~S_IWOTH, max_bytes, err) == 0) &&
         job_create(sandbox, start, &setup, job, err) == 0)
         return 0;
     free(transfer);

@@ -19,11 +19,16 @@ static void read_reports(void *data) {
     struct vm *vm = data;
     ssize_t len;
     while ((len = buffer_read(&vm->in, vm->control->fd, 4 * KIB)) > 0) continue;
-    if (len == 0 || errno != EAGAIN) watch_close(&vm->control);
+    bool is_over = len == 0 || errno != EAGAIN;
+    vm->lacked_memory |= len < 0 && errno == ENOMEM;
 
     struct error ignored;
-    while (frame_read(&vm->reader, &vm->in, &control_vocabulary, &vm->last, &ignored) > 0)
+    int got;
+    while ((got = frame_read(&vm->reader, &vm->in, &control_vocabulary, &vm->last, &ignored)) > 0)
         if (vm->last.type == CONTROL_RUNNING) vm->on_running(vm);
+    vm->lacked_memory |= got < 0;
+    /* Closing stops the VM, which is all that is left to do once a report has been missed. */
+    if (is_over || vm->lacked_memory) watch_close(&vm->control);
 }
 
 /* Through a pidfd, since SIGCHLD belongs to the caller. */
@@ -36,7 +41,8 @@ static void on_keeper_exit(void *data) {
     struct error fault = {.message = "the VM's keeper left without a word"};
     program_wait(vm->keeper, "the VM's keeper", &fault);
     struct ended unexplained = {ENDING_FAULT, ECONNABORTED, fault.message, .remedy = ""};
-    vm->on_gone(vm, vm->last.type == CONTROL_ENDED ? &vm->last.ended : &unexplained);
+    if (vm->lacked_memory) unexplained = (struct ended){ENDING_FAULT, ENOMEM, "out of memory", .remedy = ""};
+    vm->on_gone(vm, vm->last.type == CONTROL_ENDED && !vm->lacked_memory ? &vm->last.ended : &unexplained);
     buffer_free(&vm->in);
     frame_reader_free(&vm->reader);
 }

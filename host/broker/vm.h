@@ -13,6 +13,7 @@ struct vm {
     struct watch *control, *process;
     struct buffer in;
     struct frame_reader reader;
+    bool lacked_memory;
     struct control last; /* the keeper's latest message */
 };
 

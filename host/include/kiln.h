@@ -180,7 +180,7 @@ struct kiln_attach_options {
 
     /* Stands in for the keeper: end the VM now. It runs at most once, before on_end: when the guest does not
      * confirm a kill, falls silent or breaks the protocol, when the lifetime is over, and on
-     * kiln_sandbox_kill. It never runs for a VM that was not reached. */
+     * kiln_sandbox_kill. The VM may be dead already. It never runs for one that was not reached. */
     void (*on_kill)(kiln_sandbox *sandbox, void *data);
     void (*on_ready)(kiln_sandbox *sandbox, void *data);
     void (*on_end)(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data);
@@ -355,7 +355,7 @@ kiln_file_call kiln_file_watch; /* runs until it is cancelled */
  * copy. Parents are made, a folder merges into one that exists, and a file is replaced only by a whole one.
  * Sockets, pipes and devices are left out. Nothing is written outside the destination. */
 kiln_file_call kiln_file_put; /* host to guest */
-kiln_file_call kiln_file_get; /* guest to host; set-id bits are cleared */
+kiln_file_call kiln_file_get; /* guest to host; nothing is made set-id or writable by all */
 
 /* ---- Stats ---- */
 

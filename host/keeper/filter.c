@@ -1,10 +1,15 @@
 #include "host/keeper/filter.h"
 
 #include "protocol/base/cleanup.h"
+#include <fcntl.h>
 #include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
+
+#define IOCTL_TYPE_MASK 0xff00
+#define PREALLOCATING_IOCTLS ('X' << 8) /* FS_IOC_RESVSP and its kin */
 
 /* These answer ENOSYS, on which libraries fall back: from clone3, whose flags a filter cannot see, to clone.
  */
@@ -38,6 +43,8 @@ static const char *const absent[] = {
     "ptrace",
     "request_key",
     "setns",
+    "setpgid",
+    "setsid",
     "syslog",
     "umount2",
     "unshare",
@@ -49,12 +56,28 @@ static void release_filter(scmp_filter_ctx *filter) {
     seccomp_release(*filter);
 }
 
-static int add_rules(scmp_filter_ctx filter) {
+/* Calls that are refused for some values of one argument. */
+static const struct {
+    int call, error;
+    struct scmp_arg_cmp when;
+} refused[] = {
     /* A network namespace does not fence in every address family: vsock, for one, is global. */
-    int fault = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 1,
-                                 SCMP_A0(SCMP_CMP_NE, AF_UNIX, 0))
-                    ?: seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(clone), 1,
-                                        SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
+    {SCMP_SYS(socket), EAFNOSUPPORT, {0, SCMP_CMP_NE, AF_UNIX, 0}},
+    {SCMP_SYS(clone), EPERM, {0, SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER}},
+    /* With setsid and setpgid, the way to outlive the keeper or its kill. */
+    {SCMP_SYS(prctl), EPERM, {0, SCMP_CMP_MASKED_EQ, UINT32_MAX, PR_SET_PDEATHSIG}},
+    /* Space beyond a file's end escapes RLIMIT_FSIZE. */
+    {SCMP_SYS(fallocate),
+     EOPNOTSUPP,
+     {1, SCMP_CMP_MASKED_EQ, FALLOC_FL_KEEP_SIZE | FALLOC_FL_PUNCH_HOLE, FALLOC_FL_KEEP_SIZE}},
+    {SCMP_SYS(ioctl), ENOTTY, {1, SCMP_CMP_MASKED_EQ, IOCTL_TYPE_MASK, PREALLOCATING_IOCTLS}},
+};
+
+static int add_rules(scmp_filter_ctx filter) {
+    int fault = 0;
+    for (size_t i = 0; i < COUNT_OF(refused) && !fault; i++)
+        fault = seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(refused[i].error), refused[i].call, 1,
+                                       &refused[i].when);
     for (size_t i = 0; i < COUNT_OF(absent) && !fault; i++)
         fault = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), seccomp_syscall_resolve_name(absent[i]), 0);
     return fault;

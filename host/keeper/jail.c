@@ -21,7 +21,10 @@ enum { FILTER_FD = JAIL_MAX_FDS, FIRST_FILE_FD, FD_COUNT = FIRST_FILE_FD + JAIL_
 static void add_base(struct arguments *args, const char *bubblewrap) {
     ARGUMENTS_ADD(args, bubblewrap, "--unshare-all", "--unshare-user", "--die-with-parent", "--cap-drop",
                   "ALL");
-    ARGUMENTS_ADD(args, "--hostname", "jail", "--seccomp", arguments_format(args, "%d", FILTER_FD));
+    /* As PID 1, so that the jail holds no helper of bubblewrap's with a looser filter than the program's own.
+     */
+    ARGUMENTS_ADD(args, "--as-pid-1", "--hostname", "jail", "--seccomp",
+                  arguments_format(args, "%d", FILTER_FD));
     ARGUMENTS_ADD(args, "--ro-bind", "/usr", "/usr", "--proc", "/proc", "--dev", "/dev");
     static const char *const loader_paths[] = {"/lib", "/lib64", "/etc/ld.so.cache"};
     for (size_t i = 0; i < COUNT_OF(loader_paths); i++)

@@ -13,7 +13,7 @@
 int unpacker_open(struct unpacker *unpacker, const char *path, mode_t allowed_modes, uint64_t max_bytes,
                   struct error *err) {
     *unpacker = (struct unpacker){
-        .allowed_modes = allowed_modes, .max_bytes = max_bytes, .parent_fd = -1, .draft = NO_DRAFT};
+        .allowed_modes = allowed_modes, .max_bytes = max_bytes, .folder_fd = -1, .draft = NO_DRAFT};
     if (text_format(unpacker->path, sizeof unpacker->path, "%s", path) < 0)
         return error_errno(err, "%s", path);
     return 0;
@@ -37,9 +37,10 @@ static int commit_draft(struct unpacker *unpacker, struct error *err) {
 static void leave_folders(struct unpacker *unpacker, size_t depth) {
     while (unpacker->depth > depth) {
         struct open_entry *folder = &unpacker->folders[--unpacker->depth];
-        futimens(folder->fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, folder->modified});
-        fchmod(folder->fd, folder->mode);
-        close_fd(&folder->fd);
+        AUTO_CLOSE int fd = take_fd(&unpacker->folder_fd);
+        if (unpacker->depth > 0) unpacker->folder_fd = openat(fd, "..", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        futimens(fd, (struct timespec[]){{.tv_nsec = UTIME_OMIT}, folder->modified});
+        fchmod(fd, folder->mode);
         unpacker->path[folder->path_len] = '\0';
     }
 }
@@ -54,10 +55,12 @@ static int enter_folder(struct unpacker *unpacker, int parent_fd, const char *na
     bool is_new = mkdirat(parent_fd, name, S_IRWXU) == 0;
     if (!is_new && errno != EEXIST) return -1;
 
-    folder.fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC | (is_root ? 0 : O_NOFOLLOW));
-    if (folder.fd < 0) return -1;
-    if (!is_new && fstat(folder.fd, &status) == 0) folder.mode = status.st_mode & ALLPERMS;
-    if (!is_new && (folder.mode & S_IRWXU) != S_IRWXU) fchmod(folder.fd, folder.mode | S_IRWXU);
+    int fd = openat(parent_fd, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC | (is_root ? 0 : O_NOFOLLOW));
+    if (fd < 0) return -1;
+    if (!is_new && fstat(fd, &status) == 0) folder.mode = status.st_mode & ALLPERMS;
+    if (!is_new && (folder.mode & S_IRWXU) != S_IRWXU) fchmod(fd, folder.mode | S_IRWXU);
+    close_fd(&unpacker->folder_fd);
+    unpacker->folder_fd = fd;
     unpacker->folders[unpacker->depth++] = folder;
     return 0;
 }
@@ -74,8 +77,8 @@ static int begin_root_file(struct unpacker *unpacker, struct error *err) {
     int parent_len = (int)(basename(unpacker->path) - unpacker->path);
     if (text_format(parent, sizeof parent, "%.*s.", parent_len, unpacker->path) < 0)
         return fail(unpacker, err);
-    unpacker->parent_fd = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (unpacker->parent_fd < 0 || draft_file(&unpacker->draft, unpacker->parent_fd) < 0)
+    unpacker->folder_fd = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (unpacker->folder_fd < 0 || draft_file(&unpacker->draft, unpacker->folder_fd) < 0)
         return fail(unpacker, err);
     return 0;
 }
@@ -97,7 +100,7 @@ static int begin_child(struct unpacker *unpacker, const struct file_entry *entry
     if (text_format(unpacker->path + len, sizeof unpacker->path - len, "/%s", name) < 0)
         return fail(unpacker, err);
 
-    int parent_fd = unpacker->folders[unpacker->depth - 1].fd;
+    int parent_fd = unpacker->folder_fd;
     int status;
     switch (entry->type) {
     case ENTRY_FILE: status = draft_file(&unpacker->draft, parent_fd); break;
@@ -122,7 +125,6 @@ static int take_entry(struct unpacker *unpacker, const struct file_entry *entry,
     leave_folders(unpacker, entry->depth);
 
     unpacker->file = (struct open_entry){
-        .fd = -1,
         .mode = entry->mode & unpacker->allowed_modes,
         .modified = {entry->modified_s, (long)MIN(entry->modified_ns, 999999999)},
         .path_len = strlen(unpacker->path),
@@ -163,6 +165,6 @@ int unpacker_feed(struct unpacker *unpacker, struct buffer *in, struct error *er
 void unpacker_close(struct unpacker *unpacker) {
     draft_discard(&unpacker->draft);
     leave_folders(unpacker, 0);
-    close_fd(&unpacker->parent_fd);
+    close_fd(&unpacker->folder_fd);
     frame_reader_free(&unpacker->reader);
 }

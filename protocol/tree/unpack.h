@@ -14,7 +14,6 @@
 
 /* A folder that is being filled, or the file that is. */
 struct open_entry {
-    int fd;
     mode_t mode;
     struct timespec modified;
     size_t path_len; /* of its parent's path */
@@ -25,7 +24,7 @@ struct unpacker {
     mode_t allowed_modes;
     uint64_t max_bytes, bytes, entries;
     char path[PATH_MAX]; /* of the current entry */
-    int parent_fd;       /* of the root, if that is a file */
+    int folder_fd;       /* of the innermost folder alone, so that depth costs no descriptors */
     struct open_entry folders[TREE_MAX_DEPTH];
     size_t depth;
     struct open_entry file;

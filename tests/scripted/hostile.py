@@ -7,6 +7,7 @@ import contextlib
 import itertools
 import socket
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
@@ -200,6 +201,14 @@ def as_operation(pieces: Iterable[bytes], **exit_fields):
 
 
 STALL = b""
+
+
+def exit_after_the_link_has_filled() -> Iterator[bytes]:
+    for tick in itertools.count():
+        yield frame(Type.exit, 1) if tick == 30 else frame(Type.pong)
+        time.sleep(0.1)
+
+
 SCRIPTS = {
     **{name: instead_of_greeting(sent) for name, (sent, _) in BAD_GREETINGS.items()},
     **{name: during_job([sent]) for name, (sent, _) in VIOLATIONS.items()},
@@ -211,6 +220,7 @@ SCRIPTS = {
     "falls_silent": during_job([]),
     "stops_in_a_frame": during_job([frame(Type.pong, x=bytes(4 * MIB - KIB))[:-1]]),
     "reconnects_endlessly": reconnect_endlessly,
+    "exits_and_never_reads": during_job(exit_after_the_link_has_filled()),
     "forgets_the_job": forget_the_job,
     "ignores_a_kill": partial(answer_kill_with, b""),
     "lies_about_a_kill": partial(answer_kill_with, frame(Type.killed, 1)),

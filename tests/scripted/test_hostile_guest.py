@@ -130,6 +130,13 @@ def test_a_guest_that_talks_and_never_reads_is_given_no_endless_queue(broker):
     assert sandbox.stop() == "cancelled"
 
 
+def test_a_guest_cannot_keep_a_finished_job_by_not_reading(broker):
+    sandbox = Sandbox(broker, "exits_and_never_reads", silence_ms=3000)
+    first, *_ = [sandbox.run("cat", stdin="/dev/zero") for _ in range(4)]
+    assert first.end().reason == "exited"
+    assert "stopped reading" in sandbox.end().error
+
+
 def test_the_words_of_a_guest_are_escaped_and_cut(broker):
     sandbox = Sandbox(broker, "fails_with_controls")
     end = sandbox.run("true").end()

@@ -152,12 +152,12 @@ def test_frozen_guest_times_out_and_is_ended_by_the_kill_command(bare_kiln, doom
     assert subset(bare_kiln.report(), "reason", "exit_code") == ("timeout", 124)
 
 
-def test_vm_that_dies_is_lost_and_not_killed_again(bare_kiln, doomed):
+def test_vm_whose_device_dies_is_lost_and_ended(bare_kiln, doomed):
     running = start_sh(bare_kiln, "echo up; sleep 905", *doomed.options, "--kill-command", "touch killed")
     running.expect_line(b"up")
-    doomed.qemu.kill()
-    assert "the VM has gone" in running.expect(125).err
-    assert not (bare_kiln.folder / "killed").exists()
+    doomed.processes[0].kill()
+    assert "its vsock device has gone" in running.expect(125).err
+    assert (bare_kiln.folder / "killed").exists()
 
 
 @pytest.mark.skipif(

@@ -73,9 +73,9 @@ static void a_large_file_has_the_same_hash_after_each_trip(void **state) {
 static void get_clears_set_id_bits_and_leaves_special_files_out(void **state) {
     (void)state;
     assert_succeeds(
-        START("mkdir risky; cd risky; echo >tool; chmod 6755 tool; mkfifo pipe; sudo mknod null c 1 3"));
+        START("mkdir risky; cd risky; echo >tool; chmod 6777 tool; mkfifo pipe; sudo mknod null c 1 3"));
     assert_succeeds(GET("risky", "risky"));
-    assert_string_equal(on_host("stat -c '%n %a' risky/*"), "risky/tool 755\n");
+    assert_string_equal(on_host("stat -c '%n %a' risky/*"), "risky/tool 775\n");
 }
 
 static void get_does_not_write_through_symlinks_that_an_earlier_get_left(void **state) {
