@@ -109,7 +109,9 @@ install_as_service() {
     fi
     if [[ -z $(kind_of "$sbin/init") ]]; then make_symlink "$sbin/init" "$systemd"; fi
     resolve /sbin/init
-    if [[ $path != */systemd ]]; then notes+=("/sbin/init is not systemd; the service runs only if it starts that"); fi
+    if [[ $path != */systemd ]]; then
+        notes+=("/sbin/init is not systemd; the service runs only if it starts that")
+    fi
 
     install_file /etc/systemd/system $UNIT 644 "$here/baking/$UNIT"
     provide_folder /etc/systemd/system/multi-user.target.wants
@@ -121,7 +123,8 @@ install_as_service() {
 install_supervisor() {
     local folder sbin systemd
     find_systemd
-    [[ $mode == init || -n $systemd ]] || die "$source has no systemd to run a service" "bake it without --service"
+    [[ $mode == init || -n $systemd ]] ||
+        die "$source has no systemd to run a service" "bake it without --service"
 
     for folder in /dev /proc /sys /run; do provide_folder $folder; done
     provide_folder /tmp 1777
