@@ -1,9 +1,10 @@
-"""What a VMM that had been taken over could do from inside its jail."""
+"""The jail: what a VMM that had been taken over could do from inside it, and its cgroup."""
 
 import errno
 import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from cli_support import BUILD
@@ -66,3 +67,20 @@ def test_it_cannot_slip_its_keeper(seen):
 
 def test_its_disk_can_shrink_but_not_grow(seen):
     assert (seen["preallocate"], seen["punch_hole"]) == (errno.EOPNOTSUPP, 0)
+
+
+@pytest.mark.skipif(
+    "KILN_TEST_CGROUP" not in os.environ, reason="needs a delegated cgroup, as in `make test-nested`"
+)
+def test_a_delegated_cgroup_holds_and_limits_the_vm_and_goes_with_it(kiln):
+    kiln.env["KILN_CGROUP"] = os.environ["KILN_TEST_CGROUP"]
+    running = kiln.start_script("echo up; cat", "--memory=256M", stdin=subprocess.PIPE)
+    running.expect_line(b"up")
+
+    (cgroup,) = Path(kiln.env["KILN_CGROUP"]).glob("kiln-*")
+    members = (cgroup / "cgroup.procs").read_text().split()
+    assert {str(running.find(name).pid) for name in ("qemu", "kiln-vsock")} <= set(members)
+    limits = [(cgroup / name).read_text().strip() for name in ("memory.max", "pids.max", "cpu.max")]
+    assert limits == [str(512 << 20), "129", "200000 100000"]
+    running.expect(0)
+    assert not cgroup.exists()
