@@ -4,6 +4,8 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <fcntl.h>
+#include <ftw.h>
+#include <limits.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -14,26 +16,25 @@ static int open_locked(int parent_fd, const char *name) {
     return fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? -1 : take_fd(&fd);
 }
 
-static DIR *list_folder(int fd) {
-    AUTO_CLOSE int own_fd = openat(fd, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *listing = own_fd < 0 ? NULL : fdopendir(own_fd);
-    if (listing) take_fd(&own_fd);
-    return listing;
+static int remove_one(const char *path, const struct stat *status, int type, struct FTW *place) {
+    (void)status, (void)type, (void)place;
+    remove(path);
+    return 0;
 }
 
-static void remove_folder(int parent_fd, int fd, const char *name) {
-    AUTO_CLOSEDIR DIR *files = list_folder(fd);
-    for (struct dirent *file; files && (file = readdir(files));) unlinkat(fd, file->d_name, 0);
-    unlinkat(parent_fd, name, AT_REMOVEDIR);
+static void remove_folder(int parent_fd, const char *name) {
+    char path[NAME_MAX + 32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d/%s", parent_fd, name);
+    nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
 }
 
 static void sweep_strays(int parent_fd, const struct plan *plan) {
-    AUTO_CLOSEDIR DIR *sandboxes = list_folder(parent_fd);
+    AUTO_CLOSEDIR DIR *sandboxes = opendir(plan->sandboxes);
     for (struct dirent *sandbox; sandboxes && (sandbox = readdir(sandboxes));) {
         AUTO_CLOSE int fd = sandbox->d_name[0] == '.' ? -1 : open_locked(parent_fd, sandbox->d_name);
         if (fd < 0) continue;
         cgroup_remove(plan->cgroup, sandbox->d_name);
-        remove_folder(parent_fd, fd, sandbox->d_name);
+        remove_folder(parent_fd, sandbox->d_name);
     }
 }
 
@@ -64,7 +65,7 @@ int folder_listen(const struct folder *folder, struct error *err) {
 }
 
 void folder_remove(struct folder *folder) {
-    if (folder->fd >= 0) remove_folder(folder->parent_fd, folder->fd, folder->name);
+    if (folder->fd >= 0) remove_folder(folder->parent_fd, folder->name);
     close_fd(&folder->fd);
     close_fd(&folder->parent_fd);
 }

@@ -144,8 +144,7 @@ static void a_fork_bomb_harms_only_its_own_job(void **state) {
 static void a_memory_hog_is_killed_alone_and_reported_as_such(void **state) {
     (void)state;
     struct run *bystander = start_bystander();
-    struct run *hog =
-        START("python3 -c \"b = b'x' * (600 << 20)\"");
+    struct run *hog = START("python3 -c \"b = b'x' * (600 << 20)\"");
     assert_ends(hog, KILN_OUT_OF_MEMORY, 137);
     assert_int_equal(hog->error.code, ENOMEM);
     assert_true(hog->result.oom_kills >= 1);
