@@ -18,7 +18,8 @@ int image_check_name(const char *name, struct error *err) {
 
 static int damaged(const char *folder, struct error *err) {
     err->code = EINVAL;
-    return error_remedy(err, "remove %.180s and run `kiln image prepare` to build it again", folder);
+    return error_remedy(err, "mend that file, or remove %.160s and run `kiln image prepare` to build it anew",
+                        folder);
 }
 
 static int find_part(char path[static PATH_MAX], const char *folder, const char *name, struct error *err) {
@@ -51,8 +52,12 @@ static int load_manifest(json_t **manifest, const char *folder, const char *name
     }
     json_int_t format = json_integer_value(json_object_get(*manifest, "format"));
     if (format == FORMAT) return 0;
+    if (format < FORMAT) {
+        error_format(err, EINVAL, "%s: \"format\" must be a whole number, such as %d", path, FORMAT);
+        return damaged(folder, err);
+    }
     error_format(err, ENOTSUP, "%s has format %lld, and this kiln reads format %d", path, format, FORMAT);
-    return format > FORMAT ? error_remedy(err, "use a newer kiln") : damaged(folder, err);
+    return error_remedy(err, "use a newer kiln");
 }
 
 static int read_settings(struct image *image, struct error *err) {

@@ -128,6 +128,7 @@ struct kiln_sandbox_end {
     const char *console;     /* the last lines of the guest's console and the VMM's log; may be empty */
 };
 
+/* Of data on the link. AUTO compresses where that pays, which it does on none of kiln's links today. */
 enum kiln_compression { KILN_COMPRESS_AUTO, KILN_COMPRESS_NEVER, KILN_COMPRESS_ALWAYS };
 
 struct kiln_sandbox_options {
