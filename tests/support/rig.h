@@ -20,7 +20,7 @@
 #include <cmocka.h>
 
 /* Only a failing test waits this long, so it can be generous to a busy machine. */
-#define PATIENCE_MS 120000
+#define PATIENCE_MS (getenv("KILN_TEST_NESTED") ? 400000U : 120000U)
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
