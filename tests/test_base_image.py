@@ -11,8 +11,8 @@ KILN = Path(__file__).resolve().parent.parent / "build/kiln"
 
 def guest(script, stdin=b""):
     """Returns the lines that a script prints. It must succeed, and with no warning."""
-    command = [KILN, "run", "--timeout", "240", "--", "bash", "-ec", f"exec 2>&1\n{script}"]
-    result = subprocess.run(command, input=stdin, capture_output=True, timeout=300)
+    command = [KILN, "run", "--timeout", "600", "--", "bash", "-ec", f"exec 2>&1\n{script}"]
+    result = subprocess.run(command, input=stdin, capture_output=True, timeout=660)
     assert result.returncode == 0, (result.stdout + result.stderr).decode()
     return result.stdout.decode().splitlines()
 

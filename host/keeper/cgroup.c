@@ -8,7 +8,7 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#define VMM_MEMORY_BYTES (256 * MIB) /* beyond the guest's RAM */
+#define VMM_MEMORY_BYTES (512 * MIB) /* beyond the guest's RAM; half is for translated code */
 #define VMM_THREADS 128              /* beyond the vCPUs */
 #define CPU_PERIOD_US 100000
 

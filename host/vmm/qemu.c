@@ -24,7 +24,7 @@ static void add_machine(struct arguments *args, const struct shape *shape, bool 
                   "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny");
     /* A versioned machine with hot-plug, so that saved state can outlive a QEMU upgrade. */
     ARGUMENTS_ADD(args, "-machine", "pc-i440fx-7.2,memory-backend=ram,smm=off,usb=off,vmport=off,i8042=off");
-    ARGUMENTS_ADD(args, "-accel", uses_kvm ? "kvm" : "tcg,tb-size=64", "-cpu",
+    ARGUMENTS_ADD(args, "-accel", uses_kvm ? "kvm" : "tcg,tb-size=256", "-cpu",
                   uses_kvm ? "host" : EMULATED_CPU);
     ARGUMENTS_ADD(args, "-smp", arguments_format(args, "%" PRIu64, shape->cpus));
     ARGUMENTS_ADD(args, "-m", arguments_format(args, "%" PRIu64 "B", shape->memory_bytes));

@@ -81,6 +81,6 @@ def test_a_delegated_cgroup_holds_and_limits_the_vm_and_goes_with_it(kiln):
     members = (cgroup / "cgroup.procs").read_text().split()
     assert {str(running.find(name).pid) for name in ("qemu", "kiln-vsock")} <= set(members)
     limits = [(cgroup / name).read_text().strip() for name in ("memory.max", "pids.max", "cpu.max")]
-    assert limits == [str(512 << 20), "129", "200000 100000"]
+    assert limits == [str(768 << 20), "129", "200000 100000"]
     running.expect(0)
     assert not cgroup.exists()
