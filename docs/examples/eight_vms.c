@@ -48,7 +48,7 @@ static int start(kiln_broker *broker, struct slice *slice, kiln_error *err) {
     struct kiln_job_options job = {
         .size = sizeof job,
         .argv = (const char *const[]){"python3", "-c", code, NULL},
-        .timeout_ms = 60000,
+        .timeout_ms = 300000,
         .max_output_bytes = sizeof slice->output - 1,
         .on_output = on_output,
         .on_done = on_done,

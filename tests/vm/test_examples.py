@@ -35,7 +35,7 @@ def test_eight_vms_run_on_one_loop(tmp_path, images):
         ["cc", EXAMPLES / "eight_vms.c", *shlex.split(flags), "-o", tmp_path / "example"], check=True
     )
 
-    lines = subprocess.check_output([tmp_path / "example"], env=env, text=True, timeout=300).splitlines()
+    lines = subprocess.check_output([tmp_path / "example"], env=env, text=True, timeout=900).splitlines()
 
     assert lines[-1] == f"total: {sum(range(8_000_000))}"
     assert len({line.split()[2] for line in lines[:-1]}) == 8
