@@ -25,7 +25,7 @@ static int remove_one(const char *path, const struct stat *status, int type, str
 static void remove_folder(int parent_fd, const char *name) {
     char path[NAME_MAX + 32];
     snprintf(path, sizeof path, "/proc/self/fd/%d/%s", parent_fd, name);
-    nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+    nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 static void sweep_strays(int parent_fd, const struct plan *plan) {
