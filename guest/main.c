@@ -6,6 +6,7 @@
 #include "guest/secret.h"
 #include <fcntl.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@ static void fill_stdio(void) {
 }
 
 static int supervise(const struct platform *platform, struct error *err) {
+    prctl(PR_SET_NAME, "kiln-init"); /* the kernel starts it as "init" */
     umask(022);
     /* Enough for the pipes of MAX_JOBS jobs, which inherit it. */
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 16 * KIB, .rlim_max = 512 * KIB});
