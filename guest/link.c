@@ -1,5 +1,6 @@
 #include "guest/link.h"
 
+#include "guest/identity.h"
 #include "guest/jobs.h"
 #include "guest/secret.h"
 #include "guest/workers/workers.h"
@@ -67,7 +68,7 @@ static int greet(struct connection *connection, const struct message *message, s
     host.current = connection;
     jobs_set_link(&connection->task);
     connection->wire.compress = theirs->compress;
-    if (host.platform->adopt_identity) host.platform->adopt_identity(theirs);
+    identity_adopt(theirs);
     return 0;
 }
 

@@ -1,6 +1,5 @@
 /* The platform on which the supervisor is a virtual machine's PID 1. */
 #include "guest/boot.h"
-#include "guest/identity.h"
 #include "guest/kernel.h"
 #include "guest/platform.h"
 #include "guest/vsock.h"
@@ -56,7 +55,6 @@ const struct platform microvm_platform = {
     .boot = boot,
     .listen = vsock_listen,
     .accept = vsock_accept,
-    .adopt_identity = identity_adopt,
     .power_off = power_off,
     .containment = &cgroup_containment,
 };

@@ -24,9 +24,8 @@ struct containment {
 
 struct platform {
     int (*boot)(struct error *err);
-    int (*listen)(struct error *err);                  /* returns a non-blocking socket */
-    int (*accept)(int listener);                       /* the next connection from the host, or -1 */
-    void (*adopt_identity)(const struct hello *hello); /* may be NULL */
+    int (*listen)(struct error *err); /* returns a non-blocking socket */
+    int (*accept)(int listener);      /* the next connection from the host, or -1 */
     void (*power_off)(void);
     const struct containment *containment;
 };

@@ -1,6 +1,5 @@
 /* The platform on which the supervisor is a service of systemd, which has booted the VM and delegated a
  * cgroup to it. */
-#include "guest/identity.h"
 #include "guest/platform.h"
 #include "guest/vsock.h"
 #include <signal.h>
@@ -21,7 +20,6 @@ const struct platform service_platform = {
     .boot = boot,
     .listen = vsock_listen,
     .accept = vsock_accept,
-    .adopt_identity = identity_adopt,
     .power_off = power_off,
     .containment = &cgroup_containment,
 };
