@@ -149,6 +149,11 @@ static void close_cell(struct cell *cell) {
     unlinkat(parent_fd, name_of(cell).text, AT_REMOVEDIR);
 }
 
+/* There is no need to wait: from this write on, no process can get back to its own code. */
+static void freeze(bool is_frozen) {
+    write_text_at(parent_fd, "cgroup.freeze", is_frozen ? "1" : "0");
+}
+
 const struct containment cgroup_containment = {
     .prepare = prepare,
     .open = open_cell,
@@ -158,4 +163,5 @@ const struct containment cgroup_containment = {
     .watch = watch,
     .is_empty = is_empty,
     .close = close_cell,
+    .freeze = freeze,
 };

@@ -5,7 +5,33 @@
 #include <linux/random.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 #include <time.h>
+
+/* A file of the image, covered by one in memory. Changing it waits for no disk, and leaves nothing there. */
+struct name_file {
+    const char *path, *cover;
+    int fd;
+};
+
+static struct name_file hostname_file = {"/etc/hostname", "/run/kiln-hostname", -1};
+static struct name_file machine_id_file = {"/etc/machine-id", "/run/kiln-machine-id", -1};
+
+static int cover(const struct name_file *file) {
+    AUTO_CLOSE int fd = open(file->cover, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    mkdir("/etc", 0755);
+    mknod(file->path, S_IFREG | 0644, 0);
+    return fd < 0 || mount(file->cover, file->path, NULL, MS_BIND, NULL) < 0 ? -1 : take_fd(&fd);
+}
+
+static void set_name_file(struct name_file *file, const char *name) {
+    char line[128];
+    size_t len = (size_t)snprintf(line, sizeof line, "%.126s\n", name);
+    if (file->fd < 0) file->fd = cover(file);
+    if (file->fd < 0 || pwrite(file->fd, line, len, 0) < 0 || ftruncate(file->fd, (off_t)len) < 0)
+        fprintf(stderr, "kiln-init: set %s: %m\n", file->path);
+}
 
 static void add_entropy(struct bytes entropy) {
     struct {
@@ -25,4 +51,6 @@ void identity_adopt(const struct hello *hello) {
     if (hello->entropy.len) add_entropy(hello->entropy);
     if (hello->hostname[0] && sethostname(hello->hostname, strlen(hello->hostname)) < 0)
         perror("kiln-init: set the host name");
+    if (hello->hostname[0]) set_name_file(&hostname_file, hello->hostname);
+    if (hello->machine_id[0]) set_name_file(&machine_id_file, hello->machine_id);
 }

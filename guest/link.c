@@ -1,5 +1,6 @@
 #include "guest/link.h"
 
+#include "guest/freeze.h"
 #include "guest/identity.h"
 #include "guest/jobs.h"
 #include "guest/secret.h"
@@ -49,7 +50,7 @@ static int greet(struct connection *connection, const struct message *message, s
     const struct hello *theirs = &message->hello;
     if (message->type != MSG_HELLO)
         return error_set(err, EPROTO, "a connection did not begin with a greeting");
-    if (!secret_matches(theirs->secret)) return refuse(connection, EACCES, err);
+    if (!secret_admits(theirs)) return refuse(connection, EACCES, err);
     if (theirs->session != host.session) {
         if (host.current) return refuse(connection, EBUSY, err);
         jobs_disown();
@@ -69,6 +70,7 @@ static int greet(struct connection *connection, const struct message *message, s
     jobs_set_link(&connection->task);
     connection->wire.compress = theirs->compress;
     identity_adopt(theirs);
+    freeze_end();
     return 0;
 }
 
@@ -77,6 +79,8 @@ static int handle(struct connection *connection, const struct message *message, 
     if (message->type == MSG_PING)
         return wire_send(&connection->wire, &(struct message){.type = MSG_PONG}, err);
     if (message->type == MSG_SHUTDOWN) loop_stop();
+    if (message->type == MSG_FREEZE)
+        freeze_begin(host.platform->containment, &message->freeze, &connection->task);
     return jobs_receive(message, &connection->wire, err);
 }
 
@@ -101,6 +105,9 @@ static int send_some(struct connection *connection, struct error *err) {
     struct wire *wire = &connection->wire;
     int has_more = connection == host.current ? jobs_send(wire, err) : 0;
     if (has_more < 0) return -1;
+    if (connection == host.current && freeze_is_complete() &&
+        wire_send(wire, &(struct message){.type = MSG_FROZEN}, err) < 0)
+        return -1;
     if (buffer_send(&wire->out, connection->socket.fd) < 0) return error_set(err, ECONNRESET, "closed");
     /* With bytes left over, the socket's own event says when to go on. */
     if (has_more && wire->out.len == 0) task_schedule(&connection->task);

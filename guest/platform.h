@@ -20,6 +20,8 @@ struct containment {
     int (*watch)(const struct cell *cell);
     bool (*is_empty)(int watch_fd);
     void (*close)(struct cell *cell);
+    /* Keeps every cell's processes from running, or lets them go on. */
+    void (*freeze)(bool is_frozen);
 };
 
 struct platform {

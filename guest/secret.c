@@ -3,7 +3,6 @@
 #include "guest/kernel.h"
 #include "protocol/base/io.h"
 #include "protocol/boot.h"
-#include "protocol/message.h"
 #include <fcntl.h>
 
 static uint8_t secret[SECRET_BYTES];
@@ -18,11 +17,19 @@ int secret_load(struct error *err) {
     return secret_from_text(secret, text, err) < 0 ? error_wrap(err, BAKED_SECRET) : 0;
 }
 
-bool secret_matches(struct bytes offered) {
+static bool matches(struct bytes offered) {
     if (offered.len != SECRET_BYTES) return false;
-    if (!is_set) memcpy(secret, offered.data, SECRET_BYTES);
-    is_set = true;
     uint8_t difference = 0;
     for (size_t i = 0; i < SECRET_BYTES; i++) difference |= secret[i] ^ offered.data[i];
     return difference == 0;
+}
+
+/* The next secret counts too: a host whose link was cut cannot know whether the change was made. */
+bool secret_admits(const struct hello *hello) {
+    if (is_set ? !matches(hello->secret) && !matches(hello->next_secret) : hello->secret.len != SECRET_BYTES)
+        return false;
+    memcpy(secret, (hello->next_secret.len == SECRET_BYTES ? hello->next_secret : hello->secret).data,
+           SECRET_BYTES);
+    is_set = true;
+    return true;
 }

@@ -12,8 +12,9 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct hello, version), FIELD(struct hello, oldest), FIELD(struct hello, capabilities),
         FIELD(struct hello, secret), FIELD(struct hello, entropy), FIELD(struct hello, time_ns),
         FIELD(struct hello, hostname), FIELD(struct hello, compress), FIELD(struct hello, jobs),
-        FIELD(struct hello, session)),
+        FIELD(struct hello, session), FIELD(struct hello, next_secret), FIELD(struct hello, machine_id)),
     [MSG_REFUSE] = FIELDS(FIELD(struct refuse, error)),
+    [MSG_FREEZE] = FIELDS(FIELD(struct freeze, flush), FIELD(struct freeze, scrub)),
     [MSG_START] = FIELDS(
         FIELD(struct start, operation), FIELD(struct start, user), FIELD(struct start, window),
         FIELD(struct start, input), FIELD(struct start, argv), FIELD(struct start, env),
@@ -50,6 +51,12 @@ int hello_check_version(const struct hello *hello, struct error *err) {
     return error_set(err, EPROTONOSUPPORT,
                      "the other side speaks versions %" PRIu64 " to %" PRIu64 ", and this one %d to %d",
                      hello->oldest, hello->version, PROTOCOL_OLDEST_VERSION, PROTOCOL_VERSION);
+}
+
+bool hello_offers(const struct hello *hello, const char *capability) {
+    for (const char *const *offered = hello->capabilities; *offered; offered++)
+        if (strcmp(*offered, capability) == 0) return true;
+    return false;
 }
 
 int secret_from_text(uint8_t secret[static SECRET_BYTES], const char *text, struct error *err) {

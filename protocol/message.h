@@ -14,6 +14,9 @@
 #define SECRET_BYTES 32
 #define SECRET_MAX_TEXT_BYTES 1024
 
+/* A guest with this capability takes freeze, and a greeting's next_secret. */
+#define CAN_FREEZE "freeze"
+
 /* These numbers are on the wire. */
 enum message_type {
     MSG_UNKNOWN,
@@ -37,6 +40,8 @@ enum message_type {
     MSG_KILL,
     MSG_KILLED,
     MSG_REFUSE,
+    MSG_FREEZE,
+    MSG_FROZEN,
     MSG_COUNT,
 };
 
@@ -48,9 +53,9 @@ struct hello {
     uint64_t version, oldest;
     const char *const *capabilities;
     /* From the host. */
-    struct bytes secret, entropy;
+    struct bytes secret, next_secret, entropy;
     uint64_t session, time_ns;
-    const char *hostname;
+    const char *hostname, *machine_id;
     bool compress;
     /* From the guest. */
     struct numbers jobs;
@@ -58,6 +63,10 @@ struct hello {
 
 struct refuse {
     uint64_t error;
+};
+
+struct freeze {
+    bool flush, scrub;
 };
 
 struct window_size {
@@ -115,6 +124,7 @@ struct message {
     union {
         struct hello hello;
         struct refuse refuse;
+        struct freeze freeze;
         struct start start;
         struct attach attach;
         struct started started;
@@ -130,6 +140,8 @@ extern const struct vocabulary message_vocabulary;
 
 /* Fails unless this side and the one that sent `hello` have a version in common. */
 int hello_check_version(const struct hello *hello, struct error *err);
+
+bool hello_offers(const struct hello *hello, const char *capability);
 
 /* Turns a secret as people keep it in a file into the bytes of a greeting. */
 int secret_from_text(uint8_t secret[static SECRET_BYTES], const char *text, struct error *err);
