@@ -3,7 +3,7 @@
 function begin(name) {
     step = name
     detail = ""
-    total = fetched = unpacked = configured = 0
+    total = fetched = unpacked = configured = compiled = 0
 }
 
 function count(verb, done) {
@@ -19,5 +19,6 @@ function count(verb, done) {
 /^Get:[0-9]+ / { count("downloading", ++fetched) }
 /^Unpacking / { count("unpacking", ++unpacked) }
 /^Setting up / { count("setting up", ++configured) }
+/^  CC / { count("file", ++compiled) }
 
 END { print step "\t" detail }

@@ -182,6 +182,12 @@ def test_progress_counts_packages_on_a_terminal(builder):
         assert b"unpacking 4 of 9" in reader.read(4096)
 
 
+def test_progress_counts_the_files_of_a_compile():
+    log = "step: tools\n  CC      a.o\nstep: compiling\n  CC      b.o\n  AR      c.a\n  CC      d.o\n"
+    shown = subprocess.check_output(["awk", "-f", IMAGES_SOURCE / "progress.awk"], input=log, text=True)
+    assert shown == "compiling\tfile 2\n"
+
+
 @pytest.mark.parametrize("name", ["absent", "../kernel", ""])
 def test_name_without_a_recipe_is_refused(builder, name):
     status, output = builder.build(name)

@@ -1,13 +1,15 @@
-"""Tests the kernel recipe, and with it the use of Debian's archive, against a small mirror on loopback."""
+"""Tests the kernel recipes, and with them the use of Debian's archive, against a small mirror on loopback."""
 
 import functools
 import hashlib
 import http.server
+import io
 import json
 import os
 import shutil
 import struct
 import subprocess
+import tarfile
 import tempfile
 import threading
 from email.utils import formatdate
@@ -30,6 +32,17 @@ MODULES = {
     "not_needed": "virtio",
 }
 BUILT_IN = "kernel/fs/ext4/ext4.ko\nkernel/drivers/virtio/virtio-balloon.ko\n"
+# Stands for Linux's build. It knows no option named UNKNOWN, and cannot compile one named BROKEN.
+LINUX_MAKEFILE = b"""
+kernelversion:
+\t@echo 6.1.7
+allnoconfig:
+\tgrep -v UNKNOWN $(KCONFIG_ALLCONFIG) >.config
+vmlinux:
+\t! grep BROKEN .config
+\tmkdir -p include/config && echo 6.1.7-kiln$(LOCALVERSION) >include/config/kernel.release
+\techo 'a_symbol: .incbin ".config"' | as -o $@
+"""
 
 pytestmark = pytest.mark.skipif(
     os.geteuid() != 0 and subprocess.run(["mmdebstrap", "--unshare-helper", "true"]).returncode != 0,
@@ -60,6 +73,14 @@ def write_kernel_files(root, release):
     (root / f"boot/vmlinuz-{release}").write_bytes(bz_image())
 
 
+def write_source(root):
+    (root / "usr/src").mkdir(parents=True)
+    member = tarfile.TarInfo("linux-source-6.1/Makefile")
+    member.size = len(LINUX_MAKEFILE)
+    with tarfile.open(root / "usr/src/linux-source-6.1.tar.xz", "w:xz", preset=0) as archive:
+        archive.addfile(member, io.BytesIO(LINUX_MAKEFILE))
+
+
 def add_package(archive, name, version, release=None, depends=None, keyring=None):
     """Returns the package's entry for the archive's index."""
     control = f"Package: {name}\nVersion: {version}\nArchitecture: amd64\nMaintainer: n\nDescription: n\n"
@@ -71,6 +92,8 @@ def add_package(archive, name, version, release=None, depends=None, keyring=None
         (root / "DEBIAN/control").write_text(control)
         if release:
             write_kernel_files(root, release)
+        if name == "linux-source-6.1":
+            write_source(root)
         if keyring:
             (root / "usr/share/keyrings").mkdir(parents=True)
             (root / "usr/share/keyrings/debian-archive-keyring.gpg").write_bytes(keyring)
@@ -85,6 +108,8 @@ def add_suite(archive, suite, version, gpg):
     release = f"6.1.0-{version}-cloud-amd64"
     index = add_package(archive, f"linux-image-{release}", version, release=release)
     index += add_package(archive, "linux-image-cloud-amd64", version, depends=f"linux-image-{release}")
+    index += add_package(archive, "linux-source-6.1", version)
+    index += add_package(archive, "linux-source", version, depends="linux-source-6.1")
     index += add_package(archive, "debian-archive-keyring", version, keyring=run(*gpg, "--export"))
     (folder / "main/binary-amd64/Packages").write_text(index)
     summary = (
@@ -191,3 +216,65 @@ def test_build_does_not_go_on_without_security_updates(tmp_path, mirror):
     result, kernel = build_kernel(tmp_path, mirror)
     assert "absent bookworm-security" in result.stderr
     assert (result.returncode, kernel.exists()) == (1, False)
+
+
+@pytest.fixture
+def build_tuned(tmp_path, mirror):
+    """Builds the tuned kernel from a given config, with dummies for the tools that this source never runs."""
+    source = Path(shutil.copytree(BUILD.parent, tmp_path / "my source"))
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    for name in ("gcc", "bc", "bison", "flex"):
+        (tools / name).symlink_to(shutil.which("true"))
+
+    def build(config, **settings):
+        (source / "tuned-kernel/config").write_text(config)
+        command = [source / "build", tmp_path / "images", "tuned-kernel"]
+        environment = {"PATH": f"{tools}:{os.environ['PATH']}", **mirror, **settings}
+        result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+        return result, tmp_path / "images/.kernels/tuned"
+
+    return build
+
+
+def test_tuned_kernel_is_stripped_has_no_modules_and_ignores_the_environment(build_tuned):
+    result, kernel = build_tuned("# why\nCONFIG_A=y\n", LOCALVERSION="-mine")
+    assert result.returncode == 0, result.stderr
+    assert json.loads((kernel / "kernel.json").read_text()) == {
+        "format": 1,
+        "release": "6.1.7-kiln",
+        "config_sha256": hashlib.sha256(b"CONFIG_A=y\n").hexdigest(),
+    }
+    elf = (kernel / "vmlinux").read_bytes()
+    assert b"CONFIG_A=y" in elf
+    assert b"a_symbol" not in elf
+    assert run("cpio", "--list", "--quiet", stdin=(kernel / "modules.cpio").read_bytes()) == b"modules\n"
+
+
+def test_tuned_kernel_is_built_again_for_a_new_option_but_not_for_a_comment(build_tuned):
+    build_tuned("CONFIG_A=y\n")
+    result, kernel = build_tuned("# why\n\nCONFIG_A=y\n")
+    assert (result.returncode, result.stdout) == (0, "")
+    build_tuned("CONFIG_B=y\n")
+    assert b"CONFIG_B=y" in (kernel / "vmlinux").read_bytes()
+
+
+def test_options_that_did_not_take_effect_are_named(build_tuned):
+    result, kernel = build_tuned("CONFIG_UNKNOWN_1=y\nCONFIG_A=y\nCONFIG_UNKNOWN_2=5\n")
+    assert "did not take effect in Linux 6.1.7: CONFIG_UNKNOWN_1=y CONFIG_UNKNOWN_2=5\n" in result.stderr
+    assert (result.returncode, kernel.exists()) == (1, False)
+
+
+def test_failed_compile_keeps_the_kernel_that_was_there(build_tuned):
+    build_tuned("CONFIG_A=y\n")
+    result, kernel = build_tuned("CONFIG_BROKEN=y\n")
+    assert result.returncode == 1
+    assert "cannot build the tuned kernel: the kernel did not compile" in result.stderr
+    assert b"CONFIG_A=y" in (kernel / "vmlinux").read_bytes()
+
+
+def test_tuned_config_has_all_that_the_supervisor_needs():
+    page = (BUILD.parent.parent / "docs/baking.md").read_text()
+    needed = set(page.split("```kconfig")[1].split("```")[0].split())
+    assert "CONFIG_VSOCKETS=y" in needed
+    assert needed - set((BUILD.parent / "tuned-kernel/config").read_text().splitlines()) == set()
