@@ -54,7 +54,7 @@ EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(call sources,docs
 
 .DELETE_ON_ERROR:
 .SECONDARY:
-.PHONY: all helpers run test set-up image clean help
+.PHONY: all helpers run test set-up image kernel clean help
 
 all: $(BUILD)/kiln $(BUILD)/libkiln.a $(BUILD)/libkiln.so $(BUILD)/kiln.pc helpers $(EXAMPLES) ## build everything
 
@@ -66,6 +66,10 @@ set-up: ## install the Debian packages that are missing
 image: set-up ## build the guest kernel and the base image, once
 	@$(MAKE) --no-print-directory -s -j$(JOBS) all
 	@$(BUILD)/kiln image prepare
+
+kernel: ## compile a small guest kernel, for sandboxes that start sooner and take less memory
+	@host/set-up kernel
+	@images/build "$${KILN_IMAGES:-$${KILN_HOME:-$${XDG_DATA_HOME:-$$HOME/.local/share}/kiln}/images}" tuned-kernel
 
 # CMD reaches the guest's shell as typed: through the environment, with no expansion by make.
 run: export KILN_RUN_COMMAND := $(value CMD)
