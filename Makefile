@@ -44,7 +44,7 @@ BASE := $(call sources,protocol/base)
 PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
 GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
-KEEPER := $(call sources,host/keeper)
+KEEPER := $(call sources,host/disk host/keeper)
 LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c) $(call sources,host/disk host/vmm host/broker)
 CLI := $(call sources,host/cli)
 
@@ -95,7 +95,7 @@ $(HELPERS)/kiln-init: $(call objects,obj,$(GUEST) $(PROTOCOL))
 	$(call link,-static -s $(PROTOCOL_LIBS))
 
 $(HELPERS)/kiln-keeper: $(call objects,obj,$(KEEPER) $(PROTOCOL))
-	$(call link,-lseccomp $(PROTOCOL_LIBS))
+	$(call link,-lseccomp $(PRIVATE_LIBS))
 
 $(HELPERS)/kiln-vsock: $(call objects,obj,$(VSOCK) $(BASE))
 	$(call link,-lseccomp)

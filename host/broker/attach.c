@@ -29,13 +29,11 @@ static void kill_vm(kiln_sandbox *sandbox) {
     if (!sandbox->is_gone) alarm_set(sandbox->attachment.alarm, 0);
 }
 
-static int set_lifetime(kiln_sandbox *sandbox, uint64_t left_ms, struct error *err) {
-    (void)err;
+static void set_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
     if (left_ms)
         alarm_set(sandbox->attachment.alarm, left_ms);
     else
         alarm_stop(sandbox->attachment.alarm);
-    return 0;
 }
 
 /* The sandbox ends once its jobs' kills are confirmed; see sandbox_serve. */
@@ -61,10 +59,10 @@ static int set_address(kiln_sandbox *sandbox, const struct kiln_attach_options *
 }
 
 static int attach(kiln_sandbox *sandbox, const void *given, struct error *err) {
-    static const struct owner caller = {kill_vm, let_go, set_lifetime};
+    static const struct owner caller = {kill_vm, let_go, .set_lifetime = set_lifetime};
     struct kiln_attach_options options;
     if (options_copy(&options, sizeof options, given, err) < 0) return -1;
-    sandbox->options = (struct kiln_sandbox_options){
+    const struct kiln_sandbox_options terms = {
         .lifetime_ms = options.lifetime_ms,
         .grace_ms = options.grace_ms,
         .silence_ms = options.silence_ms,
@@ -74,10 +72,10 @@ static int attach(kiln_sandbox *sandbox, const void *given, struct error *err) {
         .data = options.data,
     };
     sandbox->owner = &caller;
-    sandbox->backend_name = "attached";
+    sandbox->backend_name = sandbox->origin = "attached";
     sandbox->default_processes = DEFAULT_PROCESSES;
     sandbox->default_get_bytes = DEFAULT_GET_BYTES;
-    if (sandbox_prepare_link(sandbox, err) < 0 || set_address(sandbox, &options, err) < 0) return -1;
+    if (sandbox_configure(sandbox, &terms, err) < 0 || set_address(sandbox, &options, err) < 0) return -1;
 
     /* Its clock and its name are its owner's business. With no secret, all hosts use the same. */
     struct link *link = &sandbox->link;
@@ -91,7 +89,8 @@ static int attach(kiln_sandbox *sandbox, const void *given, struct error *err) {
     sandbox->image.user = attachment->user = strdup(OR_DEFAULT(options.user, ""));
     if (!attachment->alarm || !attachment->user) return error_no_memory(err);
     link_start(link);
-    return set_lifetime(sandbox, options.lifetime_ms, err);
+    set_lifetime(sandbox, options.lifetime_ms);
+    return 0;
 }
 
 int kiln_sandbox_attach(kiln_broker *broker, const struct kiln_attach_options *options,

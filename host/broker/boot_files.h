@@ -11,6 +11,11 @@ struct boot_files {
     char converter[PATH_MAX]; /* makes a disk of the image if it is not one */
 };
 
-/* Close the image even if this fails. */
+/* Refuses options that contradict each other. */
+int boot_files_check(const struct kiln_sandbox_options *options, struct error *err);
+
+/* Zero the files first. Close the image even if this fails. */
 int boot_files_find(struct boot_files *files, struct image *image, const struct paths *paths,
                     const struct kiln_sandbox_options *options, struct error *err);
+int boot_files_find_kernel(struct boot_files *files, const struct paths *paths,
+                           const struct kiln_sandbox_options *options, struct error *err);

@@ -2,6 +2,7 @@
 
 #include "protocol/base/text.h"
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #define MAX_OPTIONS_BYTES 4096
@@ -21,6 +22,21 @@ int options_copy(void *ours, size_t our_size, const void *theirs, struct error *
     }
     memcpy(ours, theirs, MIN(our_size, their_size));
     return 0;
+}
+
+char *options_keep_strings(struct kiln_sandbox_options *options) {
+    const char **strings[] = {&options->image,  &options->backend,     &options->rootfs,  &options->kernel,
+                              &options->initrd, &options->kernel_args, &options->snapshot};
+    size_t size = 1;
+    for (size_t i = 0; i < COUNT_OF(strings); i++) size += *strings[i] ? strlen(*strings[i]) + 1 : 0;
+    char *block = malloc(size), *next = block;
+    for (size_t i = 0; block && i < COUNT_OF(strings); i++) {
+        if (!*strings[i]) continue;
+        size_t len = strlen(*strings[i]) + 1;
+        *strings[i] = memcpy(next, *strings[i], len);
+        next += len;
+    }
+    return block;
 }
 
 int check_range(const char *what, uint64_t value, uint64_t least, uint64_t most, const char *unit,

@@ -12,6 +12,10 @@
  * the caller's has must be zero. NULL selects all defaults. */
 int options_copy(void *ours, size_t our_size, const void *theirs, struct error *err);
 
+/* Points the options at copies of their strings, which are freed by freeing what this returns; or returns
+ * NULL. */
+char *options_keep_strings(struct kiln_sandbox_options *options);
+
 int check_range(const char *what, uint64_t value, uint64_t least, uint64_t most, const char *unit,
                 struct error *err);
 int check_duration(const char *what, uint64_t ms, struct error *err);

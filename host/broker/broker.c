@@ -1,6 +1,7 @@
 #include "host/broker/broker.h"
 
 #include "host/broker/boundary.h"
+#include "host/broker/pool.h"
 #include "host/broker/sandbox.h"
 #include "protocol/base/cleanup.h"
 
@@ -11,6 +12,7 @@ const char *kiln_version(void) {
 static void on_closed(uv_handle_t *handle) {
     kiln_broker *broker = handle->data;
     codec_free(&broker->codec);
+    buffer_free(&broker->spare);
     free(broker);
 }
 
@@ -47,6 +49,7 @@ static int open_broker(uv_loop_t *loop, const struct kiln_broker_options *given,
     uv_idle_init(loop, &broker->turn);
     list_init(&broker->sandboxes);
     list_init(&broker->due);
+    list_init(&broker->pools);
     *out = TAKE(broker);
     return 0;
 }
@@ -60,6 +63,7 @@ int kiln_broker_open(uv_loop_t *loop, const struct kiln_broker_options *options,
 void kiln_broker_close(kiln_broker *broker) {
     if (!broker) return;
     broker->is_closing = true;
+    pools_close(broker);
     LIST_EACH (kiln_sandbox, sandbox, &broker->sandboxes, in_broker) kiln_sandbox_close(sandbox);
     uv_idle_start(&broker->turn, on_turn);
 }

@@ -14,7 +14,8 @@ struct kiln_broker {
     uv_idle_t turn;
     struct paths paths;
     struct codec codec;
-    struct list sandboxes, due;
+    struct buffer spare; /* of the links */
+    struct list sandboxes, due, pools;
     size_t sandbox_count;
     bool has_swept, is_closing;
 };

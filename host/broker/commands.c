@@ -99,6 +99,10 @@ int kiln_job_pid(const kiln_job *job) {
     return job->pid;
 }
 
+uint64_t kiln_job_id(const kiln_job *job) {
+    return job->id;
+}
+
 size_t kiln_job_write(kiln_job *job, const void *bytes, size_t len) {
     if (job->input.closed || job->setup.kind->feeds_itself || job_has_ended(job)) return len;
     size_t taken = MIN(len, ring_room(&job->input.ring));

@@ -102,8 +102,9 @@ static enum kiln_health check_image(const struct paths *paths, struct error *fin
     struct kernel kernel;
     AUTO(image_close) struct image image;
     if (image_open(&image, paths->images, DEFAULT_IMAGE, finding) == 0 &&
-        kernel_find(&kernel, paths->images, finding) == 0)
-        return HEALTHY(finding, "\"" DEFAULT_IMAGE "\" and the guest kernel are in %s", paths->images);
+        kernel_find(&kernel, paths->images, paths->kernel, finding) == 0)
+        return HEALTHY(finding, "\"" DEFAULT_IMAGE "\" and the guest kernel %s are in %s", kernel.release,
+                       paths->images);
     if (finding->code != ENOENT) return KILN_BROKEN;
     if (check_can_build(finding) < 0) {
         error_format_context(finding,
@@ -141,10 +142,10 @@ static void on_trial_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *e
 /* On a loop of its own, as the caller's must not run from here. */
 static enum kiln_health check_boot(const struct paths *paths, struct error *finding) {
     struct trial trial = {monotonic_ms(), KILN_BROKEN, finding};
-    struct kiln_broker_options where = {sizeof where, paths->home, paths->images, paths->helpers,
-                                        paths->cgroup};
+    struct kiln_broker_options where = {sizeof where,   paths->home,   paths->images,
+                                        paths->helpers, paths->cgroup, .kernel = paths->kernel};
     struct kiln_sandbox_options options = {sizeof options, .on_ready = on_trial_ready, .on_end = on_trial_end,
-                                           .data = &trial};
+                                           .data = &trial, .flags = KILN_SANDBOX_COLD};
     uv_loop_t loop;
     errno = -uv_loop_init(&loop);
     if (errno) {

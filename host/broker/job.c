@@ -24,38 +24,65 @@ static int admit(const kiln_sandbox *sandbox, const struct job_setup *setup, str
     return check_duration("a soft timeout", setup->soft_timeout_ms, err);
 }
 
-int job_create(kiln_sandbox *sandbox, const struct start *start, const struct job_setup *setup,
-               kiln_job **out, struct error *err) {
-    if (admit(sandbox, setup, err) < 0) return -1;
+static kiln_job *job_new(kiln_sandbox *sandbox, uint64_t id, size_t window) {
     kiln_job *job = malloc(sizeof *job);
-    if (!job) return error_no_memory(err);
-
-    struct ring ring = {.capacity = start->window};
+    if (!job) return NULL;
+    struct ring ring = {.capacity = window};
     *job = (kiln_job){
         .sandbox = sandbox,
-        .id = sandbox->last_job_id ? sandbox->last_job_id + 2 : 1, /* the host's streams are odd */
-        .setup = *setup,
-        .is_command = start->argv,
-        .is_terminal = start->terminal,
-        .input = {.lane = LANE_INPUT, .ring = ring, .closed = !start->input, .end_sent = !start->input},
+        .id = id,
+        .input = {.lane = LANE_INPUT, .ring = ring},
         .outputs = {{.lane = LANE_STDOUT, .ring = ring}, {.lane = LANE_STDERR, .ring = ring}},
         .alarm = alarm_open(sandbox->broker->loop, job_on_alarm, job),
     };
+    if (job->alarm) return job;
+    free(job);
+    return NULL;
+}
+
+static void enrol(kiln_job *job) {
+    job->sandbox->job_count++;
+    list_append(&job->sandbox->jobs, &job->in_sandbox);
+    job_wake(job);
+}
+
+int job_create(kiln_sandbox *sandbox, const struct start *start, const struct job_setup *setup,
+               kiln_job **out, struct error *err) {
+    if (admit(sandbox, setup, err) < 0) return -1;
+    uint64_t id = sandbox->last_job_id ? sandbox->last_job_id + 2 : 1; /* the host's streams are odd */
+    kiln_job *job = job_new(sandbox, id, start->window);
+    if (!job) return error_no_memory(err);
+    job->setup = *setup;
+    job->is_command = start->argv;
+    job->is_terminal = start->terminal;
+    job->input.closed = job->input.end_sent = !start->input;
+
     struct message message = {MSG_START, job->id, .start = *start};
     message.start.user = start->user && start->user[0] ? start->user : sandbox->image.user;
-    if ((job->alarm ? frame_write(&job->start_frame, &message_vocabulary, &message, err)
-                    : error_no_memory(err)) < 0) {
+    if (frame_write(&job->start_frame, &message_vocabulary, &message, err) < 0) {
         job_free(job);
         return error_wrap(err, "start a job");
     }
-
     sandbox->last_job_id = job->id;
-    sandbox->job_count++;
-    list_append(&sandbox->jobs, &job->in_sandbox);
-    if (sandbox->is_ready) job_start_clock(job);
-    job_wake(job);
+    enrol(job);
+    job_start_clock(job);
     if (out) *out = job;
     return 0;
+}
+
+kiln_job *job_inherit(kiln_sandbox *sandbox, uint64_t id, size_t window) {
+    kiln_job *job = job_new(sandbox, id, window);
+    if (!job) return NULL;
+    job->setup.kind = &stream_kind;
+    job->presence = JOB_PRESENT;
+    enrol(job);
+    return job;
+}
+
+bool job_may_start(const kiln_job *job) {
+    const struct saving *saving = &job->sandbox->saving;
+    bool is_too_late = saving->phase == FREEZING && job->id > saving->last_job_id;
+    return job->is_own || (job->sandbox->is_ready && !is_too_late);
 }
 
 void job_wake(kiln_job *job) {
@@ -72,6 +99,7 @@ void job_abort(kiln_job *job, enum kiln_reason reason, const struct error *err) 
 
     job_stop_clock(job);
     job->is_aborted = true;
+    job->is_unclaimed = false;
     job->error = err ? *err : (struct error){ECANCELED, "the job was cancelled", ""};
     result_from_abort(&job->result, reason);
     if (job->presence == JOB_UNSENT) job->presence = JOB_ABSENT;
@@ -109,7 +137,8 @@ static bool advance_stream(kiln_job *job) {
     for (int i = 0; i < 2; i++)
         while (job->outputs[i].ring.len && !job->is_paused[i] && !job->discards_output)
             deliver(job, &job->outputs[i].ring, KILN_STDOUT + i);
-    return job->is_aborted || (job->outputs[0].ring.len == 0 && job->outputs[1].ring.len == 0);
+    return job->is_aborted ||
+           (job->outputs[0].ring.len == 0 && job->outputs[1].ring.len == 0 && !job->is_unclaimed);
 }
 
 const struct job_kind stream_kind = {.advance = advance_stream};

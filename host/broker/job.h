@@ -43,6 +43,8 @@ struct kiln_job {
     struct list in_sandbox, due, sending;
     struct job_setup setup;
     bool is_command, is_terminal;
+    bool is_own;       /* the broker's, which runs before the sandbox is ready */
+    bool is_unclaimed; /* inherited, and not adopted yet */
 
     /* Towards the guest. */
     enum presence presence;
@@ -72,6 +74,10 @@ struct kiln_job {
 /* job.c: its life. */
 int job_create(kiln_sandbox *sandbox, const struct start *start, const struct job_setup *setup,
                kiln_job **out, struct error *err);
+/* One that the guest has already, from before it was saved. NULL when out of memory. */
+kiln_job *job_inherit(kiln_sandbox *sandbox, uint64_t id, size_t window);
+/* Whether the guest may be told of it now. */
+bool job_may_start(const kiln_job *job);
 void job_wake(kiln_job *job);
 /* Does all that is due, the caller's callbacks included. May free the job. */
 void job_serve(kiln_job *job);
@@ -83,7 +89,9 @@ static inline bool job_has_ended(const kiln_job *job) {
     return job->has_exited || job->is_aborted;
 }
 
-/* job_clock.c: its deadlines. */
+/* job_clock.c: its deadlines. A clock goes on from where it was stopped, and starts only when the job may
+ * run. */
+uint64_t job_elapsed_ms(const kiln_job *job);
 void job_start_clock(kiln_job *job);
 void job_stop_clock(kiln_job *job);
 void job_on_alarm(void *data);

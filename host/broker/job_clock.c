@@ -3,9 +3,10 @@
 
 /* Nobody waits for the guest at a hard timeout, so the job's totals are asked for this long before it. */
 #define USAGE_LEAD_MS 250
+#define MIN_RECHECK_MS 50
 
-static uint64_t elapsed_ms(const kiln_job *job) {
-    return fresh_now_ms(job->sandbox->broker->loop) - job->started_ms;
+uint64_t job_elapsed_ms(const kiln_job *job) {
+    return job->is_timed ? fresh_now_ms(job->sandbox->broker->loop) - job->started_ms : job->result.wall_ms;
 }
 
 /* Each of these is a time since the start, or UINT64_MAX for never. */
@@ -24,44 +25,51 @@ static uint64_t usage_ms(const kiln_job *job) {
 }
 
 static void set_next_alarm(kiln_job *job) {
-    uint64_t next_ms = MIN(soft_ms(job), MIN(usage_ms(job), hard_ms(job))), now_ms = elapsed_ms(job);
+    uint64_t next_ms = MIN(soft_ms(job), MIN(usage_ms(job), hard_ms(job))), now_ms = job_elapsed_ms(job);
     if (next_ms != UINT64_MAX) alarm_set(job->alarm, next_ms - MIN(next_ms, now_ms));
 }
 
 void job_start_clock(kiln_job *job) {
-    if (job->is_timed || job_has_ended(job)) return;
+    const kiln_sandbox *sandbox = job->sandbox;
+    bool is_paused = sandbox->saving.phase != NOT_SAVING && sandbox->saving.purpose == FOR_PAUSE;
+    if (job->is_timed || job_has_ended(job) || is_paused || !(sandbox->is_ready || job->is_own)) return;
     job->is_timed = true;
-    job->started_ms = fresh_now_ms(job->sandbox->broker->loop);
+    job->started_ms = fresh_now_ms(sandbox->broker->loop) - job->result.wall_ms;
     set_next_alarm(job);
 }
 
 void job_stop_clock(kiln_job *job) {
-    if (job->is_timed) job->result.wall_ms = elapsed_ms(job);
+    job->result.wall_ms = job_elapsed_ms(job);
     job->is_timed = false;
     alarm_stop(job->alarm);
 }
 
-static void on_kill_unconfirmed(kiln_job *job) {
+/* The job has ended, and the guest has neither confirmed its kill nor taken its release. */
+static void on_guest_overdue(kiln_job *job) {
+    kiln_sandbox *sandbox = job->sandbox;
+    uint64_t wait_ms = job->is_aborted ? sandbox->options.grace_ms : sandbox->options.silence_ms;
+    uint64_t owed_ms = saving_owed_ms(sandbox, wait_ms);
     struct error err;
-    error_format(&err, ETIMEDOUT,
-                 "the guest did not confirm within %g s that it had killed a job, so its VM was killed",
-                 (double)job->sandbox->options.grace_ms / 1000);
-    sandbox_end(job->sandbox, KILN_TIMEOUT, &err);
+    if (owed_ms) {
+        alarm_set(job->alarm, MAX(owed_ms, MIN_RECHECK_MS));
+    } else if (job->is_aborted) {
+        error_format(&err, ETIMEDOUT,
+                     "the guest did not confirm within %g s that it had killed a job, so its VM was killed",
+                     (double)wait_ms / 1000);
+        sandbox_end(sandbox, KILN_TIMEOUT, &err);
+    } else {
+        sandbox_lose(sandbox, &(struct error){ETIMEDOUT, "the guest has stopped reading its link", ""});
+    }
 }
 
 void job_on_alarm(void *data) {
     kiln_job *job = data;
     struct error err;
     if (job_has_ended(job)) {
-        if (job->presence == JOB_ABSENT) return;
-        if (job->is_aborted)
-            on_kill_unconfirmed(job);
-        else
-            sandbox_lose(job->sandbox,
-                         &(struct error){ETIMEDOUT, "the guest has stopped reading its link", ""});
+        if (job->presence != JOB_ABSENT) on_guest_overdue(job);
         return;
     }
-    uint64_t now_ms = elapsed_ms(job);
+    uint64_t now_ms = job_elapsed_ms(job);
     job_wake(job);
     if (now_ms >= soft_ms(job)) {
         job->result.soft_timeout = job->owes_on_soft_timeout = true;

@@ -94,6 +94,7 @@ static bool next_order(kiln_job *job, struct message *message) {
 
 int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
     if (job->presence == JOB_UNSENT) {
+        if (!job_may_start(job)) return 0;
         job->presence = JOB_PRESENT;
         struct bytes frame = buffer_bytes(&job->start_frame);
         return buffer_append(&wire->out, frame.data, frame.len) < 0 ? error_no_memory(err) : 1;
@@ -109,6 +110,7 @@ int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
 int job_relink(kiln_job *job, bool guest_has_it, struct error *err) {
     job_wake(job);
     if (job->presence == JOB_UNSENT || job->presence == JOB_ABSENT) return 0;
+    if (job->is_unclaimed && !guest_has_it) kiln_job_cancel(job); /* the guest had no room for it */
     if (job_has_ended(job)) {
         job->presence = guest_has_it ? JOB_PRESENT : JOB_ABSENT;
         return 0;

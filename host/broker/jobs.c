@@ -1,6 +1,8 @@
 #include "host/broker/jobs.h"
 
+#include "host/broker/boundary.h"
 #include "host/broker/job.h"
+#include <inttypes.h>
 
 void jobs_serve(kiln_sandbox *sandbox) {
     struct list batch;
@@ -16,6 +18,12 @@ int jobs_send(kiln_sandbox *sandbox, struct error *err) {
         if (sent) list_append(&sandbox->sending_jobs, node);
     }
     return 0;
+}
+
+bool jobs_have_unsent(const kiln_sandbox *sandbox) {
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
+        if (job->presence == JOB_UNSENT && job_may_start(job)) return true;
+    return false;
 }
 
 static kiln_job *find_job(kiln_sandbox *sandbox, uint64_t id) {
@@ -59,14 +67,57 @@ int jobs_relink(kiln_sandbox *sandbox, struct numbers guests_jobs, struct error 
     return 0;
 }
 
+static void abandon(kiln_job *job, enum kiln_reason reason, const struct error *err) {
+    job->presence = JOB_ABSENT;
+    if (!job_has_ended(job) || job->is_unclaimed) job_abort(job, reason, err);
+    job_wake(job);
+}
+
 void jobs_abandon(kiln_sandbox *sandbox, enum kiln_reason reason, const struct error *err) {
-    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox) {
-        job->presence = JOB_ABSENT;
-        if (!job_has_ended(job)) job_abort(job, reason, err);
-        job_wake(job);
-    }
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox) abandon(job, reason, err);
+}
+
+void jobs_lose_sent(kiln_sandbox *sandbox, const struct error *err) {
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
+        if (job->presence != JOB_UNSENT) abandon(job, KILN_VM_LOST, err);
+}
+
+void jobs_stop_clocks(kiln_sandbox *sandbox) {
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
+        if (job->is_timed) job_stop_clock(job);
 }
 
 void jobs_cancel(kiln_sandbox *sandbox) {
     LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox) kiln_job_cancel(job);
+}
+
+size_t kiln_job_list_inherited(const kiln_sandbox *sandbox, uint64_t *ids, size_t most) {
+    size_t count = 0;
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
+        if (job->is_unclaimed && count++ < most) ids[count - 1] = job->id;
+    return count;
+}
+
+int kiln_job_adopt(kiln_sandbox *sandbox, uint64_t id, const struct kiln_job_options *given, kiln_job **out,
+                   kiln_error *err) {
+    struct kiln_job_options options;
+    struct error fault;
+    kiln_job *job = find_job(sandbox, id);
+    if (options_copy(&options, sizeof options, given, &fault) < 0) return error_export(&fault, err);
+    if (!job || !job->is_unclaimed) {
+        error_format(&fault, ESRCH, "the sandbox has no inherited job %" PRIu64, id);
+        error_format_remedy(&fault, "wait for on_ready, and see kiln_job_list_inherited");
+        return error_export(&fault, err);
+    }
+    job->setup.on_start = options.on_start;
+    job->setup.on_output = options.on_output;
+    job->setup.on_writable = options.on_writable;
+    job->setup.on_soft_timeout = options.on_soft_timeout;
+    job->setup.on_done = options.on_done;
+    job->setup.data = options.data;
+    job->owes_on_start = job->pid != 0;
+    job->is_unclaimed = job->is_paused[0] = job->is_paused[1] = false;
+    kiln_job_attach(job);
+    if (out) *out = job;
+    return 0;
 }

@@ -6,6 +6,8 @@
 void jobs_serve(kiln_sandbox *sandbox);
 /* Queues messages while the wire has room. */
 int jobs_send(kiln_sandbox *sandbox, struct error *err);
+/* Whether one that may start has yet to be sent. */
+bool jobs_have_unsent(const kiln_sandbox *sandbox);
 
 /* These two fail if the guest has broken the protocol. */
 int jobs_receive(kiln_sandbox *sandbox, const struct message *message, struct error *err);
@@ -13,4 +15,7 @@ int jobs_relink(kiln_sandbox *sandbox, struct numbers guests_jobs, struct error 
 
 /* The guest will not be heard from again. Jobs whose exit has arrived keep their result and output. */
 void jobs_abandon(kiln_sandbox *sandbox, enum kiln_reason reason, const struct error *err);
+/* The same for the jobs that the guest knew of. The others go to the next guest. */
+void jobs_lose_sent(kiln_sandbox *sandbox, const struct error *err);
+void jobs_stop_clocks(kiln_sandbox *sandbox);
 void jobs_cancel(kiln_sandbox *sandbox);

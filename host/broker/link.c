@@ -4,8 +4,12 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
+#include <inttypes.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
 
 #define REDIAL_MS 10
 #define MAX_ANSWER_BYTES 32 /* "OK <n>\n" */
@@ -28,8 +32,15 @@ void link_cut(struct link *link) {
     alarm_set(link->alarm, REDIAL_MS);
 }
 
+void link_hold(struct link *link) {
+    hang_up(link);
+    link->is_current = false;
+    if (link->alarm) alarm_stop(link->alarm);
+    if (link->pulse) alarm_stop(link->pulse);
+}
+
 static void fail(struct link *link, const struct error *err) {
-    link_close(link);
+    link_hold(link);
     link->events->on_failure(link, err);
 }
 
@@ -50,10 +61,16 @@ static int send_greeting(struct link *link, struct error *err) {
         .version = PROTOCOL_VERSION,
         .oldest = PROTOCOL_OLDEST_VERSION,
         .secret = {link->secret, sizeof link->secret},
+        .next_secret = {link->next_secret, link->has_next_secret ? sizeof link->next_secret : 0},
         .session = link->session,
         .compress = link->compress,
     };
-    if (!link->was_up && !link->is_foreign) {
+    char machine_id[33];
+    if (!link->is_current && !link->is_foreign) {
+        /* From the name, so that it too lasts through a pause. */
+        XXH128_hash_t digest = XXH3_128bits(link->hostname, strlen(link->hostname));
+        snprintf(machine_id, sizeof machine_id, "%016" PRIx64 "%016" PRIx64, digest.high64, digest.low64);
+        hello.machine_id = machine_id;
         hello.entropy = (struct bytes){entropy, sizeof entropy};
         hello.time_ns = (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
         hello.hostname = link->hostname;
@@ -95,7 +112,9 @@ static int take_message(struct link *link, const struct message *message, struct
 
     if (hello_check_version(&message->hello, err) < 0) return -1;
     link->phase = LINK_UP;
-    link->was_up = true;
+    link->was_up = link->is_current = true;
+    if (link->has_next_secret) memcpy(link->secret, link->next_secret, sizeof link->secret);
+    link->has_next_secret = false;
     link->rebuffs = 0;
     link->wire.compress = link->compress;
     return link->events->on_greeting(link, &message->hello, err);
@@ -128,14 +147,22 @@ static void on_bad_input(struct link *link, struct error *err) {
     fail(link, err);
 }
 
+static void hand_over(struct buffer *from, struct buffer *to) {
+    buffer_free(to);
+    *to = *from;
+    *from = (struct buffer){0};
+}
+
 /* At most one read a turn, which is what keeps a flooding guest from starving the others. */
 static bool receive(struct link *link) {
+    if (!link->wire.in.memory) hand_over(link->spare, &link->wire.in);
     ssize_t len = link->has_leftovers ? 1 : buffer_read(&link->wire.in, link->socket->fd, WIRE_READ_BYTES);
     struct error err;
     if (len == 0 || (len < 0 && errno != EAGAIN))
         link_cut(link);
     else if (len > 0 && take_input(link, &err) < 0)
         on_bad_input(link, &err);
+    if (link->wire.in.memory && link->wire.in.len == 0) hand_over(&link->wire.in, link->spare);
     return len > 0 && link->socket;
 }
 
@@ -230,6 +257,7 @@ static void on_pulse(void *data) {
         return;
     }
     alarm_set(link->pulse, MAX(link->silence_ms / PULSES_OF_SILENCE, 1));
+    if (link->wire.out.len == 0) buffer_free(&link->wire.out);
     /* Not behind a backlog: a guest that talks and never reads would make that grow without end. */
     if (link->phase == LINK_UP && wire_has_room(&link->wire) &&
         wire_send(&link->wire, &(struct message){.type = MSG_PING}, &ignored) == 0)
@@ -247,8 +275,17 @@ int link_open(struct link *link, struct error *err) {
 }
 
 void link_start(struct link *link) {
+    link->quiet_pulses = link->rebuffs = 0;
     on_pulse(link);
     alarm_set(link->alarm, 0);
+}
+
+/* A next secret that is still to be confirmed stays, as the guest may have taken it. */
+void link_renew(struct link *link) {
+    link_hold(link);
+    if (!link->has_next_secret)
+        link->has_next_secret = getrandom(link->next_secret, SECRET_BYTES, 0) == SECRET_BYTES;
+    link_start(link);
 }
 
 void link_close(struct link *link) {

@@ -14,7 +14,7 @@ struct link_events {
     void (*on_room)(struct link *link);
     /* How many silences the guest may take to boot. */
     unsigned (*boot_silences)(struct link *link);
-    /* The link has given up, and is closed. */
+    /* The link has given up, and is held. */
     void (*on_failure)(struct link *link, const struct error *err);
 };
 
@@ -30,6 +30,7 @@ struct link {
     const char *hostname;
     uint64_t silence_ms;
     bool compress;
+    struct buffer *spare; /* to read into; shared by all links, so that an idle one holds none */
 
     struct wire wire;
     enum link_phase phase;
@@ -39,14 +40,21 @@ struct link {
     bool has_leftovers; /* messages that did not fit in their turn */
     unsigned quiet_pulses, rebuffs;
     bool was_up, has_vanished;
+    bool is_current; /* the guest has been greeted since it last started or stood still */
     uint64_t session;
-    uint8_t secret[SECRET_BYTES];
+    uint8_t secret[SECRET_BYTES], next_secret[SECRET_BYTES];
+    bool has_next_secret;
 };
 
 /* Close the link even if this fails. */
 int link_open(struct link *link, struct error *err);
 /* Starts dialling. The guest's time to boot runs from here. */
 void link_start(struct link *link);
+/* Hangs up, and neither dials nor counts silence until the next start. */
+void link_hold(struct link *link);
+/* Starts it for a guest that has stood still, of which there may be copies: that gets the time, entropy, its
+ * names and a new secret. */
+void link_renew(struct link *link);
 /* Sends what the wire holds; on_room follows if the socket could not take it all at once. */
 void link_flush(struct link *link);
 /* Drops the connection and dials again. As that loses nothing, it is also the answer to a lack of memory. */

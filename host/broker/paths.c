@@ -1,5 +1,6 @@
 #include "host/broker/paths.h"
 
+#include "host/disk/image.h"
 #include "protocol/base/text.h"
 #include <dlfcn.h>
 #include <link.h>
@@ -8,6 +9,8 @@
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define DEFAULT_TEMPLATE_BYTES (4 * GIB)
 
 /* An empty setting counts as none. */
 static const char *setting(const char *option, const char *variable) {
@@ -81,12 +84,36 @@ static int find_helpers(char helpers[static PATH_MAX], const char *option, struc
     return path_absolute(helpers, OR_DEFAULT(folder, KILN_HELPERS_FOLDER), "", err);
 }
 
+static int choose_kernel(struct paths *paths, const char *option, struct error *err) {
+    static const char *const kernels[] = {DEBIAN_KERNEL, TUNED_KERNEL};
+    const char *name = setting(option, "KILN_KERNEL");
+    for (size_t i = 0; name && i < COUNT_OF(kernels); i++)
+        if (strcasecmp(name, kernels[i]) == 0) paths->kernel = kernels[i];
+    if (!name || paths->kernel) return 0;
+    error_format(err, EINVAL, "kiln has no guest kernel \"%.100s\"", name);
+    return error_remedy(err, "set KILN_KERNEL to " DEBIAN_KERNEL " or " TUNED_KERNEL ", or unset it");
+}
+
+static int choose_quota(struct paths *paths, uint64_t option, struct error *err) {
+    const char *mib = option ? NULL : setting(NULL, "KILN_TEMPLATE_MIB");
+    paths->template_quota_bytes =
+        mib ? strtoull(mib, NULL, 10) * MIB : OR_DEFAULT(option, DEFAULT_TEMPLATE_BYTES);
+    if (!mib || (strlen(mib) < 10 && !mib[strspn(mib, "0123456789")])) return 0;
+    error_format(err, EINVAL, "KILN_TEMPLATE_MIB is \"%.100s\"", mib);
+    return error_remedy(err, "set it to a whole number of MiB, such as 4096, or to 0 for no templates");
+}
+
 int paths_resolve(struct paths *paths, const struct kiln_broker_options *options, struct error *err) {
     const char *images = setting(options->images, "KILN_IMAGES"),
                *cgroup = setting(options->cgroup, "KILN_CGROUP");
     if (find_home(paths->home, options->home, err) < 0 ||
         find_helpers(paths->helpers, options->helpers, err) < 0 ||
-        (cgroup && path_absolute(paths->cgroup, cgroup, "", err) < 0))
+        (cgroup && path_absolute(paths->cgroup, cgroup, "", err) < 0) ||
+        path_absolute(paths->sandboxes, paths->home, "/sandboxes", err) < 0 ||
+        path_absolute(paths->snapshots, paths->home, "/snapshots", err) < 0 ||
+        path_absolute(paths->templates, paths->home, "/templates", err) < 0 ||
+        choose_kernel(paths, options->kernel, err) < 0 ||
+        choose_quota(paths, options->template_bytes, err) < 0)
         return -1;
     return images ? path_absolute(paths->images, images, "", err)
                   : path_absolute(paths->images, paths->home, "/images", err);

@@ -1,6 +1,7 @@
 /* Makes images, by running the scripts among the helpers. */
+#include "host/broker/blueprint.h"
 #include "host/broker/boundary.h"
-#include "host/broker/sandbox.h"
+#include "host/broker/broker.h"
 #include "host/disk/image.h"
 #include "host/keeper/arguments.h"
 #include "host/keeper/programs.h"
@@ -44,10 +45,10 @@ static int build(const struct paths *paths, const char *name, int progress_fd, s
 
 static int prepare_kernel(const struct paths *paths, int progress_fd, struct error *err) {
     struct kernel kernel;
-    if (kernel_find(&kernel, paths->images, err) == 0) return 0;
+    if (kernel_find(&kernel, paths->images, paths->kernel, err) == 0) return 0;
     return err->code != ENOENT || build(paths, NULL, progress_fd, err) < 0
                ? -1
-               : kernel_find(&kernel, paths->images, err);
+               : kernel_find(&kernel, paths->images, paths->kernel, err);
 }
 
 static int check_image(const struct paths *paths, const char *name, struct error *err) {
@@ -77,10 +78,10 @@ int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options 
                          kiln_error *err) {
     struct kiln_sandbox_options own;
     struct error fault;
-    if (options_copy(&own, sizeof own, options, &fault) < 0 || sandbox_check_options(&own, &fault) < 0)
+    if (options_copy(&own, sizeof own, options, &fault) < 0 || blueprint_check_options(&own, &fault) < 0)
         return error_export(&fault, err);
-    if (own.kernel) return 0;
-    if (!own.rootfs) return kiln_image_prepare(broker, own.image, progress_fd, err);
+    if (own.kernel || (own.snapshot && !(own.flags & KILN_SANDBOX_COLD))) return 0;
+    if (!own.rootfs && !own.snapshot) return kiln_image_prepare(broker, own.image, progress_fd, err);
     return prepare_kernel(&broker->paths, progress_fd, &fault) < 0 ? error_export(&fault, err) : 0;
 }
 

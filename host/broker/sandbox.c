@@ -1,7 +1,6 @@
 #include "host/broker/sandbox.h"
 
 #include "host/broker/boundary.h"
-
 #include "host/broker/jobs.h"
 #include <sys/random.h>
 
@@ -34,6 +33,7 @@ void sandbox_end(kiln_sandbox *sandbox, enum kiln_reason reason, const struct er
 
 /* What keeps a sandbox from ever becoming ready is a failure to start, not a loss. */
 void sandbox_lose(kiln_sandbox *sandbox, const struct error *err) {
+    if (!sandbox->is_ending && sandbox->owner->recover && sandbox->owner->recover(sandbox, err)) return;
     sandbox_end(sandbox, sandbox->is_ready ? KILN_VM_LOST : KILN_FAILED, err);
 }
 
@@ -45,15 +45,18 @@ void sandbox_expire(kiln_sandbox *sandbox) {
 
 static int on_greeting(struct link *link, const struct hello *hello, struct error *err) {
     kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
-    sandbox->is_ready = true;
+    sandbox->can_freeze = hello_offers(hello, CAN_FREEZE);
     sandbox_wake(sandbox);
     /* A sandbox that is ending keeps its link only to be shut down. */
     if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);
+    saving_on_greeting(sandbox);
+    sandbox->is_ready |= !sandbox->owner->is_ready || sandbox->owner->is_ready(sandbox);
     return jobs_relink(sandbox, hello->jobs, err);
 }
 
 static int on_message(struct link *link, const struct message *message, struct error *err) {
-    return jobs_receive(CONTAINER_OF(link, kiln_sandbox, link), message, err);
+    kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
+    return message->type == MSG_FROZEN ? saving_on_frozen(sandbox, err) : jobs_receive(sandbox, message, err);
 }
 
 static void on_room(struct link *link) {
@@ -80,9 +83,7 @@ static void on_grace_over(void *data) {
     sandbox_end(sandbox, KILN_TIMEOUT, NULL);
 }
 
-static int check_options(struct kiln_sandbox_options *options, struct error *err) {
-    options->grace_ms = OR_DEFAULT(options->grace_ms, DEFAULT_GRACE_MS);
-    options->silence_ms = OR_DEFAULT(options->silence_ms, DEFAULT_SILENCE_MS);
+int sandbox_check_options(const struct kiln_sandbox_options *options, struct error *err) {
     if (check_range("a compression setting", options->compression, 0, KILN_COMPRESS_ALWAYS, "", err) < 0 ||
         check_duration("a lifetime", options->lifetime_ms, err) < 0 ||
         check_duration("a grace", options->grace_ms, err) < 0)
@@ -90,23 +91,44 @@ static int check_options(struct kiln_sandbox_options *options, struct error *err
     return check_duration("a silence", options->silence_ms, err);
 }
 
-int sandbox_prepare_link(kiln_sandbox *sandbox, struct error *err) {
+static void take_terms(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options) {
+    struct kiln_sandbox_options *own = &sandbox->options;
+    sandbox->has_own_silence = options->silence_ms;
+    own->grace_ms = OR_DEFAULT(options->grace_ms, DEFAULT_GRACE_MS);
+    own->silence_ms = sandbox->link.silence_ms = OR_DEFAULT(options->silence_ms, DEFAULT_SILENCE_MS);
+    own->on_ready = options->on_ready;
+    own->on_end = options->on_end;
+    own->data = options->data;
+    sandbox->link.compress = options->compression == KILN_COMPRESS_ALWAYS;
+}
+
+int sandbox_configure(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options, struct error *err) {
     static const struct link_events link_events = {on_greeting, on_message, on_room, boot_silences,
                                                    on_link_failure};
     kiln_broker *broker = sandbox->broker;
-    sandbox->has_own_silence = sandbox->options.silence_ms;
-    if (check_options(&sandbox->options, err) < 0) return -1;
+    if (sandbox_check_options(options, err) < 0) return -1;
     sandbox->link = (struct link){
         .events = &link_events,
         .loop = broker->loop,
-
         .hostname = sandbox->id,
-        .silence_ms = sandbox->options.silence_ms,
-        .compress = sandbox->options.compression == KILN_COMPRESS_ALWAYS,
+        .spare = &broker->spare,
         .wire.codec = &broker->codec,
     };
+    sandbox->options = *options;
+    take_terms(sandbox, options);
+    sandbox->strings = options_keep_strings(&sandbox->options);
     sandbox->grace = alarm_open(broker->loop, on_grace_over, sandbox);
-    return sandbox->grace ? link_open(&sandbox->link, err) : error_no_memory(err);
+    return sandbox->strings && sandbox->grace ? link_open(&sandbox->link, err) : error_no_memory(err);
+}
+
+void sandbox_hand_over(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options) {
+    struct link *link = &sandbox->link;
+    take_terms(sandbox, options);
+    if (options->lifetime_ms) sandbox->owner->set_lifetime(sandbox, options->lifetime_ms);
+    if (link->compress) link_cut(link); /* only a greeting can ask for it */
+    if (options->silence_ms) link_start(link);
+    sandbox->told_ready = false;
+    sandbox_wake(sandbox);
 }
 
 static void sandbox_free(kiln_sandbox *sandbox) {
@@ -118,6 +140,9 @@ static void sandbox_free(kiln_sandbox *sandbox) {
     image_close(&sandbox->image);
     alarm_close(&sandbox->attachment.alarm);
     free(sandbox->attachment.user);
+    alarm_close(&sandbox->saving.deadline);
+    buffer_free(&sandbox->kept.session);
+    free(sandbox->strings);
     free(sandbox->console);
     free(sandbox);
 }
@@ -165,7 +190,8 @@ static void send_messages(kiln_sandbox *sandbox) {
     struct link *link = &sandbox->link;
     struct error err;
     if (link->phase != LINK_UP) return;
-    if (jobs_send(sandbox, &err) < 0) {
+    if (saving_has_sent_freeze(sandbox)) return;
+    if (jobs_send(sandbox, &err) < 0 || saving_send_freeze(sandbox, &err) < 0) {
         link_cut(link);
         return;
     }
@@ -179,13 +205,14 @@ void sandbox_serve(kiln_sandbox *sandbox) {
         sandbox->told_ready = true;
         if (sandbox->options.on_ready) sandbox->options.on_ready(sandbox, sandbox->options.data);
     }
+    saving_serve(sandbox);
     jobs_serve(sandbox);
     send_messages(sandbox);
     if (sandbox->is_leaving && !sandbox->is_ending && sandbox->job_count == 0) {
         sandbox->attachment.is_spared = true;
         sandbox_end(sandbox, KILN_CANCELLED, NULL);
     }
-    if (sandbox->is_gone && sandbox->job_count == 0) finish(sandbox);
+    if (sandbox->is_gone && sandbox->job_count == 0 && !saving_owes_callback(sandbox)) finish(sandbox);
 }
 
 const char *kiln_sandbox_id(const kiln_sandbox *sandbox) {
@@ -196,11 +223,19 @@ const char *kiln_sandbox_backend(const kiln_sandbox *sandbox) {
     return sandbox->backend_name;
 }
 
+const char *kiln_sandbox_origin(const kiln_sandbox *sandbox) {
+    return sandbox->origin;
+}
+
+void kiln_sandbox_set_data(kiln_sandbox *sandbox, void *data) {
+    sandbox->options.data = data;
+}
+
 int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_error *err) {
     struct error fault = {ESHUTDOWN, "the sandbox has ended", ""};
-    if (sandbox->is_ending || check_duration("a lifetime", lifetime_ms, &fault) < 0 ||
-        sandbox->owner->set_lifetime(sandbox, lifetime_ms, &fault) < 0)
+    if (sandbox->is_ending || check_duration("a lifetime", lifetime_ms, &fault) < 0)
         return error_export(&fault, err);
+    sandbox->owner->set_lifetime(sandbox, lifetime_ms);
     return 0;
 }
 
@@ -208,7 +243,7 @@ void kiln_sandbox_shutdown(kiln_sandbox *sandbox) {
     struct link *link = &sandbox->link;
     struct error ignored;
     if (sandbox->is_ending) return;
-    if (!sandbox->is_ready) {
+    if (!sandbox->is_ready || sandbox->saving.phase != NOT_SAVING) {
         kiln_sandbox_kill(sandbox);
         return;
     }
@@ -221,6 +256,7 @@ void kiln_sandbox_shutdown(kiln_sandbox *sandbox) {
 }
 
 void kiln_sandbox_kill(kiln_sandbox *sandbox) {
+    sandbox->saving.discards_pause = true;
     sandbox_end(sandbox, KILN_CANCELLED, NULL);
     jobs_cancel(sandbox);
 }

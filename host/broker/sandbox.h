@@ -6,9 +6,9 @@
 #pragma once
 
 #include "host/broker/broker.h"
+#include "host/broker/kept.h"
 #include "host/broker/link.h"
-#include "host/broker/vm.h"
-#include "host/disk/image.h"
+#include "host/broker/saving.h"
 
 #define SANDBOX_ID_LEN 16
 
@@ -16,7 +16,11 @@
 struct owner {
     void (*kill)(kiln_sandbox *sandbox); /* is_gone follows, on a later turn */
     void (*close)(kiln_sandbox *sandbox);
-    int (*set_lifetime)(kiln_sandbox *sandbox, uint64_t left_ms, struct error *err);
+    void (*set_lifetime)(kiln_sandbox *sandbox, uint64_t left_ms);
+    /* At each greeting: whether the sandbox may be given to the caller. NULL for always. */
+    bool (*is_ready)(kiln_sandbox *sandbox);
+    /* Whether it has a better answer to a failure than to end the sandbox. NULL for never. */
+    bool (*recover)(kiln_sandbox *sandbox, const struct error *err);
 };
 
 struct attachment {
@@ -31,17 +35,19 @@ struct kiln_sandbox {
     struct list in_broker, due;
     char id[SANDBOX_ID_LEN + 1];
 
-    struct kiln_sandbox_options options; /* its strings were only borrowed */
-    const char *backend_name;
+    struct kiln_sandbox_options options;
+    char *strings; /* of the options */
+    const char *backend_name, *origin;
     struct image image;
     uint64_t default_processes, default_get_bytes;
 
     const struct owner *owner;
-    struct vm vm;
+    struct kept kept;
     struct attachment attachment;
     struct link link;
     struct alarm *grace; /* for a shutdown */
-    bool has_own_silence;
+    struct saving saving;
+    bool has_own_silence, can_freeze;
     bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;
@@ -66,8 +72,9 @@ void sandbox_expire(kiln_sandbox *sandbox);
 /* Makes a sandbox and has `start` set it going; if that fails, nothing is left of it. */
 int sandbox_new(kiln_broker *broker, int (*start)(kiln_sandbox *, const void *options, struct error *),
                 const void *options, kiln_sandbox **out, kiln_error *err);
-/* For `start`, once the options are in place: checks those that all sandboxes have, and readies the link. */
-int sandbox_prepare_link(kiln_sandbox *sandbox, struct error *err);
-
-/* Refuses what no image could make right, so that nobody waits for a build to hear of it. */
+/* For `start`: copies the options, checks those that all sandboxes have, and readies the link. */
+int sandbox_configure(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options, struct error *err);
 int sandbox_check_options(const struct kiln_sandbox_options *options, struct error *err);
+/* Gives a sandbox that is ready the times and callbacks of options that have been checked, as if it were new.
+ */
+void sandbox_hand_over(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options);

@@ -151,7 +151,8 @@ static int begin_job(kiln_sync *sync, kiln_error *err) {
 
 /* Waits for a kill to be confirmed too, as between calls nothing would end a VM whose grace ran out. */
 static void finish_job(kiln_sync *sync) {
-    while (sync->sandbox && (sync->sandbox->job_count > 0 || sync->sandbox->is_ending))
+    while (sync->sandbox && (sync->sandbox->job_count > kiln_job_list_inherited(sync->sandbox, NULL, 0) ||
+                             sync->sandbox->is_ending))
         uv_run(&sync->loop, UV_RUN_ONCE);
 }
 
@@ -222,4 +223,20 @@ int kiln_sync_put(kiln_sync *sync, const char *host_path, const char *guest_path
 int kiln_sync_get(kiln_sync *sync, const char *guest_path, const char *host_path, uint64_t timeout_ms,
                   kiln_error *err) {
     return copy(sync, kiln_file_get, guest_path, host_path, timeout_ms, err);
+}
+
+static void on_saved(kiln_sandbox *sandbox, const struct kiln_snapshot *snapshot, const kiln_error *error,
+                     void *data) {
+    (void)sandbox, (void)snapshot;
+    kiln_sync *sync = data;
+    sync->error = error ? *error : (kiln_error){0};
+}
+
+/* Waits for the link too, as the guest's processes stand still until it is back. */
+int kiln_sync_snapshot(kiln_sync *sync, const char *name, kiln_error *err) {
+    if (begin_job(sync, err) < 0 || kiln_sandbox_snapshot(sync->sandbox, name, on_saved, sync, err) < 0)
+        return -1;
+    while (sync->sandbox && (saving_owes_callback(sync->sandbox) || !sync->sandbox->link.is_current))
+        uv_run(&sync->loop, UV_RUN_ONCE);
+    return sync->error.code ? fail_with(&sync->error, err) : 0;
 }

@@ -7,48 +7,65 @@
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 
-/* Orders are few and small, so a socket that cannot take one has a keeper that is stuck. */
-static int send_order(struct vm *vm, const struct control *order, struct error *err) {
-    AUTO(buffer_free) struct buffer out = {0};
-    if (frame_write(&out, &control_vocabulary, order, err) < 0) return -1;
-    if (vm->control && buffer_send(&out, vm->control->fd) == 0 && out.len == 0) return 0;
-    return error_set(err, EAGAIN, "the VM's keeper is not taking orders");
+#define MAX_READS_A_TURN 16
+
+static void send_orders(struct vm *vm) {
+    if (buffer_send(&vm->out, vm->control->fd) < 0 || vm->out.len == 0) buffer_free(&vm->out);
+    watch_for_writing(vm->control, vm->out.len > 0);
 }
 
-static void read_reports(void *data) {
-    struct vm *vm = data;
-    ssize_t len;
-    while ((len = buffer_read(&vm->in, vm->control->fd, 4 * KIB)) > 0) continue;
-    bool is_over = len == 0 || errno != EAGAIN;
+/* Returns whether there may be more to read. */
+static bool read_reports(struct vm *vm) {
+    ssize_t len = 1;
+    for (int reads = 0; reads < MAX_READS_A_TURN && len > 0; reads++)
+        len = buffer_read(&vm->in, vm->control->fd, 16 * KIB);
+    bool is_over = len == 0 || (len < 0 && errno != EAGAIN);
     vm->lacked_memory |= len < 0 && errno == ENOMEM;
 
     struct error ignored;
     int got;
     while ((got = frame_read(&vm->reader, &vm->in, &control_vocabulary, &vm->last, &ignored)) > 0)
-        if (vm->last.type == CONTROL_RUNNING) vm->on_running(vm);
+        if (vm->last.type != CONTROL_ENDED) vm->on_report(vm, &vm->last);
     vm->lacked_memory |= got < 0;
+    if (vm->last.type != CONTROL_ENDED && vm->in.len == 0) {
+        buffer_free(&vm->in);
+        frame_reader_free(&vm->reader);
+    }
     /* Closing stops the VM, which is all that is left to do once a report has been missed. */
     if (is_over || vm->lacked_memory) watch_close(&vm->control);
+    return vm->control && len > 0;
+}
+
+static void on_control_ready(void *data) {
+    struct vm *vm = data;
+    send_orders(vm);
+    read_reports(vm);
 }
 
 /* Through a pidfd, since SIGCHLD belongs to the caller. */
 static void on_keeper_exit(void *data) {
     struct vm *vm = data;
-    if (vm->control) read_reports(vm);
+    while (vm->control && read_reports(vm)) continue;
     watch_close(&vm->control);
     watch_close(&vm->process);
 
     struct error fault = {.message = "the VM's keeper left without a word"};
     program_wait(vm->keeper, "the VM's keeper", &fault);
-    struct ended unexplained = {ENDING_FAULT, ECONNABORTED, fault.message, .remedy = ""};
-    if (vm->lacked_memory) unexplained = (struct ended){ENDING_FAULT, ENOMEM, "out of memory", .remedy = ""};
-    vm->on_gone(vm, vm->last.type == CONTROL_ENDED && !vm->lacked_memory ? &vm->last.ended : &unexplained);
-    buffer_free(&vm->in);
-    frame_reader_free(&vm->reader);
+    struct ended ended = {ENDING_FAULT, ECONNABORTED, fault.message, .remedy = ""};
+    if (vm->last.type == CONTROL_ENDED) ended = vm->last.ended;
+    if (vm->lacked_memory) ended = (struct ended){ENDING_FAULT, ENOMEM, "out of memory", .remedy = ""};
+
+    /* Its owner may start the next VM in its place at once. */
+    struct vm past = *vm;
+    *vm = (struct vm){0};
+    past.on_gone(vm, &ended);
+    buffer_free(&past.in);
+    buffer_free(&past.out);
+    frame_reader_free(&past.reader);
 }
 
 static int watch_keeper(struct vm *vm, uv_loop_t *loop, int control_fd, struct error *err) {
-    vm->control = watch_open(loop, control_fd, read_reports, vm);
+    vm->control = watch_open(loop, control_fd, on_control_ready, vm);
     int process_fd = vm->control ? pidfd_open(vm->keeper, 0) : -1;
     vm->process = process_fd < 0 ? NULL : watch_open(loop, process_fd, on_keeper_exit, vm);
     return vm->process ? 0 : error_errno(err, "watch the VM's keeper");
@@ -69,20 +86,30 @@ int vm_start(struct vm *vm, uv_loop_t *loop, const char *keeper_path, const stru
     vm->keeper = program_spawn(&spawn, err);
     if (vm->keeper < 0) return -1;
     if (watch_keeper(vm, loop, take_fd(&ours), err) == 0 &&
-        send_order(vm, &(struct control){CONTROL_PLAN, .plan = *plan}, err) == 0)
+        frame_write(&vm->out, &control_vocabulary, &(struct control){CONTROL_PLAN, .plan = *plan}, err) ==
+            0) {
+        send_orders(vm);
         return 0;
+    }
 
     /* It has no plan, and so nothing to clean up. */
     struct error ignored;
     watch_close(&vm->control);
     watch_close(&vm->process);
+    buffer_free(&vm->out);
     kill(vm->keeper, SIGKILL);
     program_wait(vm->keeper, "", &ignored);
     return -1;
 }
 
-int vm_set_lifetime(struct vm *vm, uint64_t left_ms, struct error *err) {
-    return send_order(vm, &(struct control){CONTROL_LIFETIME, .lifetime = {left_ms}}, err);
+void vm_order(struct vm *vm, const struct control *order) {
+    struct error ignored;
+    if (!vm->control) return;
+    vm->lacked_memory |= frame_write(&vm->out, &control_vocabulary, order, &ignored) < 0;
+    if (vm->lacked_memory)
+        vm_kill(vm);
+    else
+        send_orders(vm);
 }
 
 void vm_kill(struct vm *vm) {

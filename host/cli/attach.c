@@ -4,6 +4,7 @@
 #include "host/cli/say.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
+#include "protocol/message.h"
 #include <fcntl.h>
 #include <spawn.h>
 #include <string.h>
@@ -17,7 +18,7 @@ static bool must_kill;
 static bool shapes_a_vm(const struct kiln_sandbox_options *sandbox) {
     return sandbox->image || sandbox->rootfs || sandbox->kernel || sandbox->initrd || sandbox->kernel_args ||
            sandbox->backend || sandbox->cpus || sandbox->memory_bytes || sandbox->disk_bytes ||
-           sandbox->disk_bytes_per_s || sandbox->disk_ops_per_s;
+           sandbox->disk_bytes_per_s || sandbox->disk_ops_per_s || sandbox->snapshot;
 }
 
 int attach_check(const struct settings *settings, struct error *err) {
@@ -37,13 +38,14 @@ static void on_kill(kiln_sandbox *sandbox, void *data) {
 
 int attach_open(kiln_broker *broker, const struct settings *settings,
                 const struct kiln_sandbox_options *options, kiln_sandbox **sandbox, struct error *err) {
-    char secret[1024];
+    char secret[SECRET_MAX_TEXT_BYTES];
     struct kiln_attach_options attach = {
         .size = sizeof attach,
         .secret = settings->secret_file ? secret : NULL,
         .lifetime_ms = options->lifetime_ms,
         .grace_ms = options->grace_ms,
         .on_kill = on_kill,
+        .on_ready = options->on_ready,
         .on_end = options->on_end,
         .data = options->data,
     };

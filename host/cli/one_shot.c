@@ -60,6 +60,11 @@ static int prepare(struct run *run, struct error *err) {
     return 0;
 }
 
+static void on_sandbox_ready(kiln_sandbox *sandbox, void *data) {
+    struct run *run = data;
+    snprintf(run->outcome.origin, sizeof run->outcome.origin, "%s", kiln_sandbox_origin(sandbox));
+}
+
 static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
     (void)sandbox;
     struct run *run = data;
@@ -70,6 +75,7 @@ static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end 
 
 static int start_sandbox(struct run *run, struct error *err) {
     struct kiln_sandbox_options options = run->settings->sandbox;
+    options.on_ready = on_sandbox_ready;
     options.on_end = on_sandbox_end;
     options.data = run;
     kiln_error cause;

@@ -9,6 +9,7 @@ struct outcome {
     struct kiln_result result; /* its own `error` is not used */
     struct error error;        /* the first one; its message is empty if there was none */
     char backend[32];          /* empty if no VM was started */
+    char origin[16];           /* empty if none became ready */
     char *console;             /* owned; NULL unless the VM was lost */
 };
 

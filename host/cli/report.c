@@ -104,6 +104,8 @@ char *report_format(const struct outcome *outcome) {
     failed |= json_object_set_new(object, "dropped_bytes", total(result->dropped_bytes));
     failed |= json_object_set_new(object, "backend",
                                   outcome->backend[0] ? json_string(outcome->backend) : json_null());
+    failed |= json_object_set_new(object, "origin",
+                                  outcome->origin[0] ? json_string(outcome->origin) : json_null());
     if (outcome->error.message[0])
         failed |= json_object_set_new(object, "error", describe_error(&outcome->error));
     if (outcome->console) failed |= json_object_set_new(object, "console", escaped_json(outcome->console));

@@ -34,6 +34,7 @@ static int store_variable(const struct option_spec *spec, const char *value, voi
 
 int settings_complete(struct settings *settings, struct error *err) {
     settings->sandbox.size = sizeof settings->sandbox;
+    if (settings->cold) settings->sandbox.flags |= KILN_SANDBOX_COLD;
     if (settings->job.soft_signal && !settings->job.soft_timeout_ms) {
         error_format(err, EINVAL, "--soft-signal would never be sent");
         return error_remedy(err, "add --soft-timeout TIME");
@@ -64,7 +65,8 @@ static const struct option_spec sandbox_specs[] = {
     {"grace", "TIME", "how long to wait for a guest after a timeout (default: 10s)",
      NUMBER(sandbox.grace_ms, quantity_ms, 1)},
     {"backend", "NAME", "auto (the default), qemu, qemu-kvm or qemu-tcg", TEXT(sandbox.backend)},
-    {"cold", NULL, "boot a new VM, as every start does", FLAG(cold)},
+    {"snapshot", "NAME", "start as a copy of this snapshot, in place of an image", TEXT(sandbox.snapshot)},
+    {"cold", NULL, "boot, using no template; with --snapshot, from its disk alone", FLAG(cold)},
     {0},
 };
 

@@ -1,17 +1,20 @@
 #include "host/disk/image.h"
 
+#include "host/disk/document.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
-#include <stdbool.h>
 #include <string.h>
 
 #define FORMAT 1
-#define MAX_NAME_BYTES 128
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
-int image_check_name(const char *name, struct error *err) {
+bool is_plain_name(const char *name) {
     size_t len = strspn(name, NAME_CHARACTERS);
-    if (len > 0 && len <= MAX_NAME_BYTES && !name[len] && !strchr(".-", name[0])) return 0;
+    return len > 0 && len <= MAX_NAME_BYTES && !name[len] && !strchr(".-", name[0]);
+}
+
+static int check_name(const char *name, struct error *err) {
+    if (is_plain_name(name)) return 0;
     error_format(err, EINVAL, "\"%.200s\" is not an image name", name);
     return error_remedy(err, "use letters, digits, '.', '_' and '-', as in \"" DEFAULT_IMAGE "\"");
 }
@@ -28,66 +31,51 @@ static int find_part(char path[static PATH_MAX], const char *folder, const char 
     return damaged(folder, err);
 }
 
-/* People edit these files, and some editors begin a file with a byte order mark. */
-static json_t *load_json(FILE *file, json_error_t *fault) {
-    char mark[3];
-    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xef\xbb\xbf", sizeof mark) != 0)
-        fseek(file, 0, SEEK_SET);
-    return json_loadf(file, 0, fault);
-}
-
 static int load_manifest(json_t **manifest, const char *folder, const char *name, struct error *err) {
     char path[PATH_MAX];
     if (find_part(path, folder, name, err) < 0) return -1;
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-    if (!file) return error_errno(err, "open %s", path);
+    if (document_load(manifest, path, FORMAT, err) == 0) return 0;
+    return err->code == EINVAL ? damaged(folder, err) : -1;
+}
 
-    json_error_t fault;
-    errno = 0;
-    *manifest = load_json(file, &fault);
-    if (errno == ENOMEM) return error_no_memory(err); /* jansson blames the text, or drops a character */
-    if (!*manifest) {
-        error_format(err, EINVAL, "%s, line %d: %s", path, fault.line, fault.text);
-        return damaged(folder, err);
+/* Makes a list that ends with NULL. Each text must have `needle` in it. */
+static int read_texts(const char ***texts, const json_t *list, const char *needle, const char *rule,
+                      struct error *err) {
+    *texts = calloc(json_array_size(list) + 1, sizeof **texts);
+    if (!*texts) return error_no_memory(err);
+    bool is_valid = !list || json_is_array(list);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *text = (*texts)[i] = json_string_value(json_array_get(list, i));
+        is_valid &= text && strstr(text, needle);
     }
-    json_int_t format = json_integer_value(json_object_get(*manifest, "format"));
-    if (format == FORMAT) return 0;
-    if (format < FORMAT) {
-        error_format(err, EINVAL, "%s: \"format\" must be a whole number, such as %d", path, FORMAT);
-        return damaged(folder, err);
-    }
-    error_format(err, ENOTSUP, "%s has format %lld, and this kiln reads format %d", path, format, FORMAT);
-    return error_remedy(err, "use a newer kiln");
+    return is_valid ? 0 : error_set(err, EINVAL, "%s", rule);
 }
 
 static int read_settings(struct image *image, struct error *err) {
     json_int_t cpus = 0, memory_bytes = 0, disk_bytes = 0;
-    json_t *env = NULL, *setting;
+    json_t *env = NULL, *warm = NULL;
     json_error_t fault;
-    if (json_unpack_ex(image->manifest, &fault, 0, "{s?s s?s s?o s?I s?I s?I}", "user", &image->user,
-                       "workdir", &image->workdir, "env", &env, "cpus", &cpus, "memory_bytes", &memory_bytes,
-                       "disk_bytes", &disk_bytes) < 0)
+    if (json_unpack_ex(image->manifest, &fault, 0, "{s?s s?s s?o s?o s?I s?I s?I}", "user", &image->user,
+                       "workdir", &image->workdir, "env", &env, "warm", &warm, "cpus", &cpus, "memory_bytes",
+                       &memory_bytes, "disk_bytes", &disk_bytes) < 0)
         return error_set(err, json_error_code(&fault) == json_error_out_of_memory ? ENOMEM : EINVAL, "%s",
                          fault.text);
     image->cpus = (uint64_t)cpus;
     image->memory_bytes = (uint64_t)memory_bytes;
     image->disk_bytes = (uint64_t)disk_bytes;
+    if (read_texts(&image->env, env, "=", "\"env\" must be a list of \"NAME=value\"", err) < 0) return -1;
+    return read_texts(&image->warm, warm, "", "\"warm\" must be a list of shell lines", err);
+}
 
-    image->env = calloc(json_array_size(env) + 1, sizeof *image->env);
-    if (!image->env) return error_no_memory(err);
-    bool is_valid = !env || json_is_array(env);
-    size_t i;
-    json_array_foreach(env, i, setting) {
-        image->env[i] = json_string_value(setting);
-        is_valid &= image->env[i] && strchr(image->env[i], '=');
-    }
-    return is_valid ? 0 : error_set(err, EINVAL, "\"env\" must be a list of \"NAME=value\"");
+int image_from_settings(struct image *image, json_t *settings, struct error *err) {
+    *image = (struct image){.manifest = json_incref(settings)};
+    return settings ? read_settings(image, err) : 0;
 }
 
 int image_open(struct image *image, const char *images, const char *name, struct error *err) {
     *image = (struct image){0};
     char folder[PATH_MAX];
-    if (image_check_name(name, err) < 0) return -1;
+    if (check_name(name, err) < 0) return -1;
     if (text_format(folder, sizeof folder, "%s/%s", images, name) < 0 || access(folder, F_OK) < 0) {
         if (errno != ENOENT) return error_errno(err, "look for images in %s", images);
         error_format(err, ENOENT, "there is no image \"%s\" in %s", name, images);
@@ -102,12 +90,22 @@ int image_open(struct image *image, const char *images, const char *name, struct
 void image_close(struct image *image) {
     json_decref(TAKE(image->manifest));
     free(TAKE(image->env));
+    free(TAKE(image->warm));
 }
 
-int kernel_find(struct kernel *kernel, const char *images, struct error *err) {
+static int find_kernel_folder(char folder[static PATH_MAX], const char *images, const char *name) {
+    return text_format(folder, PATH_MAX, "%s/.kernels/%s", images, name) < 0 ? -1 : access(folder, F_OK);
+}
+
+int kernel_find(struct kernel *kernel, const char *images, const char *name, struct error *err) {
     char folder[PATH_MAX];
-    if (text_format(folder, sizeof folder, "%s/.kernels/debian", images) < 0 || access(folder, F_OK) < 0) {
+    if (!name) name = find_kernel_folder(folder, images, TUNED_KERNEL) == 0 ? TUNED_KERNEL : DEBIAN_KERNEL;
+    if (find_kernel_folder(folder, images, name) < 0) {
         if (errno != ENOENT) return error_errno(err, "look for the guest kernel in %s", images);
+        if (strcmp(name, TUNED_KERNEL) == 0) {
+            error_format(err, ENOPKG, "there is no tuned kernel in %s", images);
+            return error_remedy(err, "run `make kernel` in kiln's source folder, or unset KILN_KERNEL");
+        }
         error_format(err, ENOENT, "there is no guest kernel in %s", images);
         return error_remedy(err, "run `kiln image prepare`");
     }
@@ -115,5 +113,7 @@ int kernel_find(struct kernel *kernel, const char *images, struct error *err) {
     if (load_manifest(&manifest, folder, "kernel.json", err) < 0 ||
         find_part(kernel->vmlinux, folder, "vmlinux", err) < 0)
         return -1;
+    snprintf(kernel->release, sizeof kernel->release, "%s",
+             OR_DEFAULT(json_string_value(json_object_get(manifest, "release")), ""));
     return find_part(kernel->modules, folder, "modules.cpio", err);
 }

@@ -1,7 +1,7 @@
 /* libkiln: run untrusted code in microVMs, from a libuv loop.
  *
  * A broker holds sandboxes. A sandbox is one microVM, and holds jobs. A job is a command, a terminal, a
- * file operation, a watch or a stream of stats.
+ * file operation, a watch or a stream of stats. A sandbox can be paused, saved as a snapshot, and forked.
  *
  * Calls      A call that can fail returns 0, or -1 with *err filled; err may be NULL. All calls for one
  *            broker are made on its loop's thread.
@@ -33,6 +33,7 @@ struct uv_loop_s;
 typedef struct kiln_broker kiln_broker;
 typedef struct kiln_sandbox kiln_sandbox;
 typedef struct kiln_job kiln_job;
+typedef struct kiln_pool kiln_pool;
 
 typedef struct kiln_error {
     int code;          /* an errno value, or 0 for no error */
@@ -51,13 +52,17 @@ struct kiln_broker_options {
     const char *images;  /* default: $KILN_IMAGES, else images in the home */
     const char *helpers; /* kiln's helper programs; default: $KILN_HELPERS, else beside the library */
     const char *cgroup;  /* a delegated cgroup v2 folder to put VMs under; default: $KILN_CGROUP, else none */
+    /* kiln's guest kernel: "debian" or "tuned". Default: $KILN_KERNEL, else the tuned one if it is there. */
+    const char *kernel;
+    uint64_t template_bytes; /* disk for all templates; default: $KILN_TEMPLATE_MIB MiB, else 4 GiB */
 };
 
-/* `options` may be NULL. A broker with no sandboxes does not keep the loop running. */
+/* `options` may be NULL. A broker with no sandboxes or pools does not keep the loop running. */
 int kiln_broker_open(struct uv_loop_s *loop, const struct kiln_broker_options *options, kiln_broker **broker,
                      kiln_error *err);
 
-/* Closes every sandbox, and frees the broker once they have ended. Run the loop to let that finish. */
+/* Closes every pool and sandbox, and frees the broker once they have ended. Run the loop to let that finish.
+ */
 void kiln_broker_close(kiln_broker *broker);
 
 /* The folders in use, as absolute paths that live as long as the broker. */
@@ -131,6 +136,14 @@ struct kiln_sandbox_end {
 /* Of data on the link. AUTO compresses where that pays, which it does on none of kiln's links today. */
 enum kiln_compression { KILN_COMPRESS_AUTO, KILN_COMPRESS_NEVER, KILN_COMPRESS_ALWAYS };
 
+enum kiln_sandbox_flags {
+    /* Boot, using neither a pool nor a template. With a snapshot: boot from its disk, without its memory. */
+    KILN_SANDBOX_COLD = 1 << 0,
+    /* The snapshot is a paused sandbox, and this one goes on as that: it takes its id, and removes the
+     * snapshot once it is ready. */
+    KILN_SANDBOX_RESUME = 1 << 1,
+};
+
 struct kiln_sandbox_options {
     size_t size;
     const char *image;   /* default: "base" */
@@ -159,14 +172,20 @@ struct kiln_sandbox_options {
     void (*on_end)(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end,
                    void *data); /* the VM is gone */
     void *data;
+
+    const char *snapshot; /* start as a copy of this, in place of `image`; it fixes the sizes too */
+    uint64_t flags;       /* enum kiln_sandbox_flags */
 };
 
 /* Blocks to build what these options need, as kiln_image_prepare does. */
 int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options *options, int progress_fd,
                          kiln_error *err);
 
-/* Starts a VM. Bad options and a missing image are refused here, before anything starts. Jobs may be made
- * at once: they start, and their timeouts begin, when the sandbox is ready. `sandbox` may be NULL. */
+/* Starts a VM in the quickest way: from a pool, else from the template of its image and size, else by a boot
+ * that leaves such a template. Bad options and a missing image are refused here, before anything starts. Jobs
+ * may be made at once: they start, and their timeouts begin, when the sandbox is ready. `sandbox` may be
+ * NULL.
+ */
 int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *options,
                         kiln_sandbox **sandbox, kiln_error *err);
 
@@ -197,15 +216,90 @@ int kiln_sandbox_attach(kiln_broker *broker, const struct kiln_attach_options *o
 const char *kiln_sandbox_id(const kiln_sandbox *sandbox);
 /* What runs it: "qemu-kvm", "qemu-tcg" or "attached". */
 const char *kiln_sandbox_backend(const kiln_sandbox *sandbox);
+/* How it started, once it is ready: "boot", "template", "pool", "snapshot", "fork" or "attached". */
+const char *kiln_sandbox_origin(const kiln_sandbox *sandbox);
+/* Replaces the `data` that its callbacks get. */
+void kiln_sandbox_set_data(kiln_sandbox *sandbox, void *data);
 
 /* Sets the time left, from now; 0 lifts the limit. */
 int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_error *err);
 /* Cancels the jobs and asks the guest to power off; kills the VM if it has not within the grace. */
 void kiln_sandbox_shutdown(kiln_sandbox *sandbox);
-/* Cancels the jobs and kills the VM now. */
+/* Cancels the jobs and kills the VM now. Of a paused sandbox, this and a shutdown remove the snapshot. */
 void kiln_sandbox_kill(kiln_sandbox *sandbox);
-/* Cancels the jobs and lets go. An attached VM runs on once it has confirmed that; any other is killed. */
+/* Cancels the jobs and lets go. An attached VM runs on once it has confirmed that, and a paused sandbox stays
+ * on disk; any other is killed. */
 void kiln_sandbox_close(kiln_sandbox *sandbox);
+
+/* ---- Warm pools ---- */
+
+struct kiln_pool_status {
+    uint64_t ready, starting;
+    uint64_t target;         /* what demand has made of the minimum and the maximum */
+    const kiln_error *error; /* why the last refill failed, or NULL; the pool keeps trying */
+};
+
+struct kiln_pool_options {
+    size_t size;
+    /* Its image, back end, sizes and disk rates. kiln_sandbox_create takes from the pool when these match. */
+    const struct kiln_sandbox_options *sandbox;
+    uint64_t minimum;
+    uint64_t maximum; /* default: the minimum, or 4 if that is more; at most 1,024 */
+    uint64_t idle_ms; /* half of the VMs that nobody needed for this long are ended; default: 60 s */
+    void (*on_change)(kiln_pool *pool, const struct kiln_pool_status *status, void *data);
+    void *data;
+};
+
+/* Keeps VMs started and primed. Each serves one sandbox. A start that finds the pool empty makes it larger.
+ */
+int kiln_pool_open(kiln_broker *broker, const struct kiln_pool_options *options, kiln_pool **pool,
+                   kiln_error *err);
+/* Ends the VMs that wait in it. No callback follows. */
+void kiln_pool_close(kiln_pool *pool);
+
+/* ---- Snapshots. A sandbox that is ready takes one of these calls at a time, and gives EBUSY meanwhile. Its
+ * jobs stand still while it is saved, and lose nothing. If saving fails, it runs on. ---- */
+
+struct kiln_snapshot {
+    const char *name;
+    const char *sandbox_id; /* of the sandbox that was saved */
+    const char *image;      /* its name; empty for a rootfs of your own */
+    int64_t created_s;      /* since 1970 */
+    uint64_t cpus, memory_bytes, disk_bytes;
+    uint64_t stored_bytes; /* on the host's disk, without the image */
+    bool is_pause;
+    bool has_memory;         /* if not, the guest would not let itself be saved, and only its disk was */
+    const kiln_error *error; /* in a listing: why this one cannot be read, and then only `name` is set */
+};
+
+/* Runs exactly once, before the sandbox's on_end, with one of `snapshot` and `error`. */
+typedef void (*kiln_saved_cb)(kiln_sandbox *sandbox, const struct kiln_snapshot *snapshot,
+                              const kiln_error *error, void *data);
+typedef void (*kiln_sandbox_cb)(kiln_sandbox *sandbox, const kiln_error *error, void *data);
+
+/* Saves memory, processes and disk under a name that is not taken: letters, digits, '.', '_' and '-'. */
+int kiln_sandbox_snapshot(kiln_sandbox *sandbox, const char *name, kiln_saved_cb on_done, void *data,
+                          kiln_error *err);
+
+/* Saves it under its id, and ends its VM. The handle and its jobs stay, and their timeouts and its lifetime
+ * stand still. Jobs that are made meanwhile wait. */
+int kiln_sandbox_pause(kiln_sandbox *sandbox, kiln_saved_cb on_done, void *data, kiln_error *err);
+/* If this fails the sandbox is still paused. `flags` may be KILN_SANDBOX_COLD, which a pause without memory
+ * implies; the jobs then end as KILN_VM_LOST. */
+int kiln_sandbox_resume(kiln_sandbox *sandbox, uint64_t flags, kiln_sandbox_cb on_done, void *data,
+                        kiln_error *err);
+
+/* Makes `count` copies, at most 256, and puts them in `copies`, which may be NULL. Each is a sandbox like any
+ * other, with the source's sizes, and the times and callbacks of `options`. If the source cannot be saved
+ * they end as KILN_FAILED. */
+int kiln_sandbox_fork(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options, size_t count,
+                      kiln_sandbox **copies, kiln_error *err);
+
+/* These two block. The listing calls back before it returns, in the order of the names. */
+int kiln_snapshot_list(kiln_broker *broker,
+                       void (*on_snapshot)(const struct kiln_snapshot *snapshot, void *data), void *data,
+                       kiln_error *err);
+int kiln_snapshot_remove(kiln_broker *broker, const char *name, kiln_error *err);
 
 /* ---- Jobs ---- */
 
@@ -267,6 +361,17 @@ int kiln_job_start(kiln_sandbox *sandbox, const struct kiln_job_options *options
 
 /* In the guest; 0 until the job has started. */
 int kiln_job_pid(const kiln_job *job);
+/* Its number in its sandbox, and in every copy of that. */
+uint64_t kiln_job_id(const kiln_job *job);
+
+/* A copy of a sandbox inherits the commands that were running. They go on detached, with the time that they
+ * had left, and keep their exit status until they are adopted. From on_ready on, this stores up to `most` of
+ * their ids, and returns how many there are. */
+size_t kiln_job_list_inherited(const kiln_sandbox *sandbox, uint64_t *ids, size_t most);
+/* Attaches to one, with the callbacks and `data` of `options`. Its output goes on from what the source's
+ * caller had been given; adopt it in on_ready to miss none. */
+int kiln_job_adopt(kiln_sandbox *sandbox, uint64_t id, const struct kiln_job_options *options, kiln_job **job,
+                   kiln_error *err);
 
 /* Queues input, and returns how much of it there was room for. Input that can no longer arrive, because it
  * was closed or the job has ended, is taken and discarded. */
@@ -414,6 +519,9 @@ int kiln_sync_put(kiln_sync *sync, const char *host_path, const char *guest_path
                   kiln_error *err);
 int kiln_sync_get(kiln_sync *sync, const char *guest_path, const char *host_path, uint64_t timeout_ms,
                   kiln_error *err);
+
+/* As kiln_sandbox_snapshot. kiln_sync_open starts from one when its options name it. */
+int kiln_sync_snapshot(kiln_sync *sync, const char *name, kiln_error *err);
 
 /* Closes the sandbox, waits until it has ended, and frees everything. NULL is allowed. */
 void kiln_sync_close(kiln_sync *sync);

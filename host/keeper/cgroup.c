@@ -38,6 +38,13 @@ int cgroup_create(const struct plan *plan, struct error *err) {
     return error_remedy(err, "set KILN_CGROUP to a cgroup v2 folder that is delegated to you, or unset it");
 }
 
+void cgroup_set_weight(const struct plan *plan, uint64_t weight) {
+    char path[PATH_MAX];
+    AUTO_CLOSE int fd =
+        plan->cgroup[0] && path_of(path, plan->cgroup, plan->id) == 0 ? open(path, O_PATH | O_CLOEXEC) : -1;
+    if (fd >= 0) write_number_at(fd, "cpu.weight", weight);
+}
+
 void cgroup_remove(const char *parent, const char *id) {
     char path[PATH_MAX];
     if (parent[0] && path_of(path, parent, id) == 0) rmdir(path);

@@ -1,5 +1,6 @@
 #include "host/keeper/machine.h"
 
+#include "host/disk/snapshot.h"
 #include "host/keeper/cgroup.h"
 #include "host/keeper/jail.h"
 #include "host/keeper/rootfs.h"
@@ -8,13 +9,61 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #define DEVICE_PATH "/kiln/kiln-vsock"
 enum { DEVICE_VMM_FD = 3, DEVICE_LISTENER_FD };
 
+static void remove_cgroup_of_stray(const char *id, const void *parent) {
+    cgroup_remove(parent, id);
+}
+
+static int make_folder(struct folder *folder, const struct plan *plan, struct error *err) {
+    if (plan->sweep) {
+        folder_sweep(plan->sandboxes, remove_cgroup_of_stray, plan->cgroup);
+        snapshot_sweep(plan->snapshots);
+        snapshot_sweep(plan->templates);
+    }
+    if (folder_create(folder, plan->sandboxes, plan->id) == 0) return 0;
+    if (errno == EEXIST) return error_set(err, EBUSY, "the sandbox %s is running already", plan->id);
+    error_format_errno(err, "make the sandbox's folder in %s", plan->sandboxes);
+    return error_remedy(err, "set KILN_HOME to a folder that you can write to");
+}
+
+int machine_open(struct machine *machine, const struct plan *plan, struct error *err) {
+    *machine = (struct machine){
+        .plan = plan,
+        .folder = NO_FOLDER,
+        .console.fd = -1,
+        .monitor = {.qmp.fd = -1, .patience_ms = plan->patience_ms},
+        .ram_fd = -1,
+        .disk_fd = -1,
+        .image_fd = -1,
+        .cgroup_fd = -1,
+    };
+    if (make_folder(&machine->folder, plan, err) < 0 || rootfs_as_disk(plan, machine->image, err) < 0 ||
+        (plan->cgroup[0] && (machine->cgroup_fd = cgroup_create(plan, err)) < 0) ||
+        (machine->ram_fd = storage_ram(plan->memory_bytes, err)) < 0 ||
+        (machine->disk_fd = storage_disk(machine->folder.fd, plan->disk_bytes, err)) < 0)
+        return -1;
+    machine->is_users_image = plan->converter[0] && strcmp(machine->image, plan->image) == 0;
+    machine->image_fd = open(machine->image, O_RDONLY | O_CLOEXEC);
+    return machine->image_fd < 0 ? error_errno(err, "open %s", machine->image) : 0;
+}
+
+/* By way of the descriptor, as a socket's path may be only 107 bytes long. */
+static int listen_in(const struct folder *folder, struct error *err) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" LINK_SOCKET, folder->fd);
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 16) < 0)
+        return error_errno(err, "make the sandbox's socket");
+    return take_fd(&fd);
+}
+
 static pid_t start_device(const struct machine *machine, struct jail jail, int vsock_fd, struct error *err) {
-    AUTO_CLOSE int listener = folder_listen(&machine->folder, err);
+    AUTO_CLOSE int listener = listen_in(&machine->folder, err);
     if (listener < 0) return -1;
     jail.argv = (const char *const[]){DEVICE_PATH, NULL};
     jail.files[0] = (struct jail_file){machine->plan->device, DEVICE_PATH};
@@ -23,34 +72,33 @@ static pid_t start_device(const struct machine *machine, struct jail jail, int v
     return jail_start(&jail, err);
 }
 
-static pid_t start_vmm(const struct machine *machine, struct jail jail, int vsock_fd, struct error *err) {
+static pid_t start_vmm(struct machine *machine, struct jail jail, int vsock_fd, bool boots,
+                       struct error *err) {
     const struct plan *plan = machine->plan;
-    char image[PATH_MAX];
-    if (rootfs_as_disk(plan, image, err) < 0) return -1;
-    AUTO_CLOSE int ram = storage_ram(plan->memory_bytes, err);
-    AUTO_CLOSE int disk = ram < 0 ? -1 : storage_disk(machine->folder.fd, plan->disk_bytes, err);
-    AUTO_CLOSE int initramfs = disk < 0 || !plan->modules[0] ? -1 : storage_initramfs(plan, err);
-    if (disk < 0 || (plan->modules[0] && initramfs < 0)) return -1;
+    bool has_initramfs = boots && plan->modules[0];
+    AUTO_CLOSE int initramfs = has_initramfs ? storage_initramfs(plan, err) : -1;
+    if (has_initramfs && initramfs < 0) return -1;
+    int monitor[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, monitor) < 0)
+        return error_errno(err, "connect to the VMM");
+    AUTO_CLOSE int vmms_end = monitor[1];
+    machine->monitor.qmp.fd = monitor[0];
 
-    jail.argv = plan->vmm;
-    jail.files[0] = (struct jail_file){plan->kernel, VMM_KERNEL_PATH};
-    jail.files[1] = (struct jail_file){image, VMM_IMAGE_PATH};
-    if (plan->initrd[0]) jail.files[2] = (struct jail_file){plan->initrd, VMM_INITRD_PATH};
+    jail.argv = boots ? plan->vmm : plan->restoring_vmm;
+    jail.files[0] = (struct jail_file){machine->image, VMM_IMAGE_PATH};
+    if (boots) jail.files[1] = (struct jail_file){plan->kernel, VMM_KERNEL_PATH};
+    if (boots && plan->initrd[0]) jail.files[2] = (struct jail_file){plan->initrd, VMM_INITRD_PATH};
     jail.fds[VMM_VSOCK_FD] = vsock_fd;
-    jail.fds[VMM_RAM_FD] = ram;
-    jail.fds[VMM_DISK_FD] = disk;
+    jail.fds[VMM_RAM_FD] = machine->ram_fd;
+    jail.fds[VMM_DISK_FD] = machine->disk_fd;
     jail.fds[VMM_INITRAMFS_FD] = initramfs;
+    jail.fds[VMM_MONITOR_FD] = vmms_end;
     jail.uses_kvm = plan->uses_kvm;
     jail.max_file_bytes = plan->disk_bytes;
     return jail_start(&jail, err);
 }
 
-int machine_start(struct machine *machine, const struct plan *plan, struct error *err) {
-    *machine = (struct machine){.plan = plan, .folder = NO_FOLDER, .console.fd = -1};
-    if (folder_create(&machine->folder, plan, err) < 0) return -1;
-    AUTO_CLOSE int cgroup = plan->cgroup[0] ? cgroup_create(plan, err) : -1;
-    if (plan->cgroup[0] && cgroup < 0) return -1;
-
+int machine_start(struct machine *machine, bool boots, struct error *err) {
     /* The log's writing end stays open here, so that the console never reads as ended. */
     int log[2], vsock[2];
     if (pipe2(log, O_CLOEXEC) < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, vsock) < 0)
@@ -59,10 +107,11 @@ int machine_start(struct machine *machine, const struct plan *plan, struct error
     machine->console.fd = log[0];
     fcntl(log[0], F_SETFL, O_NONBLOCK);
 
-    struct jail jail = {.log_fd = log[1], .cgroup_fd = cgroup};
-    machine->device = start_device(machine, jail, device_end, err);
-    if (machine->device > 0) machine->vmm = start_vmm(machine, jail, vmm_end, err);
-    return machine->vmm > 0 ? 0 : -1;
+    /* The VMM first, as it takes longest. */
+    struct jail jail = {.log_fd = log[1], .cgroup_fd = machine->cgroup_fd};
+    machine->vmm = start_vmm(machine, jail, vmm_end, boots, err);
+    if (machine->vmm > 0) machine->device = start_device(machine, jail, device_end, err);
+    return machine->device > 0 ? 0 : -1;
 }
 
 static void drain_console(struct machine *machine) {
@@ -103,6 +152,8 @@ void machine_stop(struct machine *machine) {
     if (machine->device > 0) killpg(machine->device, SIGKILL);
     while (wait(NULL) > 0) continue;
     drain_console(machine);
-    cgroup_remove(machine->plan->cgroup, machine->plan->id);
+    close_fd(&machine->ram_fd);
+    close_fd(&machine->disk_fd);
+    if (machine->folder.fd >= 0) cgroup_remove(machine->plan->cgroup, machine->plan->id);
     folder_remove(&machine->folder);
 }

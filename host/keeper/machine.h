@@ -1,18 +1,25 @@
 /* One VM on the host: its folder, its files and its two jails. */
 #pragma once
 
+#include "host/disk/folder.h"
 #include "host/keeper/console.h"
-#include "host/keeper/folder.h"
+#include "host/keeper/monitor.h"
 
 struct machine {
     const struct plan *plan;
     struct folder folder;
     struct console console;
+    struct monitor monitor;
+    char image[PATH_MAX];
+    bool is_users_image; /* the very file that the user gave as a rootfs */
+    int ram_fd, disk_fd, image_fd, cgroup_fd;
     pid_t vmm, device; /* 0 when not running */
 };
 
-/* Stop the machine even if this fails. */
-int machine_start(struct machine *machine, const struct plan *plan, struct error *err);
+/* Makes its folder, and its memory and disk, both empty. Stop the machine even if this fails. */
+int machine_open(struct machine *machine, const struct plan *plan, struct error *err);
+/* A VMM that does not boot waits for a state to load. */
+int machine_start(struct machine *machine, bool boots, struct error *err);
 /* Reaps what has ended. Returns 1 if the VM is still there, 0 if it has powered off or reset, else -1. */
 int machine_check(struct machine *machine, struct error *err);
 /* Returns once no process or file of it is left. The console stays readable. */

@@ -1,98 +1,83 @@
-/* kiln-keeper: owns one VM, from outside its jail. It ends the VM when the broker asks or dies, or when the
- * sandbox's lifetime is over, and it cleans up before it reports.
+/* kiln-keeper: owns one VM, from outside its jail. It starts and saves the VM, and ends it when the broker
+ * asks or dies, or when the sandbox's lifetime is over, and it cleans up before it reports.
  *
  * `kiln-keeper try PROGRAM...` runs a program in a jail, to see whether that works. */
+#include "host/disk/snapshot.h"
 #include "host/keeper/jail.h"
-#include "host/keeper/machine.h"
+#include "host/keeper/priority.h"
 #include "host/keeper/programs.h"
+#include "host/keeper/save.h"
+#include "host/keeper/start.h"
+#include "host/keeper/storage.h"
+#include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <poll.h>
-#include <signal.h>
 #include <sys/prctl.h>
-#include <sys/signalfd.h>
 #include <sys/wait.h>
 
-struct keeper {
+static struct {
+    struct plan plan;
     struct machine machine;
-    struct buffer in;
-    struct frame_reader reader;
-    int signal_fd;
-    uint64_t deadline_ms; /* 0 for none */
-    struct error error;
-};
+    struct running how;
+    int claim_fd;
 
-enum { GOING_ON = -1 }; /* or else an enum ending */
+    /* A save, from its first order on. */
+    int session_fd;
+    struct save save;
+    struct frame_reader save_reader;
+    bool owes_save;
+} keeper = {.claim_fd = -1, .session_fd = -1};
 
-static void tell_broker(const struct control *message) {
-    AUTO(buffer_free) struct buffer out = {0};
+static void add_to_session(struct bytes piece) {
+    struct error err = NO_MEMORY;
+    if (keeper.session_fd < 0) keeper.session_fd = storage_scratch(&err);
+    if (write_all(keeper.session_fd, piece.data, piece.len) < 0) vigil_end(ENDING_FAULT, &err);
+}
+
+static void on_order(const struct control *order, struct frame_reader *reader) {
+    const struct plan *plan = &keeper.plan;
     struct error ignored;
-    if (frame_write(&out, &control_vocabulary, message, &ignored) == 0)
-        write_all(CONTROL_FD, buffer_bytes(&out).data, out.len);
-}
-
-static void set_lifetime(struct keeper *keeper, uint64_t left_ms) {
-    keeper->deadline_ms = left_ms ? monotonic_ms() + left_ms : 0;
-}
-
-static int take_orders(struct keeper *keeper) {
-    struct control order;
-    int got;
-    while ((got = frame_read(&keeper->reader, &keeper->in, &control_vocabulary, &order, &keeper->error)) > 0)
-        if (order.type == CONTROL_LIFETIME) set_lifetime(keeper, order.lifetime.left_ms);
-    return got < 0 ? ENDING_FAULT : GOING_ON;
-}
-
-static int take_signal(struct keeper *keeper) {
-    struct signalfd_siginfo signal = {0};
-    if (read(keeper->signal_fd, &signal, sizeof signal) < 0) return GOING_ON;
-    if (signal.ssi_signo != SIGCHLD) {
-        error_format(&keeper->error, EINTR, "the VM's keeper was sent SIG%s",
-                     sigabbrev_np((int)signal.ssi_signo));
-        return ENDING_FAULT;
+    switch (order->type) {
+    case CONTROL_SESSION: add_to_session(order->session.bytes); break;
+    case CONTROL_PROMOTE: priority_restore(plan); break;
+    case CONTROL_READY:
+        close_fd(&keeper.claim_fd);
+        if (plan->consumes_snapshot) snapshot_remove(plan->snapshots, basename(plan->snapshot), &ignored);
+        break;
+    case CONTROL_SAVE:
+        keeper.save = order->save;
+        keeper.save_reader = *reader;
+        *reader = (struct frame_reader){0};
+        keeper.owes_save = true;
+        break;
+    default: break;
     }
-    int state = machine_check(&keeper->machine, &keeper->error);
-    return state > 0 ? GOING_ON : state == 0 ? ENDING_POWERED_OFF : ENDING_FAULT;
 }
 
-static int wait_for_event(struct keeper *keeper) {
-    struct console *console = &keeper->machine.console;
-    uint64_t now_ms = monotonic_ms(), rest_until_ms = console_rest_until_ms(console);
-    if (keeper->deadline_ms && now_ms >= keeper->deadline_ms) return ENDING_LIFETIME;
-
-    bool is_resting = now_ms < rest_until_ms;
-    uint64_t wake_ms =
-        MIN(OR_DEFAULT(keeper->deadline_ms, UINT64_MAX), is_resting ? rest_until_ms : UINT64_MAX);
-    struct pollfd events[] = {
-        {CONTROL_FD, POLLIN, 0}, {keeper->signal_fd, POLLIN, 0}, {is_resting ? -1 : console->fd, POLLIN, 0}};
-    poll(events, COUNT_OF(events), (int)MIN(wake_ms - now_ms, INT_MAX));
-
-    if (events[2].revents) console_read(console);
-    if (events[1].revents) return take_signal(keeper);
-    if (events[0].revents && buffer_read(&keeper->in, CONTROL_FD, 4 * KIB) <= 0) return ENDING_STOPPED;
-    return GOING_ON;
+static void carry_out_save(void) {
+    AUTO(frame_reader_free) struct frame_reader reader = keeper.save_reader;
+    AUTO_CLOSE int session_fd = take_fd(&keeper.session_fd);
+    keeper.owes_save = false;
+    save_vm(&keeper.machine, &keeper.save, session_fd);
+    close_fd(&keeper.claim_fd);
 }
 
-static int keep(struct keeper *keeper, const struct plan *plan) {
-    set_lifetime(keeper, plan->lifetime_ms);
-    if (machine_start(&keeper->machine, plan, &keeper->error) < 0) return ENDING_FAULT;
-    tell_broker(&(struct control){.type = CONTROL_RUNNING});
-    int ending = GOING_ON;
-    while (ending == GOING_ON && (ending = take_orders(keeper)) == GOING_ON) ending = wait_for_event(keeper);
-    return ending;
-}
-
-/* Signals become events, so that nothing but SIGKILL can end the keeper before it has cleaned up. */
-static int open_signal_fd(void) {
-    static const int numbers[] = {SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
-    sigset_t mask;
-    sigemptyset(&mask);
-    for (size_t i = 0; i < COUNT_OF(numbers); i++) sigaddset(&mask, numbers[i]);
-    int fd = signalfd(-1, &mask, SFD_CLOEXEC);
-    sigaddset(&mask, SIGPIPE);
-    sigaddset(&mask, SIGXFSZ);
-    sigprocmask(SIG_BLOCK, &mask, NULL);
-    return fd;
+/* Returns when the VM has to end. */
+static void keep(struct error *err) {
+    struct monitor *monitor = &keeper.machine.monitor;
+    if (machine_open(&keeper.machine, &keeper.plan, err) < 0 ||
+        start_vm(&keeper.machine, &keeper.how, &keeper.claim_fd, err) < 0) {
+        /* A VMM that died of a snapshot is better explained by the restore than by its status. */
+        if (vigil.ending == ENDING_FAULT && err->code == ENOTSUP) vigil.error = *err;
+        return;
+    }
+    tell_broker(&(struct control){CONTROL_RUNNING, .running = keeper.how});
+    for (;;) {
+        int has_news = vigil_poll(monitor->is_open ? monitor->qmp.fd : -1, POLLIN, FOR_EVER, err);
+        if (has_news < 0 || (has_news && monitor_tend(monitor, err) < 0)) return;
+        if (keeper.owes_save) carry_out_save();
+    }
 }
 
 static int try_jail(const char *const *argv) {
@@ -110,21 +95,25 @@ int main(int argc, char **argv) {
     prctl(PR_SET_CHILD_SUBREAPER, 1);
     if (argc > 2 && strcmp(argv[1], "try") == 0) return try_jail((const char *const *)argv + 2);
 
-    struct keeper keeper = {.signal_fd = open_signal_fd()};
-    AUTO(frame_reader_free) struct frame_reader plan_reader = {0}; /* holds the plan's strings */
-    struct control first;
-    int got;
-    while ((got = frame_read(&plan_reader, &keeper.in, &control_vocabulary, &first, &keeper.error)) == 0)
-        if (buffer_read(&keeper.in, CONTROL_FD, 4 * KIB) <= 0) break;
-    if (got <= 0 || first.type != CONTROL_PLAN || keeper.signal_fd < 0 || chdir("/") < 0) {
+    AUTO(frame_reader_free) struct frame_reader plan_reader = {0};
+    if (vigil_begin(&keeper.plan, &plan_reader) < 0 || chdir("/") < 0) {
         fputs("kiln-keeper: this program is started by libkiln; try `kiln run`\n", stderr);
         return 1;
     }
+    vigil.machine = &keeper.machine;
+    vigil.on_order = on_order;
 
-    int ending = keep(&keeper, &first.plan);
+    struct error err;
+    keep(&err);
+    vigil_end(ENDING_FAULT, &err);
+    close_fd(&keeper.claim_fd);
     machine_stop(&keeper.machine);
-    struct ended ended = {(uint64_t)ending, (uint64_t)keeper.error.code, keeper.error.message,
-                          keeper.error.remedy, buffer_bytes(&keeper.machine.console.tail)};
+    struct ended ended = {(uint64_t)vigil.ending,
+                          (uint64_t)vigil.error.code,
+                          vigil.error.message,
+                          vigil.error.remedy,
+                          buffer_bytes(&keeper.machine.console.tail),
+                          keeper.how.is_from_template};
     tell_broker(&(struct control){CONTROL_ENDED, .ended = ended});
     return 0;
 }

@@ -17,8 +17,9 @@ int storage_ram(uint64_t bytes, struct error *err) {
     return take_fd(&fd);
 }
 
-/* No journal, checksums or backups: the disk does not outlive its VM. */
-static int format_disk(int fd, struct error *err) {
+/* No journal, checksums or backups: the disk is written out before a snapshot, and otherwise dies with its
+ * VM. */
+int storage_format(int fd, struct error *err) {
     char mke2fs[PATH_MAX], disk[48];
     if (program_find(&mke2fs_program, mke2fs, err) < 0) return -1;
     snprintf(disk, sizeof disk, "/proc/%d/fd/%d", getpid(), fd);
@@ -41,7 +42,12 @@ int storage_disk(int folder_fd, uint64_t bytes, struct error *err) {
     if (fd < 0 || unlinkat(folder_fd, "disk", 0) < 0 || fchmod(fd, 0666) < 0 ||
         ftruncate(fd, (off_t)bytes) < 0)
         return error_errno(err, "make the sandbox's disk");
-    return format_disk(fd, err) < 0 ? -1 : take_fd(&fd);
+    return take_fd(&fd);
+}
+
+int storage_scratch(struct error *err) {
+    int fd = memfd_create("kiln-scratch", MFD_CLOEXEC);
+    return fd < 0 ? error_errno(err, "make a file in memory") : fd;
 }
 
 static int pad_to_word(int fd) {

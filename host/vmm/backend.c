@@ -1,6 +1,8 @@
 #include "host/vmm/backend.h"
 
 #include "protocol/base/text.h"
+#include <cpuid.h>
+#include <stdio.h>
 #include <string.h>
 
 /* The best first. */
@@ -18,4 +20,20 @@ const struct backend *backend_choose(const char *name, struct error *err) {
         if (is_meant(backends[i], name) && (!backends[i]->uses_kvm || kvm_check(err) == 0))
             return backends[i];
     return NULL;
+}
+
+/* The vendor, the model, and the words of feature bits that a kernel and its programs choose their code by.
+ */
+const char *backend_cpu(const struct backend *backend, char text[static CPU_TEXT_BYTES]) {
+    if (!backend->uses_kvm) return "emulated";
+    struct {
+        unsigned a, b, c, d;
+    } vendor = {0}, basic = {0}, more = {0}, extended = {0};
+    __get_cpuid(0, &vendor.a, &vendor.b, &vendor.c, &vendor.d);
+    __get_cpuid(1, &basic.a, &basic.b, &basic.c, &basic.d);
+    __get_cpuid_count(7, 0, &more.a, &more.b, &more.c, &more.d);
+    __get_cpuid(0x80000001, &extended.a, &extended.b, &extended.c, &extended.d);
+    snprintf(text, CPU_TEXT_BYTES, "%.4s%.4s%.4s %x (%08x %08x %08x %08x %08x)", (char *)&vendor.b,
+             (char *)&vendor.d, (char *)&vendor.c, basic.a, basic.c, basic.d, more.b, more.c, extended.c);
+    return text;
 }

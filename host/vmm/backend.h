@@ -5,10 +5,15 @@
 #include "host/keeper/programs.h"
 #include <stdint.h>
 
+/* The set of devices that a VM has. A snapshot loads only into the set that it was saved from, so a change to
+ * that is a new version, and the earlier ones must stay available. */
+#define MACHINE_VERSION 1
+#define CPU_TEXT_BYTES 96
+
 struct shape {
     uint64_t cpus, memory_bytes, disk_bytes;
     uint64_t disk_bytes_per_s, disk_ops_per_s; /* 0 for no limit */
-    enum { START_FROM_KILNS_INITRAMFS, START_FROM_OWN_INITRD, START_FROM_DISK } start;
+    enum { START_FROM_KILNS_INITRAMFS, START_FROM_OWN_INITRD, START_FROM_DISK, START_FROM_STATE } start;
     const char *kernel_args;
 };
 
@@ -25,6 +30,9 @@ extern const struct backend qemu_kvm_backend, qemu_tcg_backend;
 /* Picks the best one that a name ("auto", a family or a back end) stands for and that this machine can run.
  */
 const struct backend *backend_choose(const char *name, struct error *err);
+
+/* The CPU that its guests see. One that has started cannot move to another. */
+const char *backend_cpu(const struct backend *backend, char text[static CPU_TEXT_BYTES]);
 
 /* Fails, with the remedy, unless a jailed VMM can use KVM here. */
 int kvm_check(struct error *err);

@@ -50,7 +50,13 @@ static void add_kernel(struct arguments *args, const struct shape *shape, bool u
     if (shape->start == START_FROM_OWN_INITRD) ARGUMENTS_ADD(args, "-initrd", VMM_INITRD_PATH);
 }
 
-/* The writable disk dies with its VM, so flushes are ignored. A full host disk is an error, not a pause. */
+/* The kernel is in the saved memory. Of its loading, the state still names one of these two ROMs. */
+static void add_incoming(struct arguments *args) {
+    ARGUMENTS_ADD(args, "-incoming", "defer", "-option-rom", "pvh.bin", "-option-rom", "linuxboot_dma.bin");
+}
+
+/* The writable disk dies with its VM, or is copied, so flushes are ignored. A full host disk is an error, not
+ * a pause. */
 static void add_disks(struct arguments *args, const struct shape *shape) {
     ARGUMENTS_ADD(args, "-drive",
                   "id=image,if=none,format=raw,file.locking=off,readonly=on,file=" VMM_IMAGE_PATH);
@@ -67,11 +73,18 @@ static void add_disks(struct arguments *args, const struct shape *shape) {
 
 static void add_arguments(const struct backend *backend, const struct shape *shape, struct arguments *args) {
     add_machine(args, shape, backend->uses_kvm);
-    add_kernel(args, shape, backend->uses_kvm);
     add_disks(args, shape);
     ARGUMENTS_ADD(args, "-device", "virtio-balloon-pci,free-page-reporting=on");
-    ARGUMENTS_ADD(args, "-chardev", arguments_format(args, "socket,id=vsock,fd=%d", VMM_VSOCK_FD));
-    ARGUMENTS_ADD(args, "-device", "vhost-user-vsock-pci,id=link,chardev=vsock");
+    ARGUMENTS_ADD(args, "-chardev", arguments_format(args, "socket,id=monitor,fd=%d", VMM_MONITOR_FD), "-mon",
+                  "chardev=monitor,mode=control");
+    ARGUMENTS_ADD(args, "-chardev",
+                  arguments_format(args, "socket,id=" VMM_LINK_SOCKET ",fd=%d", VMM_VSOCK_FD));
+    if (shape->start == START_FROM_STATE) {
+        add_incoming(args);
+        return;
+    }
+    add_kernel(args, shape, backend->uses_kvm);
+    ARGUMENTS_ADD(args, "-device", VMM_LINK_DRIVER ",id=" VMM_LINK_ID ",chardev=" VMM_LINK_SOCKET);
 }
 
 const struct backend qemu_kvm_backend = {"qemu-kvm", &qemu, .uses_kvm = true, add_arguments};

@@ -95,7 +95,7 @@ def relayed(plan: Fields, image: Path, real_keeper: str) -> Iterator[Script]:
         RELAYS[image.name](dial, lambda line: log.write(line + "\n")).serve(listener)
 
     with keeper, ours, (image / "log").open("w", buffering=1) as log:
-        ours.sendall(frame(PLAN, **plan | {"id": inner_id}))
+        ours.sendall(frame(PLAN, **plan | {"id": inner_id, "template": b""}))
         yield script
 
 

@@ -1,0 +1,203 @@
+#include "host/broker/blueprint.h"
+
+#include "host/broker/boundary.h"
+#include "host/broker/snapshots.h"
+#include "host/keeper/control.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
+#include <inttypes.h>
+#include <sys/stat.h>
+#include <sys/sysinfo.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#define DEFAULT_MEMORY_BYTES (512 * MIB)
+#define DEFAULT_DISK_BYTES (4 * GIB)
+
+#define HUGE_PAGE_BYTES (2 * MIB)
+#define MAX_CPUS 64
+#define MIN_MEMORY_MIB 128
+#define MIN_DISK_MIB 16
+#define MAX_DISK_MIB (1024 * 1024ULL)
+#define MIN_DISK_BYTES_PER_S (64 * KIB) /* below these a guest cannot mount its disk in time */
+#define MIN_DISK_OPS_PER_S 10
+#define MAX_KERNEL_ARGS_BYTES 1500 /* with kiln's own, within the 2,048 that Linux takes */
+
+/* ---- The size ---- */
+
+static struct shape choose_shape(const struct kiln_sandbox_options *options, const struct image *image,
+                                 const struct boot_files *files) {
+    return (struct shape){
+        .cpus = OR_DEFAULT(options->cpus, OR_DEFAULT(image->cpus, 1)),
+        .memory_bytes =
+            OR_DEFAULT(options->memory_bytes, OR_DEFAULT(image->memory_bytes, DEFAULT_MEMORY_BYTES)) /
+            HUGE_PAGE_BYTES * HUGE_PAGE_BYTES,
+        .disk_bytes =
+            OR_DEFAULT(options->disk_bytes, OR_DEFAULT(image->disk_bytes, DEFAULT_DISK_BYTES)) / MIB * MIB,
+        .disk_bytes_per_s = options->disk_bytes_per_s,
+        .disk_ops_per_s = options->disk_ops_per_s,
+        .start = files->kernel.modules[0] ? START_FROM_KILNS_INITRAMFS
+                 : files->initrd[0]       ? START_FROM_OWN_INITRD
+                                          : START_FROM_DISK,
+        .kernel_args = OR_DEFAULT(options->kernel_args, ""),
+    };
+}
+
+static int check_rate(const char *what, uint64_t rate, uint64_t least, const char *unit, struct error *err) {
+    return rate ? check_range(what, rate, least, 1024 * GIB, unit, err) : 0;
+}
+
+static int check_shape(const struct shape *shape, struct error *err) {
+    struct sysinfo host;
+    if (sysinfo(&host) < 0) return error_errno(err, "ask for this machine's memory");
+    uint64_t host_mib = host.totalram * host.mem_unit / MIB;
+    if (check_range("a vCPU count", shape->cpus, 1, MAX_CPUS, "", err) < 0 ||
+        check_range("a memory size", shape->memory_bytes / MIB, MIN_MEMORY_MIB, host_mib, " MiB", err) < 0 ||
+        check_range("a disk size", shape->disk_bytes / MIB, MIN_DISK_MIB, MAX_DISK_MIB, " MiB", err) < 0 ||
+        check_rate("a disk rate", shape->disk_bytes_per_s, MIN_DISK_BYTES_PER_S, " bytes a second", err) <
+            0 ||
+        check_rate("a disk rate", shape->disk_ops_per_s, MIN_DISK_OPS_PER_S, " operations a second", err) < 0)
+        return -1;
+    return check_range("a kernel command line", strlen(shape->kernel_args), 0, MAX_KERNEL_ARGS_BYTES,
+                       " bytes", err);
+}
+
+static int check_flags(const struct kiln_sandbox_options *options, struct error *err) {
+    if (options->flags & ~(uint64_t)(KILN_SANDBOX_COLD | KILN_SANDBOX_RESUME))
+        return error_set(err, ENOTSUP, "a sandbox flag is set that libkiln " KILN_VERSION " does not have");
+    if (options->flags & KILN_SANDBOX_RESUME && !options->snapshot)
+        return error_set(err, EINVAL, "to resume a paused sandbox, give its id as the snapshot");
+    return 0;
+}
+
+int blueprint_check_options(const struct kiln_sandbox_options *options, struct error *err) {
+    struct shape shape = choose_shape(options, &(struct image){0}, &(struct boot_files){0});
+    if (check_flags(options, err) < 0 || boot_files_check(options, err) < 0) return -1;
+    return backend_choose(OR_DEFAULT(options->backend, "auto"), err) ? check_shape(&shape, err) : -1;
+}
+
+/* ---- From an image ---- */
+
+static uint64_t digest_text(uint64_t digest, const char *text) {
+    return XXH3_64bits_withSeed(text, strlen(text), digest);
+}
+
+static uint64_t digest_file(uint64_t digest, const char *path) {
+    struct stat file = {0};
+    stat(path, &file);
+    const int64_t marks[] = {(int64_t)file.st_ino, file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
+    return XXH3_64bits_withSeed(marks, sizeof marks, digest);
+}
+
+static int name_template(struct blueprint *blueprint, struct error *err) {
+    struct make *make = &blueprint->make;
+    const struct kernel *kernel = &blueprint->files.kernel;
+    struct arguments args = {0};
+    make->backend->add_arguments(make->backend, &make->shape, &args);
+    uint64_t digest =
+        digest_text(digest_text(make->shape.disk_bytes, blueprint->image.root), kernel->vmlinux);
+    for (size_t i = 0; i < args.count; i++) digest = digest_text(digest, args.argv[i]);
+    snprintf(make->template, sizeof make->template, "%s-%016" PRIx64, make->image, digest);
+
+    AUTO_FREE char *settings = json_dumps(blueprint->image.manifest, JSON_COMPACT);
+    if (!settings) return error_no_memory(err);
+    const char *const files[] = {blueprint->image.root, kernel->vmlinux, kernel->modules, blueprint->init,
+                                 blueprint->vmm};
+    for (size_t i = 0; i < COUNT_OF(files); i++) digest = digest_file(digest, files[i]);
+    digest = digest_text(digest, backend_cpu(make->backend, (char[CPU_TEXT_BYTES]){0}));
+    make->fingerprint = digest_text(digest, settings) >> 1; /* to fit JSON's signed numbers */
+    return 0;
+}
+
+static int from_image(struct blueprint *blueprint, const struct paths *paths,
+                      const struct kiln_sandbox_options *options, struct error *err) {
+    struct make *make = &blueprint->make;
+    make->backend = backend_choose(OR_DEFAULT(options->backend, "auto"), err);
+    if (!make->backend || boot_files_find(&blueprint->files, &blueprint->image, paths, options, err) < 0)
+        return -1;
+    make->shape = choose_shape(options, &blueprint->image, &blueprint->files);
+    snprintf(make->image, sizeof make->image, "%s",
+             options->rootfs ? "" : OR_DEFAULT(options->image, DEFAULT_IMAGE));
+    memcpy(make->kernel, blueprint->files.kernel.release, sizeof make->kernel);
+    return 0;
+}
+
+/* ---- From a snapshot ---- */
+
+static int check_needs(const struct manifest *manifest, const struct make *make, struct error *err) {
+    char text[CPU_TEXT_BYTES];
+    const char *cpu = backend_cpu(make->backend, text);
+    if (!manifest->has_memory) return error_set(err, ENOTSUP, "its memory could not be saved");
+    if (manifest->machine != MACHINE_VERSION)
+        return error_set(err, ENOTSUP, "it needs the devices of a later kiln");
+    if (strcmp(manifest->backend, make->backend->name) != 0)
+        return error_set(err, ENOTSUP, "it needs the back end %.40s", manifest->backend);
+    if (strcmp(manifest->cpu, cpu) != 0)
+        return error_set(err, ENOTSUP, "it needs the CPU %.100s, and this machine's is %s", manifest->cpu,
+                         cpu);
+    if (make->shape.cpus == manifest->cpus && make->shape.memory_bytes == manifest->memory_bytes) return 0;
+    return error_set(err, ENOTSUP, "it needs %" PRIu64 " vCPUs and %llu MiB of memory, as it had",
+                     manifest->cpus, manifest->memory_bytes / MIB);
+}
+
+static int choose_backend_to_restore(struct make *make, const struct manifest *manifest, const char *wanted,
+                                     struct error *err) {
+    bool is_open = !wanted || strcmp(wanted, "auto") == 0 || text_starts_with(manifest->backend, wanted);
+    make->backend = backend_choose(is_open ? manifest->backend : wanted, err);
+    return make->backend ? check_needs(manifest, make, err)
+                         : error_wrap(err, "it needs %.40s", manifest->backend);
+}
+
+static int from_snapshot(struct blueprint *blueprint, const struct paths *paths,
+                         const struct kiln_sandbox_options *options, const char *shelf, struct error *err) {
+    struct make *make = &blueprint->make;
+    const struct manifest *manifest = &blueprint->manifest;
+    bool is_cold = options->flags & KILN_SANDBOX_COLD;
+    if (snapshots_find(&blueprint->manifest, blueprint->snapshot, shelf, options->snapshot, err) < 0)
+        return -1;
+    if (image_open(&blueprint->image, shelf, options->snapshot, err) < 0)
+        return err->code == EINVAL ? error_remedy(err, "bring the snapshot back from a backup") : -1;
+    if (is_cold && boot_files_find_kernel(&blueprint->files, paths, options, err) < 0) return -1;
+
+    struct image sizes = {
+        .cpus = manifest->cpus, .memory_bytes = manifest->memory_bytes, .disk_bytes = manifest->disk_bytes};
+    make->shape = choose_shape(options, &sizes, &blueprint->files);
+    make->shape.disk_bytes_per_s = OR_DEFAULT(options->disk_bytes_per_s, manifest->disk_bytes_per_s);
+    make->shape.disk_ops_per_s = OR_DEFAULT(options->disk_ops_per_s, manifest->disk_ops_per_s);
+    snprintf(make->image, sizeof make->image, "%s", manifest->image);
+    snprintf(make->kernel, sizeof make->kernel, "%s",
+             is_cold ? blueprint->files.kernel.release : manifest->kernel);
+    if (make->shape.disk_bytes != manifest->disk_bytes)
+        return error_set(err, EINVAL, "the disk of the snapshot %s has %llu MiB, and keeps that size",
+                         options->snapshot, manifest->disk_bytes / MIB);
+    if (options->flags & KILN_SANDBOX_RESUME && !manifest->is_pause)
+        return error_set(err, EINVAL, "the snapshot %s is not a paused sandbox", options->snapshot);
+
+    if (is_cold) return (make->backend = backend_choose(OR_DEFAULT(options->backend, "auto"), err)) ? 0 : -1;
+    if (choose_backend_to_restore(make, manifest, options->backend, err) == 0) return 0;
+    error_format_context(err, "restore %s", options->snapshot);
+    return error_remedy(err, "give it that, or " COLD_REMEDY);
+}
+
+int blueprint_make(struct blueprint *blueprint, const struct paths *paths,
+                   const struct kiln_sandbox_options *options, const char *shelf, struct error *err) {
+    *blueprint = (struct blueprint){.flags = options->flags};
+    if (check_flags(options, err) < 0 || boot_files_check(options, err) < 0 ||
+        (options->snapshot ? from_snapshot(blueprint, paths, options, shelf, err)
+                           : from_image(blueprint, paths, options, err)) < 0 ||
+        check_shape(&blueprint->make.shape, err) < 0)
+        return -1;
+    if (paths_find_helper(paths, "kiln-keeper", blueprint->keeper, err) < 0 ||
+        paths_find_helper(paths, "kiln-init", blueprint->init, err) < 0 ||
+        paths_find_helper(paths, "kiln-vsock", blueprint->device, err) < 0 ||
+        program_find(blueprint->make.backend->program, blueprint->vmm, err) < 0)
+        return -1;
+    bool is_one_of_a_kind = options->snapshot || options->rootfs || options->flags & KILN_SANDBOX_COLD;
+    return is_one_of_a_kind ? 0 : name_template(blueprint, err);
+}
+
+void blueprint_close(struct blueprint *blueprint) {
+    image_close(&blueprint->image);
+    manifest_close(&blueprint->manifest);
+}

@@ -1,0 +1,269 @@
+#include "host/broker/kept.h"
+
+#include "host/broker/console.h"
+#include "host/broker/jobs.h"
+#include "host/broker/seed.h"
+#include "host/broker/session.h"
+#include "host/broker/snapshots.h"
+#include "host/broker/warm.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
+
+#define GET_LIMIT_IN_DISKS 4 /* the image's files and sparse ones can be larger than the disk */
+
+/* ---- The lifetime, which each keeper is told what is left of ---- */
+
+static uint64_t life_left_ms(const kiln_sandbox *sandbox) {
+    const struct kept *kept = &sandbox->kept;
+    if (!kept->life_left_ms || !kept->life_since_ms) return kept->life_left_ms;
+    return kept->life_left_ms -
+           MIN(fresh_now_ms(sandbox->broker->loop) - kept->life_since_ms, kept->life_left_ms - 1);
+}
+
+static void order_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
+    vm_order(&sandbox->kept.vm, &(struct control){CONTROL_LIFETIME, .lifetime = {left_ms}});
+}
+
+void kept_stop_lifetime(kiln_sandbox *sandbox) {
+    sandbox->kept.life_left_ms = life_left_ms(sandbox);
+    sandbox->kept.life_since_ms = 0;
+    order_lifetime(sandbox, 0);
+}
+
+void kept_start_lifetime(kiln_sandbox *sandbox) {
+    sandbox->kept.life_since_ms = fresh_now_ms(sandbox->broker->loop);
+    order_lifetime(sandbox, sandbox->kept.life_left_ms);
+}
+
+static void set_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
+    sandbox->kept.life_left_ms = left_ms;
+    if (sandbox->kept.life_since_ms) kept_start_lifetime(sandbox);
+}
+
+/* ---- Becoming ready ---- */
+
+static void on_running(kiln_sandbox *sandbox, struct running how) {
+    struct kept *kept = &sandbox->kept;
+    AUTO(buffer_free) struct buffer session = kept->session;
+    struct error err;
+    kept->session = (struct buffer){0};
+    kept->how = how;
+    if (how.is_from_template) sandbox->origin = "template";
+    seed_leave(sandbox);
+    if (session.len == 0)
+        link_start(&sandbox->link);
+    else if (session_read(sandbox, &session, &err) == 0)
+        link_renew(&sandbox->link);
+    else
+        sandbox_lose(sandbox, &err);
+}
+
+static void on_report(struct vm *vm, const struct control *report) {
+    kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, kept.vm);
+    const struct bytes *piece = &report->session.bytes;
+    if (report->type == CONTROL_SAVED) saving_on_saved(sandbox, &report->saved);
+    if (sandbox->is_ending || sandbox->kept.failure.code) return;
+    if (report->type == CONTROL_SESSION && buffer_append(&sandbox->kept.session, piece->data, piece->len) < 0)
+        sandbox_lose(sandbox, &NO_MEMORY);
+    if (report->type == CONTROL_RUNNING && !saving_on_running(sandbox)) on_running(sandbox, report->running);
+}
+
+/* Either way a greeting follows, and with it the sandbox is ready. */
+static void on_warm(kiln_sandbox *sandbox, bool is_warm) {
+    struct error ignored;
+    if (sandbox->is_ending) return;
+    if (is_warm && saving_begin(sandbox, FOR_TEMPLATE, sandbox->kept.make.template, &ignored) == 0) return;
+    sandbox->kept.how.makes_template = false;
+    link_cut(&sandbox->link);
+}
+
+static bool is_ready(kiln_sandbox *sandbox) {
+    struct kept *kept = &sandbox->kept;
+    if (kept->how.makes_template && sandbox->can_freeze && !kept->is_warming)
+        kept->is_warming = warm_up(sandbox, on_warm) == 0;
+    if (kept->how.makes_template && kept->is_warming) return false;
+    if (!kept->told_keeper) vm_order(&kept->vm, &(struct control){.type = CONTROL_READY});
+    kept->told_keeper = true;
+    return true;
+}
+
+/* ---- Ending ---- */
+
+static void mark_gone(void *data) {
+    kiln_sandbox *sandbox = data;
+    sandbox->is_gone = true;
+    sandbox_wake(sandbox);
+}
+
+static void kill_vm(kiln_sandbox *sandbox) {
+    struct kept *kept = &sandbox->kept;
+    vm_kill(&kept->vm);
+    if (vm_is_there(&kept->vm) || kept->is_settled) return;
+    kept->is_settled = true;
+    seed_leave(sandbox);
+    kiln_broker *broker = sandbox->broker;
+    bool has_unwanted_pause = sandbox->saving.is_on_disk && sandbox->saving.discards_pause;
+    if (!has_unwanted_pause ||
+        snapshots_remove_later(broker->loop, broker->paths.snapshots, sandbox->id, mark_gone, sandbox) < 0)
+        mark_gone(sandbox);
+}
+
+static void let_go(kiln_sandbox *sandbox) {
+    sandbox_end(sandbox, KILN_CANCELLED, NULL);
+    jobs_cancel(sandbox);
+}
+
+static int boot_after_all(kiln_sandbox *sandbox, struct error *err) {
+    const struct paths *paths = &sandbox->broker->paths;
+    AUTO(blueprint_close) struct blueprint blueprint;
+    sandbox->kept.distrusts_template = true;
+    sandbox->origin = "boot";
+    return blueprint_make(&blueprint, paths, &sandbox->options, NULL, err) < 0
+               ? -1
+               : kept_launch(sandbox, &blueprint, err);
+}
+
+/* A template is only a cache, and a pause is still on disk. The next step is taken once the VM has gone. */
+static bool recover(kiln_sandbox *sandbox, const struct error *err) {
+    struct kept *kept = &sandbox->kept;
+    bool is_templates_fault = kept->how.is_from_template && !sandbox->is_ready;
+    if (!is_templates_fault && !saving_has_pause(sandbox)) return false;
+    link_hold(&sandbox->link);
+    if (!kept->failure.code) kept->failure = *err;
+    vm_kill(&kept->vm);
+    if (vm_is_there(&kept->vm)) return true;
+
+    struct error failure = kept->failure;
+    kept->failure.code = 0;
+    kept->how = (struct running){0};
+    buffer_free(&kept->session);
+    free(TAKE(sandbox->console));
+    if (!is_templates_fault)
+        saving_on_vm_gone(sandbox, &failure);
+    else if (boot_after_all(sandbox, &failure) < 0)
+        sandbox_lose(sandbox, &failure);
+    return true;
+}
+
+static void on_vm_gone(struct vm *vm, const struct ended *ended) {
+    kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, kept.vm);
+    bool is_fault = ended->ending == ENDING_FAULT;
+    sandbox->kept.how.is_from_template |= ended->is_from_template;
+    sandbox->broker->has_swept &= !is_fault; /* a killed keeper leaves its folder */
+    sandbox->console = console_last_lines(ended->console);
+    if (ended->ending == ENDING_LIFETIME) {
+        link_drain(&sandbox->link);
+        sandbox_expire(sandbox);
+        return;
+    }
+    struct error err = {ECONNABORTED, "the guest powered off or reset itself", ""};
+    if (is_fault) {
+        error_format(&err, (int)ended->error, "%s", ended->message);
+        error_format_remedy(&err, "%s", ended->remedy);
+    }
+    if (!is_fault || !sandbox->is_ready) console_explain(ended->console, &err);
+    if (sandbox->is_ready && sandbox->saving.phase == NOT_SAVING) link_drain(&sandbox->link);
+    sandbox_lose(sandbox, &err);
+}
+
+/* ---- Starting ---- */
+
+void kept_init(kiln_sandbox *sandbox, const struct make *make) {
+    static const struct owner keeper = {kill_vm, let_go, set_lifetime, is_ready, recover};
+    sandbox->owner = &keeper;
+    sandbox->kept.make = *make;
+    sandbox->kept.life_left_ms = sandbox->options.lifetime_ms;
+    kept_start_lifetime(sandbox);
+    sandbox->backend_name = make->backend->name;
+    sandbox->default_processes = make->shape.memory_bytes / MIB;
+    sandbox->default_get_bytes = GET_LIMIT_IN_DISKS * make->shape.disk_bytes;
+}
+
+static int write_command_line(struct arguments *args, const struct blueprint *blueprint, bool boots,
+                              struct error *err) {
+    struct shape shape = blueprint->make.shape;
+    if (!boots) shape.start = START_FROM_STATE;
+    ARGUMENTS_ADD(args, blueprint->vmm);
+    blueprint->make.backend->add_arguments(blueprint->make.backend, &shape, args);
+    return arguments_check(args, err);
+}
+
+static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *blueprint) {
+    const struct paths *paths = &sandbox->broker->paths;
+    const struct boot_files *files = &blueprint->files;
+    const struct make *make = &blueprint->make;
+    const struct kept *kept = &sandbox->kept;
+    bool resumes = blueprint->flags & KILN_SANDBOX_RESUME;
+    return (struct plan){
+        .sandboxes = paths->sandboxes,
+        .id = sandbox->id,
+        .sweep = !sandbox->broker->has_swept || resumes, /* a stray may have its id */
+        .init = blueprint->init,
+        .device = blueprint->device,
+        .kernel = files->kernel.vmlinux,
+        .modules = files->kernel.modules,
+        .initrd = files->initrd,
+        .image = blueprint->image.root,
+        .converter = files->converter,
+        .cgroup = paths->cgroup,
+        .uses_kvm = make->backend->uses_kvm,
+        .is_background = kept->is_background,
+        .cpus = make->shape.cpus,
+        .memory_bytes = make->shape.memory_bytes,
+        .disk_bytes = make->shape.disk_bytes,
+        .lifetime_ms = kept->life_since_ms ? life_left_ms(sandbox) : 0,
+        .patience_ms = sandbox->options.silence_ms,
+        .snapshots = paths->snapshots,
+        .templates = paths->templates,
+        .template = paths->template_quota_bytes ? make->template : NULL,
+        .fingerprint = make->fingerprint,
+        .template_quota_bytes = paths->template_quota_bytes,
+        .distrusts_template = kept->distrusts_template,
+        .snapshot = blueprint->snapshot,
+        .is_cold = blueprint->flags & KILN_SANDBOX_COLD,
+        .consumes_snapshot = resumes,
+    };
+}
+
+int kept_launch(kiln_sandbox *sandbox, struct blueprint *blueprint, struct error *err) {
+    kiln_broker *broker = sandbox->broker;
+    struct kept *kept = &sandbox->kept;
+    struct link *link = &sandbox->link;
+    struct arguments booting = {0}, restoring = {0};
+    if (write_command_line(&booting, blueprint, true, err) < 0 ||
+        write_command_line(&restoring, blueprint, false, err) < 0)
+        return -1;
+    char socket[PATH_MAX];
+    if (text_format(socket, sizeof socket, "%s/%s/" LINK_SOCKET, broker->paths.sandboxes, sandbox->id) < 0)
+        return error_errno(err, "%s", broker->paths.home);
+    if (!link->socket_path && !(link->socket_path = strdup(socket))) return error_no_memory(err);
+
+    struct plan plan = plan_of(sandbox, blueprint);
+    plan.vmm = booting.argv;
+    plan.restoring_vmm = restoring.argv;
+    kept->vm = (struct vm){.on_report = on_report, .on_gone = on_vm_gone};
+    if (vm_start(&kept->vm, broker->loop, blueprint->keeper, &plan, err) < 0) return -1;
+
+    broker->has_swept = true;
+    kept->told_keeper = false;
+    kept->make = blueprint->make;
+    sandbox->backend_name = kept->make.backend->name;
+    image_close(&sandbox->image);
+    sandbox->image = blueprint->image;
+    blueprint->image = (struct image){0};
+    return 0;
+}
+
+int kept_launch_from(kiln_sandbox *sandbox, const char *shelf, const char *name, uint64_t flags,
+                     struct error *err) {
+    const struct kiln_sandbox_options *own = &sandbox->options;
+    const struct kiln_sandbox_options options = {.backend = own->backend,
+                                                 .kernel = own->kernel,
+                                                 .initrd = own->initrd,
+                                                 .kernel_args = own->kernel_args,
+                                                 .snapshot = name,
+                                                 .flags = flags};
+    AUTO(blueprint_close) struct blueprint blueprint;
+    if (blueprint_make(&blueprint, &sandbox->broker->paths, &options, shelf, err) < 0) return -1;
+    return kept_launch(sandbox, &blueprint, err);
+}

@@ -1,0 +1,33 @@
+/* The VM of a sandbox that kiln started. A sandbox may have several in turn: one more after each pause, and
+ * after a template that did not work. */
+#pragma once
+
+#include "host/broker/blueprint.h"
+#include "host/broker/vm.h"
+#include "protocol/base/list.h"
+
+struct kept {
+    struct vm vm;
+    struct make make;
+    struct running how;    /* the present VM started */
+    struct buffer session; /* what it was saved with, until it runs */
+    bool is_background, distrusts_template, is_warming, told_keeper, is_settled;
+    struct error failure; /* for which the VM is being stopped, though the sandbox goes on */
+
+    uint64_t life_left_ms;  /* 0 for no limit */
+    uint64_t life_since_ms; /* since when that has been running down; 0 while it stands still */
+
+    struct seed *seed;   /* of a copy that has yet to start */
+    struct list waiting; /* in the seed's list, or a pool's */
+};
+
+/* For a sandbox's `start`, after sandbox_configure. */
+void kept_init(kiln_sandbox *sandbox, const struct make *make);
+/* Starts a VM, and takes the blueprint's image. */
+int kept_launch(kiln_sandbox *sandbox, struct blueprint *blueprint, struct error *err);
+/* The same from a snapshot, with the options that the sandbox was made with. */
+int kept_launch_from(kiln_sandbox *sandbox, const char *shelf, const char *name, uint64_t flags,
+                     struct error *err);
+
+void kept_stop_lifetime(kiln_sandbox *sandbox);
+void kept_start_lifetime(kiln_sandbox *sandbox);

@@ -1,0 +1,9 @@
+/* The host's side of a link, as it is saved with its guest: the secret, and where each job stood. To the
+ * copy's guest, a restore is then just a link that was cut. docs/snapshots.md gives the format. */
+#pragma once
+
+#include "host/broker/sandbox.h"
+
+int session_write(kiln_sandbox *sandbox, struct buffer *out, struct error *err);
+/* A sandbox that has been ready before has its jobs still, and takes only the secret. */
+int session_read(kiln_sandbox *sandbox, struct buffer *in, struct error *err);

@@ -1,0 +1,121 @@
+#include "host/keeper/start.h"
+
+#include "host/disk/snapshot.h"
+#include "host/disk/templates.h"
+#include "host/keeper/priority.h"
+#include "host/keeper/storage.h"
+#include "host/keeper/vigil.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+#include "protocol/base/text.h"
+
+/* How long a template that someone else is making is worth waiting for. They may have been stopped. */
+#define MAKER_WAIT_MS 20000
+#define MAKER_POLL_MS 10
+
+static int read_part(const struct snapshot *snapshot, enum part part, int to, struct error *err) {
+    return snapshot_read_part(snapshot, part, to, vigil_carry_on, err);
+}
+
+static int pass_session_on(const struct snapshot *snapshot, struct error *err) {
+    AUTO_CLOSE int fd = storage_scratch(err);
+    if (fd < 0 || read_part(snapshot, PART_SESSION, fd, err) < 0) return -1;
+    AUTO(buffer_free) struct buffer piece = {0};
+    ssize_t got = lseek(fd, 0, SEEK_SET);
+    while (got >= 0 && (got = buffer_read(&piece, fd, SESSION_PIECE_BYTES)) > 0) {
+        tell_broker(&(struct control){CONTROL_SESSION, .session = {buffer_bytes(&piece)}});
+        buffer_consume(&piece, piece.len);
+    }
+    return got < 0 ? error_errno(err, "read its session") : 0;
+}
+
+/* A versioned machine's state loads in the releases of QEMU that follow. Patch levels do not matter. */
+static int check_vmm(const char *ours, const char *theirs, struct error *err) {
+    char series[sizeof((struct monitor *)0)->version];
+    snprintf(series, sizeof series, "%.*s.999", (int)(OR_DEFAULT(strrchr(ours, '.'), ours) - ours), ours);
+    if (strverscmp(series, theirs) >= 0) return 0;
+    return error_set(err, ENOTSUP, "it needs %.40s or later, and this is %s", theirs, ours);
+}
+
+static int restore(struct machine *machine, const struct snapshot *snapshot, struct error *err) {
+    struct monitor *monitor = &machine->monitor;
+    AUTO_CLOSE int devices = storage_scratch(err);
+    /* The files are filled while the VMM starts: it reads nothing of them before the guest runs. */
+    if (devices < 0 || machine_start(machine, false, err) < 0 ||
+        read_part(snapshot, PART_DISK, machine->disk_fd, err) < 0 ||
+        read_part(snapshot, PART_MEMORY, machine->ram_fd, err) < 0 ||
+        read_part(snapshot, PART_DEVICES, devices, err) < 0 || pass_session_on(snapshot, err) < 0)
+        return -1;
+    if (monitor_open(monitor, err) < 0 || check_vmm(monitor->version, snapshot->manifest.vmm, err) < 0)
+        return -1;
+    if (monitor_load(monitor, devices, err) == 0) return monitor_go_on(monitor, err);
+    if (vigil.ending != GOING_ON && vigil.ending != ENDING_FAULT) return -1;
+    return error_set(err, ENOTSUP, "%s cannot load what %.40s saved", monitor->version,
+                     snapshot->manifest.vmm);
+}
+
+static int name_remedy(bool is_disk_sound, struct error *err) {
+    if (err->code == ENOSPC || err->code == EDQUOT) return error_remedy(err, "make room in KILN_HOME");
+    if (err->remedy[0] || err->code == ECANCELED) return -1;
+    return error_remedy(err, "%s",
+                        is_disk_sound ? "mend that, or " COLD_REMEDY : "bring it back from a backup");
+}
+
+static int start_from_snapshot(struct machine *machine, struct error *err) {
+    const struct plan *plan = machine->plan;
+    AUTO(snapshot_close) struct snapshot snapshot;
+    if (snapshot_open(&snapshot, plan->snapshot, !plan->is_cold, err) < 0)
+        return name_remedy(snapshot.parts[PART_DISK] >= 0, err);
+    if (plan->is_cold)
+        return read_part(&snapshot, PART_DISK, machine->disk_fd, err) < 0 ? name_remedy(false, err)
+                                                                          : machine_start(machine, true, err);
+    if (snapshot_digest_image(machine->image_fd) != snapshot.manifest.image_digest)
+        error_format(err, EBADMSG, "its " SNAPSHOT_IMAGE " is not the one that it was made with");
+    else if (restore(machine, &snapshot, err) == 0)
+        return 0;
+    return name_remedy(!text_starts_with(err->message, "its disk"), err);
+}
+
+static bool open_template(struct snapshot *template, const struct plan *plan) {
+    char folder[PATH_MAX];
+    struct error ignored;
+    snapshot_close(template);
+    return !plan->distrusts_template &&
+           text_format(folder, sizeof folder, "%s/%s", plan->templates, plan->template) == 0 &&
+           snapshot_open(template, folder, true, &ignored) == 0 &&
+           template->manifest.fingerprint == plan->fingerprint;
+}
+
+/* Of the VMs that find no template, one boots to make it, and the others wait for that. Returns 1 if there is
+ * one. */
+static int await_template(struct snapshot *template, const struct plan *plan, int *claim_fd,
+                          struct error *err) {
+    for (uint64_t until_ms = monotonic_ms() + MAKER_WAIT_MS; !open_template(template, plan);) {
+        if (*claim_fd >= 0) return 0; /* it was not finished just before the claim was made, either */
+        *claim_fd = templates_claim(plan->templates, plan->template);
+        if (*claim_fd >= 0) continue;
+        if (errno != EAGAIN || plan->distrusts_template || monotonic_ms() >= until_ms) return 0;
+        if (vigil_poll(-1, 0, monotonic_ms() + MAKER_POLL_MS, err) < 0) return -1;
+    }
+    close_fd(claim_fd);
+    return 1;
+}
+
+int start_vm(struct machine *machine, struct running *how, int *claim_fd, struct error *err) {
+    const struct plan *plan = machine->plan;
+    if (plan->snapshot[0])
+        return start_from_snapshot(machine, err) < 0 ? error_wrap(err, "restore %s", basename(plan->snapshot))
+                                                     : 0;
+
+    AUTO(snapshot_close) struct snapshot template = NO_SNAPSHOT;
+    int has_template = plan->template[0] ? await_template(&template, plan, claim_fd, err) : 0;
+    if (has_template < 0) return -1;
+    *how = (struct running){.is_from_template = has_template, .makes_template = *claim_fd >= 0};
+    /* A maker is waited for, perhaps by someone who is not in the background. */
+    if (plan->is_background && !how->makes_template) priority_lower(plan);
+    if (!has_template)
+        return storage_format(machine->disk_fd, err) < 0 ? -1 : machine_start(machine, true, err);
+    if (restore(machine, &template, err) < 0) return -1;
+    templates_count_use(plan->templates, plan->template);
+    return 0;
+}

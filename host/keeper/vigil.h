@@ -1,0 +1,34 @@
+/* The keeper's one way to wait. Whatever it waits for, it reads the console, takes the broker's orders, and
+ * notices what ends the VM: the broker's word or death, the lifetime, a signal, a process that has gone. */
+#pragma once
+
+#include "host/keeper/machine.h"
+
+#define FOR_EVER UINT64_MAX
+
+enum { GOING_ON = -1 }; /* or else an enum ending */
+
+struct vigil {
+    struct machine *machine;
+    /* Gets each order but the lifetime, with the reader that holds its strings, which it may take over. */
+    void (*on_order)(const struct control *order, struct frame_reader *reader);
+    int ending;
+    struct error error; /* of ENDING_FAULT */
+};
+
+extern struct vigil vigil;
+
+/* Waits for the plan, whose strings `reader` then holds. */
+int vigil_begin(struct plan *plan, struct frame_reader *reader);
+/* The first ending counts. `err` may be NULL. Returns -1. */
+int vigil_end(enum ending ending, const struct error *err);
+
+/* Returns 1 if `fd` has `events`, and 0 if anything else happened first or the time has come. Fails once the
+ * VM has to end. */
+int vigil_poll(int fd, short events, uint64_t until_ms, struct error *err);
+/* The same, but goes on until `fd` is ready, and fails with ETIMEDOUT at the time. */
+int vigil_await(int fd, short events, uint64_t until_ms, struct error *err);
+/* Looks, without waiting. */
+int vigil_carry_on(struct error *err);
+
+void tell_broker(const struct control *report);
