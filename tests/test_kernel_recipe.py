@@ -41,7 +41,7 @@ allnoconfig:
 vmlinux:
 \t! grep BROKEN .config
 \tmkdir -p include/config && echo 6.1.7-kiln$(LOCALVERSION) >include/config/kernel.release
-\techo 'a_symbol: .incbin ".config"' | as -o $@
+\techo 'a_symbol: .incbin ".config"' | as -o $@ && chmod +x $@
 """
 
 pytestmark = pytest.mark.skipif(
@@ -248,6 +248,7 @@ def test_tuned_kernel_is_stripped_has_no_modules_and_ignores_the_environment(bui
     elf = (kernel / "vmlinux").read_bytes()
     assert b"CONFIG_A=y" in elf
     assert b"a_symbol" not in elf
+    assert (kernel / "vmlinux").stat().st_mode & 0o777 == 0o644
     assert run("cpio", "--list", "--quiet", stdin=(kernel / "modules.cpio").read_bytes()) == b"modules\n"
 
 
