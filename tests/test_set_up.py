@@ -148,4 +148,4 @@ def test_machine_without_apt_is_told_what_it_needs(set_up):
 
 
 def test_unknown_level_is_refused(set_up):
-    assert set_up("everything") == (2, "usage: host/set-up run|kernel|test|test-kernel|lint|list\n", [])
+    assert set_up("everything") == (2, "usage: host/set-up run|kernel|test|test-kernel|lint|bench|list\n", [])

@@ -92,3 +92,4 @@ $(TIDY_CHECKS): lint-tidy/%:
 	clang-tidy --quiet $* -- $(LANGUAGE) $(WARNINGS) -fno-caret-diagnostics -DXXH_DEBUGLEVEL=1
 
 -include tests/kernel/kernel.mk
+-include tests/bench/bench.mk

@@ -1,0 +1,26 @@
+# The benchmark; part of tests/tests.mk.
+
+BENCH := $(BUILD)/bench
+BENCH_SOURCES := $(filter-out %/floor_server.c %/simulator.c,$(call sources,tests/bench))
+
+.PHONY: bench bench-programs
+
+$(BENCH)/measure: $(call objects,obj,$(BENCH_SOURCES) $(LIBRARY) host/keeper/storage.c)
+	$(call link,$(LIBRARY_LIBS))
+
+$(BENCH)/floor-server: $(BUILD)/obj/tests/bench/floor_server.o
+	$(call link,-static -s)
+
+$(BENCH)/simulator: $(call objects,obj,tests/bench/simulator.c $(PROTOCOL))
+	$(call link,$(PROTOCOL_LIBS))
+
+$(BENCH)/peer/qemu-ga: tests/bench/fetch-peer
+	$< $(@D)
+
+bench-programs: helpers $(addprefix $(BENCH)/,measure floor-server simulator peer/qemu-ga)
+
+bench: ## measure kiln beside a peer and the floor; takes ONLY='ROW...', and DOCS=1 updates the manual
+	@host/set-up bench
+	@$(MAKE) --no-print-directory image
+	@$(PARALLEL_MAKE) bench-programs
+	@tests/bench/run $(if $(DOCS),--docs) $(ONLY)

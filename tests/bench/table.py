@@ -1,0 +1,126 @@
+"""What the benchmark reports: each line's series of samples, and its targets."""
+
+import math
+import statistics
+from dataclasses import dataclass
+
+Samples = dict[str, list[float]]
+
+
+def p99(values: list[float], higher_is_better: bool = False) -> float:
+    """The value that 99% of samples are at least as good as; of fewer than 100, the worst."""
+    return sorted(values, reverse=higher_is_better)[math.ceil(0.99 * len(values)) - 1]
+
+
+@dataclass(frozen=True)
+class Target:
+    """A bound on a statistic of one series, or on its ratio to another's."""
+
+    words: str  # with {} for the measured value
+    series: str
+    over: str | None = None
+    at_most: float | None = None
+    at_least: float | None = None
+    statistic: str = "median"
+    only_on: str | None = None  # a kernel
+
+    def value(self, samples: Samples) -> float:
+        statistic = {"median": statistics.median, "p99": p99}[self.statistic]
+        return statistic(samples[self.series]) / (statistic(samples[self.over]) if self.over else 1)
+
+    def holds(self, value: float) -> bool:
+        return value <= self.at_most if self.at_least is None else value >= self.at_least
+
+    def bound(self) -> str:
+        return f"≤ {self.at_most:.3g}" if self.at_least is None else f"≥ {self.at_least:.3g}"
+
+
+@dataclass(frozen=True)
+class Line:
+    title: str
+    unit: str
+    kiln: str
+    peer: str | None = None
+    floor: str | None = None
+    targets: tuple[Target, ...] = ()
+
+
+def transfer(title: str, name: str) -> Line:
+    kiln, peer, floor = (f"{name}.{who}" for who in ("kiln", "peer", "floor"))
+    targets = Target("{} × peer", kiln, peer, at_least=10), Target("{} × floor", kiln, floor, at_least=0.7)
+    return Line(title, "MB/s", kiln, peer, floor, targets)
+
+
+def lateness(title: str, series: str) -> Line:
+    return Line(title, "ms", series, targets=(Target("p99 {}", series, at_most=50, statistic="p99"),))
+
+
+# By the row's name, as the measuring program and ONLY take it.
+ROWS = {
+    "pool": [
+        Line("start from the pool", "ms", "pool.kiln", floor="pool.floor", targets=(
+            Target("{} × floor", "pool.kiln", "pool.floor", at_most=3),)),
+    ],
+    "restore": [
+        Line("start by restore", "ms", "restore.kiln", floor="restore.floor", targets=(
+            Target("{} × floor", "restore.kiln", "restore.floor", at_most=1.3),
+            Target("{} × boot", "restore.kiln", "boot.kiln", at_most=1 / 3, only_on="debian"))),
+        Line("start by cold boot", "ms", "boot.kiln"),
+    ],
+    "true": [
+        Line("`true` in a live sandbox", "ms", "true.kiln", "true.peer", "true.floor", (
+            Target("{} × as fast as peer", "true.peer", "true.kiln", at_least=2.5),
+            Target("{} × floor", "true.kiln", "true.floor", at_most=1.5))),
+    ],
+    "transfer": [
+        transfer("download", "download"),
+        transfer("upload", "upload"),
+        Line("get; floor reads the file", "MB/s", "get.kiln", floor="get.floor"),
+        Line("put; floor writes the file", "MB/s", "put.kiln", floor="put.floor"),
+    ],
+    "echo": [
+        Line("terminal echo, idle", "ms", "echo.idle"),
+        Line("terminal echo in a download", "ms", "echo.busy", targets=(
+            Target("{} × idle", "echo.busy", "echo.idle", at_most=5),)),
+    ],
+    "memory": [
+        Line("idle with Python, alone", "MiB", "memory.alone"),
+        Line("idle with Python, each of 100", "MiB", "memory.idle", targets=(
+            Target("median {}", "memory.idle", at_most=85, only_on="tuned"),)),
+        Line("more after using 300 MiB", "MiB", "memory.kept", targets=(
+            Target("median {}", "memory.kept", at_most=30, only_on="tuned"),)),
+    ],
+    "crowd": [
+        Line("broker memory, each of 2,000", "KiB", "crowd.memory", targets=(
+            Target("{}", "crowd.memory", at_most=128),)),
+        Line("broker CPU a command, 200", "µs", "cost.few"),
+        Line("broker CPU a command, 2,000", "µs", "cost.many", targets=(
+            Target("{} × at 200", "cost.many", "cost.few", at_most=1.5),)),
+        lateness("timeout lateness, 2,000", "late.quiet"),
+        lateness("the same during restores", "late.restoring"),
+    ],
+    "snapshot": [
+        Line("pause", "ms", "pause.kiln"),
+        Line("resume, and `true`", "ms", "resume.kiln"),
+        Line("snapshot", "ms", "snapshot.kiln"),
+        Line("source's standstill in a snapshot", "ms", "snapshot.standstill"),
+        Line("fork, and `true` in the copy", "ms", "fork.kiln"),
+        Line("source's standstill in a fork", "ms", "fork.standstill"),
+    ],
+}  # fmt: skip
+
+
+def judge(line: Line, samples: Samples, kernel: str) -> dict:
+    """One line of results.json."""
+    result = {"title": line.title, "unit": line.unit, "targets": []}
+    for who in ("kiln", "peer", "floor"):
+        if series := getattr(line, who):
+            values = samples[series]
+            worst = p99(values, higher_is_better=line.unit == "MB/s")
+            result[who] = {"median": statistics.median(values), "p99": worst, "samples": values}
+    for target in line.targets:
+        if target.only_on in (None, kernel):
+            value = target.value(samples)
+            verdict = {"words": target.words, "value": value, "bound": target.bound()}
+            result["targets"].append({**verdict, "holds": target.holds(value)})
+    return result
