@@ -9,8 +9,6 @@
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
 
-/* How long a template that someone else is making is worth waiting for. They may have been stopped. */
-#define MAKER_WAIT_MS 20000
 #define MAKER_POLL_MS 10
 
 static int read_part(const struct snapshot *snapshot, enum part part, int to, struct error *err) {
@@ -69,11 +67,13 @@ static int start_from_snapshot(struct machine *machine, struct error *err) {
     if (plan->is_cold)
         return read_part(&snapshot, PART_DISK, machine->disk_fd, err) < 0 ? name_remedy(false, err)
                                                                           : machine_start(machine, true, err);
-    if (snapshot_digest_image(machine->image_fd) != snapshot.manifest.image_digest)
+    if (snapshot_digest_image(machine->image_fd) != snapshot.manifest.image_digest) {
         error_format(err, EBADMSG, "its " SNAPSHOT_IMAGE " is not the one that it was made with");
-    else if (restore(machine, &snapshot, err) == 0)
-        return 0;
-    return name_remedy(!text_starts_with(err->message, "its disk"), err);
+        return name_remedy(false, err);
+    }
+    return restore(machine, &snapshot, err) < 0
+               ? name_remedy(!text_starts_with(err->message, "its disk"), err)
+               : 0;
 }
 
 static bool open_template(struct snapshot *template, const struct plan *plan) {
@@ -86,11 +86,11 @@ static bool open_template(struct snapshot *template, const struct plan *plan) {
            template->manifest.fingerprint == plan->fingerprint;
 }
 
-/* Of the VMs that find no template, one boots to make it, and the others wait for that. Returns 1 if there is
- * one. */
+/* Of the VMs that find no template, one boots to make it, and the others wait for that, unless it seems
+ * stuck. Returns 1 if there is one. */
 static int await_template(struct snapshot *template, const struct plan *plan, int *claim_fd,
                           struct error *err) {
-    for (uint64_t until_ms = monotonic_ms() + MAKER_WAIT_MS; !open_template(template, plan);) {
+    for (uint64_t until_ms = monotonic_ms() + plan->patience_ms; !open_template(template, plan);) {
         if (*claim_fd >= 0) return 0; /* it was not finished just before the claim was made, either */
         *claim_fd = templates_claim(plan->templates, plan->template);
         if (*claim_fd >= 0) continue;

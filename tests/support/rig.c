@@ -74,6 +74,7 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
 static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
     struct box *box = data;
     require(sandbox == box->sandbox, "on_end comes once");
+    require(!box->save.is_under_way, "a save or resume calls back before on_end");
     require(box->live_runs == 0, "a sandbox's jobs are all done before its on_end");
     box->reason = end->reason;
     if (end->error) box->error = *end->error;
@@ -82,12 +83,16 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
     box->sandbox = NULL;
 }
 
+static void add_box_callbacks(struct kiln_sandbox_options *options, struct box *box) {
+    options->size = sizeof *options;
+    options->on_ready = on_ready;
+    options->on_end = on_end;
+    options->data = box;
+}
+
 static struct box *box_new(struct kiln_sandbox_options options) {
     AUTO_FREE struct box *box = calloc(1, sizeof *box);
-    options.size = sizeof options;
-    options.on_ready = on_ready;
-    options.on_end = on_end;
-    options.data = box;
+    add_box_callbacks(&options, box);
     kiln_error err;
     if (kiln_sandbox_create(rig.broker, &options, &box->sandbox, &err) < 0)
         fail_msg("%s; %s", err.message, err.remedy);
@@ -106,6 +111,65 @@ static struct box *give_to_test(struct box *box) {
 
 struct box *box_create(struct kiln_sandbox_options options) {
     return give_to_test(box_new(options));
+}
+
+void box_fork(struct box *source, size_t count, struct box **copies) {
+    struct kiln_sandbox_options options = {0};
+    kiln_sandbox *made[16];
+    kiln_error err;
+    add_box_callbacks(&options, NULL);
+    assert_in_range(count, 1, COUNT_OF(made));
+    if (kiln_sandbox_fork(source->sandbox, &options, count, made, &err) < 0) fail_msg("%s", err.message);
+    for (size_t i = 0; i < count; i++) {
+        copies[i] = give_to_test(calloc(1, sizeof *copies[i]));
+        copies[i]->sandbox = made[i];
+        kiln_sandbox_set_data(made[i], copies[i]);
+    }
+}
+
+static void on_resumed(kiln_sandbox *sandbox, const kiln_error *error, void *data) {
+    struct box *box = data;
+    require(sandbox == box->sandbox && box->save.is_under_way,
+            "a save or resume calls back once, before on_end");
+    box->save.is_under_way = false;
+    if (error) box->save.error = *error;
+    CALL_HOOK(box->save_hook, box);
+}
+
+static void on_saved(kiln_sandbox *sandbox, const struct kiln_snapshot *snapshot, const kiln_error *error,
+                     void *data) {
+    struct box *box = data;
+    require(!snapshot != !error, "a save gives a snapshot or an error");
+    if (snapshot) box->save = (struct save){true, snapshot->has_memory, snapshot->stored_bytes, .error = {0}};
+    on_resumed(sandbox, error, data);
+}
+
+static struct box *save_accepted(struct box *box, int status, const kiln_error *err) {
+    if (status < 0) fail_msg("%s; %s", err->message, err->remedy);
+    box->save = (struct save){.is_under_way = true};
+    return box;
+}
+
+struct box *box_snapshot(struct box *box, const char *name) {
+    kiln_error err;
+    return save_accepted(box, kiln_sandbox_snapshot(box->sandbox, name, on_saved, box, &err), &err);
+}
+
+struct box *box_pause(struct box *box) {
+    kiln_error err;
+    return save_accepted(box, kiln_sandbox_pause(box->sandbox, on_saved, box, &err), &err);
+}
+
+struct box *box_resume(struct box *box, uint64_t flags) {
+    kiln_error err;
+    return save_accepted(box, kiln_sandbox_resume(box->sandbox, flags, on_resumed, box, &err), &err);
+}
+
+void assert_saving_ends(const struct box *box, int error_code) {
+    WAIT_UNTIL(!box->save.is_under_way);
+    if (box->save.error.code != error_code)
+        fail_msg("expected error %d, and got %d: %s", error_code, box->save.error.code,
+                 box->save.error.message);
 }
 
 struct box *take_shared_box(void) {
@@ -228,19 +292,31 @@ static struct run *accepted(struct run *run, int status, const kiln_error *err) 
     return run;
 }
 
+static void add_run_callbacks(struct kiln_job_options *options, struct run *run) {
+    options->size = sizeof *options;
+    options->on_start = on_start;
+    options->on_output = on_output;
+    options->on_writable = on_writable;
+    options->on_soft_timeout = on_soft_timeout;
+    options->on_done = on_done;
+    options->data = run;
+}
+
 struct run *run_command(const char *script, struct kiln_job_options options) {
     const char *const *shell = LIST("sh", "-c", script);
     struct run *run = run_new();
-    options.size = sizeof options;
     options.argv = script ? shell : options.argv;
-    options.on_start = on_start;
-    options.on_output = on_output;
-    options.on_writable = on_writable;
-    options.on_soft_timeout = on_soft_timeout;
-    options.on_done = on_done;
-    options.data = run;
+    add_run_callbacks(&options, run);
     kiln_error err;
     return accepted(run, kiln_job_start(run->box->sandbox, &options, &run->job, &err), &err);
+}
+
+struct run *run_adopt(uint64_t id) {
+    struct kiln_job_options options = {0};
+    struct run *run = run_new();
+    add_run_callbacks(&options, run);
+    kiln_error err;
+    return accepted(run, kiln_job_adopt(run->box->sandbox, id, &options, &run->job, &err), &err);
 }
 
 struct run *run_file_call(kiln_file_call *call, struct kiln_file_options options) {
@@ -326,6 +402,13 @@ uint64_t number_from(struct run *run) {
     return number;
 }
 
+void assert_counts_up(const struct run *run, uint64_t first) {
+    uint64_t expected = first;
+    for (char *line = run->out.text; strchr(line, '\n'); line++)
+        assert_int_equal(strtoull(line, &line, 10), expected++);
+    assert_true(expected > first);
+}
+
 void await_processes(const char *expression, uint64_t count) {
     WAIT_UNTIL(number_from(START(NULL, .argv = LIST("pgrep", "-cxf", expression))) == count);
 }
@@ -344,12 +427,29 @@ const char *on_host(const char *script) {
     return output;
 }
 
+const char *formatted(const char *format, ...) {
+    static char texts[8][2 * KIB];
+    static size_t count;
+    char *out = texts[count++ % COUNT_OF(texts)];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(out, sizeof texts[0], format, arguments);
+    va_end(arguments);
+    return out;
+}
+
 const uint8_t *noise(size_t len) {
     static uint8_t bytes[8 * MIB];
     assert_in_range(len, 0, sizeof bytes);
     unsigned short seed[3] = {1, 2, 3};
     for (size_t i = 0; i < len; i++) bytes[i] = (uint8_t)(nrand48(seed) >> 16);
     return bytes;
+}
+
+uint64_t wall_clock_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / 1000000;
 }
 
 size_t heap_bytes(void) {
@@ -374,6 +474,13 @@ static pid_t next_descendant(DIR *processes) {
         if (is_descendant(pid)) return pid;
     }
     return 0;
+}
+
+size_t count_descriptors(void) {
+    size_t count = 0;
+    AUTO_CLOSEDIR DIR *folder = opendir("/proc/self/fd");
+    while (readdir(folder)) count++;
+    return count;
 }
 
 size_t count_descendants(void) {
@@ -421,6 +528,9 @@ int rig_before_all(void **state) {
     snprintf(own.folder, sizeof own.folder, "%s/kiln-test-XXXXXX", OR_DEFAULT(getenv("TMPDIR"), "/tmp"));
     assert_non_null(mkdtemp(own.folder));
     assert_int_equal(chdir(own.folder), 0);
+    assert_int_equal(mkdir("home", 0700), 0);
+    const char *templates = getenv("KILN_TEST_TEMPLATES");
+    assert_int_equal(templates ? symlink(templates, "home/templates") : 0, 0);
     return setenv("KILN_HOME", "home", true);
 }
 
@@ -437,7 +547,7 @@ int rig_after_test(void **state) {
         if (run->job) kiln_job_cancel(run->job);
     }
     for (struct box *box = own.boxes; box; box = box->next) {
-        box->hook = NULL;
+        box->hook = box->save_hook = NULL;
         if (box->sandbox) kiln_sandbox_kill(box->sandbox);
     }
     for (struct run *run; (run = own.runs); run_free(run)) own.runs = finished(run)->next;

@@ -2,7 +2,8 @@
  *
  * A box is a sandbox with a record of its callbacks, and a run is the same for a job. Both last until the
  * test's end, when whatever still runs is killed. The rig also fails any test in which a callback breaks the
- * rules at the top of kiln.h. Tests run in a temporary folder, which holds their KILN_HOME. */
+ * rules at the top of kiln.h. Tests run in a temporary folder, which holds their KILN_HOME; its templates are
+ * those of the whole run. */
 #pragma once
 
 #include "protocol/base/io.h"
@@ -22,7 +23,16 @@
 /* Only a failing test waits this long, so it can be generous to a busy machine. */
 #define PATIENCE_MS (getenv("KILN_TEST_NESTED") ? 400000U : 120000U)
 
+/* A time that is ample for what it is meant to allow, on the machine that the tests are on. */
+#define SLOW(ms) (getenv("KILN_TEST_NESTED") ? 8 * (uint64_t)(ms) : (ms))
+
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
+
+struct save {
+    bool is_under_way, has_memory;
+    uint64_t stored_bytes;
+    kiln_error error; /* zeros for none */
+};
 
 struct box {
     kiln_sandbox *sandbox; /* NULL once it has ended */
@@ -30,7 +40,9 @@ struct box {
     enum kiln_reason reason;
     kiln_error error; /* zeros for none */
     char *console;
-    void (*hook)(struct box *box); /* called inside on_ready and on_end */
+    void (*hook)(struct box *box);      /* called inside on_ready and on_end */
+    struct save save;                   /* the latest snapshot, pause or resume */
+    void (*save_hook)(struct box *box); /* called inside the callback of that */
 
     size_t live_runs;
     struct box *next;
@@ -107,6 +119,14 @@ struct box *take_shared_box(void);
 /* Waits for the end. */
 void assert_box_ends(const struct box *box, enum kiln_reason reason, int error_code);
 
+/* These return their box at once. */
+struct box *box_snapshot(struct box *box, const char *name);
+struct box *box_pause(struct box *box);
+struct box *box_resume(struct box *box, uint64_t flags);
+/* Waits for the callback of one of those. */
+void assert_saving_ends(const struct box *box, int error_code);
+void box_fork(struct box *source, size_t count, struct box **copies);
+
 /* ---- Jobs ---- */
 
 /* These take a script for sh, or NULL to use .argv, and then a kiln_job_options' members. */
@@ -118,6 +138,7 @@ void assert_box_ends(const struct box *box, enum kiln_reason reason, int error_c
 
 struct run *run_command(const char *script, struct kiln_job_options options);
 struct run *run_file_call(kiln_file_call *call, struct kiln_file_options options);
+struct run *run_adopt(uint64_t id);
 struct run *run_stats(uint64_t interval_ms);
 
 /* These wait, and return their argument. */
@@ -134,6 +155,10 @@ void assert_succeeds(struct run *run);
 void assert_fails(struct run *run, int error_code);
 void assert_prints(struct run *run, const char *expected);
 uint64_t number_from(struct run *run);
+
+#define COUNTER "i=0; while :; do seq $((i + 1)) $((i += 500)); sleep 0.01; done"
+/* Its whole lines so far are the numbers from `first` on. */
+void assert_counts_up(const struct run *run, uint64_t first);
 
 /* Waits until the guest has this many processes whose whole command line matches the expression. */
 void await_processes(const char *expression, uint64_t count);
@@ -152,9 +177,13 @@ void assert_contains(const char *text, const char *part);
 
 /* Runs a script that must succeed, and returns its output, which is good until the next call. */
 const char *on_host(const char *script);
+/* Good for the next seven calls. */
+PRINTF_LIKE(1) const char *formatted(const char *format, ...);
 /* Bytes that do not compress, the same on each call; at most 8 MiB. */
 const uint8_t *noise(size_t len);
+uint64_t wall_clock_ms(void);
 size_t heap_bytes(void);
+size_t count_descriptors(void);
 size_t count_descendants(void);
 /* The descendant that runs this box's VM. */
 pid_t vmm_of(const struct box *box);

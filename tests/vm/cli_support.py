@@ -117,6 +117,9 @@ class Kiln:
         self.env = {**os.environ, "KILN_HOME": str(self.home), "KILN_IMAGES": str(images)}
         self.env["KILN_HELPERS"] = str(BUILD / "libexec/kiln")
         self.started: list[Running] = []
+        if templates := os.environ.get("KILN_TEST_TEMPLATES"):
+            self.home.mkdir()
+            (self.home / "templates").symlink_to(templates)
 
     def start(self, *args: str | Path, through: tuple[str, ...] = (), **popen) -> Running:
         """`through` is a command that gets kiln's command line as its last arguments."""

@@ -116,13 +116,6 @@ static void a_sandbox_may_be_killed_from_on_ready_and_on_end(void **state) {
     assert_int_equal(run->calls[ON_START], 0);
 }
 
-static size_t count_descriptors(void) {
-    size_t count = 0;
-    AUTO_CLOSEDIR DIR *folder = opendir("/proc/self/fd");
-    while (readdir(folder)) count++;
-    return count;
-}
-
 static void create_run_and_kill_from_on_output(void) {
     struct box *box = CREATE(SMALL);
     struct run *paused = START("echo held; sleep 600"), *run = START("yes");
@@ -135,8 +128,9 @@ static void create_run_and_kill_from_on_output(void) {
 
 static void rounds_of_sandboxes_leave_no_descriptor_process_or_folder(void **state) {
     (void)state;
+    create_run_and_kill_from_on_output(); /* which may leave a template */
     size_t descriptors = count_descriptors(), processes = count_descendants();
-    AUTO_FREE char *files = strdup(on_host("mkdir -p home/sandboxes && find home"));
+    AUTO_FREE char *files = strdup(on_host("find home"));
     for (int round = 0; round < 3; round++) {
         create_run_and_kill_from_on_output();
         assert_int_equal(count_descriptors(), descriptors);
