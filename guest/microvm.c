@@ -28,6 +28,8 @@ static int boot(struct error *err) {
     raise_loopback();
     /* So that too much memory always ends the same way, in an OOM kill, however it was asked for. */
     write_text_at(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
+    /* Free runs of 128 KiB go back to the host. The balloon's driver has just set this to 2 MiB or more. */
+    write_text_at(AT_FDCWD, "/sys/module/page_reporting/parameters/page_reporting_order", "5");
     return 0;
 }
 

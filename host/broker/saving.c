@@ -257,8 +257,9 @@ void saving_on_greeting(kiln_sandbox *sandbox) {
 
 static int save(kiln_sandbox *sandbox, enum purpose purpose, const char *name, kiln_saved_cb on_done,
                 void *data, struct error *err) {
+    /* The last pause may still have the name, which the keeper frees before it begins the next. */
     if (saving_check(sandbox, err) < 0 ||
-        snapshots_check_free(sandbox->broker->paths.snapshots, name, err) < 0 ||
+        (purpose != FOR_PAUSE && snapshots_check_free(sandbox->broker->paths.snapshots, name, err) < 0) ||
         saving_begin(sandbox, purpose, name, err) < 0)
         return -1;
     sandbox->saving.on_saved = on_done;

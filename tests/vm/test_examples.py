@@ -22,7 +22,7 @@ def test_library_exports_only_kiln_names(library):
     assert [name for name in names if not name.startswith("kiln_")] == []
 
 
-def test_eight_vms_run_on_one_loop(tmp_path, images):
+def build_and_run(name, tmp_path, images):
     env = {
         **os.environ,
         "PKG_CONFIG_PATH": str(PROGRAM.parent),
@@ -31,12 +31,18 @@ def test_eight_vms_run_on_one_loop(tmp_path, images):
     }
     env.pop("KILN_HELPERS", None)
     flags = subprocess.check_output(["pkg-config", "--cflags", "--libs", "kiln"], env=env, text=True)
-    subprocess.run(
-        ["cc", EXAMPLES / "eight_vms.c", *shlex.split(flags), "-o", tmp_path / "example"], check=True
-    )
+    subprocess.run(["cc", EXAMPLES / name, *shlex.split(flags), "-o", tmp_path / "example"], check=True)
+    return subprocess.check_output([tmp_path / "example"], env=env, text=True, timeout=900).splitlines()
 
-    lines = subprocess.check_output([tmp_path / "example"], env=env, text=True, timeout=900).splitlines()
 
+def test_copies_of_a_live_python_each_answer(tmp_path, images):
+    lines = build_and_run("fork.c", tmp_path, images)
+    assert sorted(lines) == [f"square of {n}: {n * n}" for n in (100, 200, 300)]
+    assert list((tmp_path / "sandboxes").iterdir()) == []
+
+
+def test_eight_vms_run_on_one_loop(tmp_path, images):
+    lines = build_and_run("eight_vms.c", tmp_path, images)
     assert lines[-1] == f"total: {sum(range(8_000_000))}"
     assert len({line.split()[2] for line in lines[:-1]}) == 8
     assert list((tmp_path / "sandboxes").iterdir()) == []

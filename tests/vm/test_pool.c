@@ -88,7 +88,7 @@ static void a_vm_that_dies_in_the_pool_is_replaced(void **state) {
     (void)state;
     OPEN_POOL(.minimum = 1);
     await_ready(1);
-    on_host(formatted("kill -KILL $(pgrep -P %d -x kiln-keeper)", getpid()));
+    on_host(formatted("kill -KILL $(pgrep -s $(pgrep -P %d -x kiln-keeper) ^qemu)", getpid()));
     WAIT_UNTIL(failure.code);
     await_ready(1);
     assert_int_equal(failure.code, 0);
