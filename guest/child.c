@@ -3,7 +3,10 @@
 #include "guest/user.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/io.h"
+#include "protocol/base/text.h"
+#include <alloca.h>
 #include <fcntl.h>
+#include <paths.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
@@ -40,16 +43,69 @@ static int give_stdio(const struct start *start, const struct user *user, struct
     return 0;
 }
 
-static int set_environment(const struct start *start, const struct user *user, struct error *err) {
-    const char *const defaults[][2] = {
-        {"PATH", DEFAULT_PATH},  {"HOME", user->home},   {"USER", user->name},
-        {"LOGNAME", user->name}, {"SHELL", user->shell}, {"LANG", "C.UTF-8"},
-    };
-    int failed = clearenv();
-    for (size_t i = 0; i < COUNT_OF(defaults); i++) failed |= setenv(defaults[i][0], defaults[i][1], true);
-    if (start->terminal) failed |= setenv("TERM", "xterm-256color", true);
-    for (const char *const *setting = start->env; *setting; setting++) failed |= putenv((char *)*setting);
-    return failed ? error_errno(err, "set the environment") : 0;
+/* Room for the settings that follow from the user. */
+struct own_settings {
+    char home[PATH_MAX + 8], shell[PATH_MAX + 8], user[LOGIN_NAME_MAX + 8], logname[LOGIN_NAME_MAX + 8];
+};
+
+enum { MAX_DEFAULT_SETTINGS = 7 };
+
+static const char *join(char *out, const char *first, const char *second) {
+    stpcpy(stpcpy(out, first), second);
+    return out;
+}
+
+/* As putenv does: a setting replaces an earlier one of its name, and a bare name removes that. */
+static size_t put_setting(const char **env, size_t count, const char *setting) {
+    size_t name_len = strcspn(setting, "="), at = 0;
+    while (at < count && (strncmp(env[at], setting, name_len) != 0 || env[at][name_len] != '=')) at++;
+    if (setting[name_len]) {
+        env[at] = setting;
+        return MAX(count, at + 1);
+    }
+    if (at < count) env[at] = env[--count];
+    return count;
+}
+
+static void fill_environment(const char **env, const struct start *start, const struct user *user,
+                             struct own_settings *own) {
+    size_t count = 0;
+    env[count++] = "PATH=" DEFAULT_PATH;
+    env[count++] = join(own->home, "HOME=", user->home);
+    env[count++] = join(own->user, "USER=", user->name);
+    env[count++] = join(own->logname, "LOGNAME=", user->name);
+    env[count++] = join(own->shell, "SHELL=", user->shell);
+    env[count++] = "LANG=C.UTF-8";
+    if (start->terminal) env[count++] = "TERM=xterm-256color";
+    for (const char *const *setting = start->env; *setting; setting++)
+        count = put_setting(env, count, *setting);
+    env[count] = NULL;
+}
+
+static const char *search_path_of(const char *const *env) {
+    for (; *env; env++)
+        if (text_starts_with(*env, "PATH=")) return *env + strlen("PATH=");
+    return _PATH_DEFPATH;
+}
+
+/* execvpe, but with the PATH of `env`. An empty folder in that is the current one. */
+static void execute(const char *const *argv, const char *const *env) {
+    if (!argv[0][0] || strchr(argv[0], '/')) {
+        execvpe(argv[0], (char *const *)argv, (char *const *)env);
+        return;
+    }
+    int fault = ENOENT;
+    const char *folder = search_path_of(env);
+    do {
+        char path[PATH_MAX];
+        int len = (int)strcspn(folder, ":");
+        if (text_format(path, sizeof path, "%.*s/%s", len ?: 1, len ? folder : ".", argv[0]) == 0) {
+            execvpe(path, (char *const *)argv, (char *const *)env);
+            if (errno != ENOENT && errno != ENOTDIR) fault = errno;
+        }
+        folder += len;
+    } while (*folder++ && (fault == ENOENT || fault == EACCES));
+    errno = fault;
 }
 
 /* A user whose home does not exist starts at the root. */
@@ -63,8 +119,12 @@ static int run_command(const struct start *start, const struct user *user, struc
     struct error *err = &report->error;
     const char *program = start->argv[0];
     if (!program) return error_set(err, EINVAL, "no command was given");
-    if (set_environment(start, user, err) < 0 || enter_workdir(start, user, err) < 0) return -1;
-    execvp(program, (char *const *)start->argv);
+    if (enter_workdir(start, user, err) < 0) return -1;
+
+    struct own_settings own;
+    const char **env = alloca((MAX_DEFAULT_SETTINGS + text_count(start->env) + 1) * sizeof *env);
+    fill_environment(env, start, user, &own);
+    execute(start->argv, env);
 
     report->kind = REPORT_NOT_RUNNABLE;
     if (errno != ENOENT) return error_errno(err, "%s", program);

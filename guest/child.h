@@ -1,4 +1,5 @@
-/* The child's side of a job, from the fork until it has become a command or done a worker's task. */
+/* The child's side of a job, from its birth until it has become a command or done a worker's task. The way to
+ * a command keeps to the rules in launch.h. */
 #pragma once
 
 #include "protocol/message.h"

@@ -1,5 +1,6 @@
 #include "guest/job.h"
 
+#include "guest/launch.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -21,16 +22,29 @@ static void close_child_fds(struct child_fds *fds) {
 static int spawn(struct job *job, const struct start *start, struct error *err) {
     AUTO(close_child_fds) struct child_fds fds = {{-1, -1, -1}, -1};
     if (pipes_open(&job->pipes, start, &job->task, fds.stdio, err) < 0) return -1;
-    if (job->containment->open(&job->cell, start, err) < 0) return -1;
+    job->cell = job->containment->open(start, err);
+    if (!job->cell) return -1;
 
     int ends[2] = {-1, -1};
     if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0) fds.report = ends[1];
     if (watch_open(&job->report_pipe, ends[0], EPOLLIN, &job->task) < 0)
         return error_errno(err, "open a pipe");
 
-    job->pid = job->containment->fork_into(&job->cell);
+    job->launch = launch_suits(start) ? launch_new(start, &fds) : NULL;
+    job->pid = job->launch ? job->containment->launch_into(job->cell, job->launch)
+                           : job->containment->fork_into(job->cell);
     if (job->pid == 0) child_main(start, &fds);
     return job->pid < 0 ? error_errno(err, "start a process") : 0;
+}
+
+static void close_report_pipe(struct job *job) {
+    watch_close(&job->report_pipe);
+    free(TAKE(job->launch));
+}
+
+static void close_cell(struct job *job) {
+    watch_close(&job->cell_changes);
+    if (job->cell) job->containment->close(TAKE(job->cell));
 }
 
 static void note_failure(struct job *job) {
@@ -40,7 +54,6 @@ static void note_failure(struct job *job) {
 }
 
 void job_start(struct job *job, const struct start *start) {
-    job->cell = (struct cell){.fd = -1};
     job->cell_changes = job->report_pipe = NO_WATCH;
     job->cpu_time_ms = start->cpu_time_ms;
     job->tidies_up = worker_tidies_up(start->operation);
@@ -49,18 +62,19 @@ void job_start(struct job *job, const struct start *start) {
 
     note_failure(job);
     job->pid = 0;
-    watch_close(&job->report_pipe);
+    close_report_pipe(job);
+    close_cell(job);
     pipes_close(&job->pipes);
     job->state = JOB_EXITED;
 }
 
 static void kill_when_due(struct job *job) {
-    if (!job->kill_at_ms || job->cell.fd < 0) return;
+    if (!job->kill_at_ms || !job->cell) return;
     if (monotonic_ms() < job->kill_at_ms) {
         task_schedule_at(&job->task, job->kill_at_ms);
         return;
     }
-    job->containment->signal(&job->cell, SIGKILL);
+    job->containment->signal(job->cell, SIGKILL);
     job->kill_at_ms = 0;
 }
 
@@ -98,7 +112,7 @@ static void read_reports(struct job *job) {
             job->report_pipe.ready = false;
         } else if (got != sizeof report) {
             job->has_started |= !job->exit.error;
-            watch_close(&job->report_pipe);
+            close_report_pipe(job);
         } else if (report.kind == REPORT_READY) {
             job->has_started = true;
         } else {
@@ -111,13 +125,13 @@ static void read_reports(struct job *job) {
 
 /* Looks again at the earliest moment at which the limit could have been reached. */
 static void limit_cpu_time(struct job *job) {
-    if (!job->cpu_time_ms || job->cell.fd < 0) return;
+    if (!job->cpu_time_ms || !job->cell) return;
     uint64_t now_ms = monotonic_ms();
     if (now_ms >= job->next_cpu_check_ms) {
         struct usage usage;
-        job->containment->measure(&job->cell, &usage);
+        job->containment->measure(job->cell, &usage);
         if (usage.cpu_ms >= job->cpu_time_ms) {
-            job->containment->signal(&job->cell, SIGKILL);
+            job->containment->signal(job->cell, SIGKILL);
             if (job->state == JOB_RUNNING) job->exit.cause = CAUSE_CPU_TIME;
             job->cpu_time_ms = 0;
             return;
@@ -131,7 +145,9 @@ static void limit_cpu_time(struct job *job) {
 static void settle_exit(struct job *job) {
     struct exit *exit = &job->exit;
     job->state = JOB_EXITED;
-    job->containment->measure(&job->cell, &exit->usage);
+    bool is_over = job->containment->is_empty(job->cell);
+    job->containment->measure(job->cell, &exit->usage);
+    if (is_over) close_cell(job);
 
     /* A shell whose child was killed exits with 128 + the signal. */
     bool was_killed = exit->signal == SIGKILL || exit->code == 128 + SIGKILL;
@@ -140,11 +156,11 @@ static void settle_exit(struct job *job) {
 }
 
 static bool is_cell_empty(struct job *job) {
-    if (job->cell.fd < 0) return true;
+    if (!job->cell) return true;
     if (job->cell_changes.fd < 0 &&
-        watch_open(&job->cell_changes, job->containment->watch(&job->cell), EPOLLPRI, &job->task) < 0)
+        watch_open(&job->cell_changes, job->containment->watch(job->cell), EPOLLPRI, &job->task) < 0)
         return true;
-    return job->containment->is_empty(job->cell_changes.fd);
+    return job->containment->is_empty(job->cell);
 }
 
 bool job_advance(struct job *job) {
@@ -161,12 +177,11 @@ bool job_advance(struct job *job) {
 
     if (job->state == JOB_DRAINING && pipes_have_ended(&job->pipes)) settle_exit(job);
     if (job->state == JOB_KILLING && is_cell_empty(job)) job->state = JOB_KILLED;
-    return job->state != JOB_RELEASED || !is_cell_empty(job);
+    return job->state != JOB_RELEASED || !is_cell_empty(job) || job->launch;
 }
 
 void job_close(struct job *job) {
     pipes_close(&job->pipes);
-    watch_close(&job->report_pipe);
-    watch_close(&job->cell_changes);
-    job->containment->close(&job->cell);
+    close_report_pipe(job);
+    close_cell(job);
 }

@@ -19,7 +19,8 @@ struct job {
     struct task task;
 
     const struct containment *containment;
-    struct cell cell;
+    struct cell *cell;     /* NULL once the job has exited and left no process behind */
+    struct launch *launch; /* while the child may be using it */
     struct watch cell_changes, report_pipe;
     struct pipes pipes;
     pid_t pid;

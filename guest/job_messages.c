@@ -15,8 +15,8 @@ static void send_signal(struct job *job, const struct signal *signal) {
     if (signal->sequence <= job->signals_seen) return;
     job->signals_seen = signal->sequence;
     int number = (int)signal->number;
-    if (signal->target == TARGET_TREE && job->cell.fd >= 0) {
-        job->containment->signal(&job->cell, number);
+    if (signal->target == TARGET_TREE && job->cell) {
+        job->containment->signal(job->cell, number);
     } else if (job->state == JOB_RUNNING) {
         pid_t foreground = pipes_foreground(&job->pipes);
         /* A child that has only just been forked has no group of its own yet. */
@@ -46,7 +46,7 @@ int job_receive(struct job *job, const struct message *message, struct error *er
     case MSG_DETACH: job->has_reader = false; break;
     case MSG_SIGNAL: send_signal(job, &message->signal); break;
     case MSG_RESIZE: pipes_resize(&job->pipes, message->resize); break;
-    case MSG_USAGE: job->owes_usage = job->cell.fd >= 0; break;
+    case MSG_USAGE: job->owes_usage = true; break;
     case MSG_RELEASE:
         if (job->state != JOB_EXITED) return error_set(err, EPROTO, "release of a job that has not exited");
         pipes_discard(&job->pipes);
@@ -75,7 +75,8 @@ static bool next_of_live_job(struct job *job, struct message *message) {
     if (job->owes_usage) {
         job->owes_usage = false;
         message->type = MSG_USAGE;
-        job->containment->measure(&job->cell, &message->usage);
+        message->usage = job->exit.usage;
+        if (job->cell) job->containment->measure(job->cell, &message->usage);
         return true;
     }
     if (receiver_next(&job->pipes.input, message)) return true;

@@ -5,6 +5,7 @@
 #include "guest/platform.h"
 #include "guest/secret.h"
 #include <fcntl.h>
+#include <malloc.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -21,6 +22,9 @@ static void fill_stdio(void) {
 static int supervise(const struct platform *platform, struct error *err) {
     prctl(PR_SET_NAME, "kiln-init"); /* the kernel starts it as "init" */
     umask(022);
+    /* Else each job's buffers would be mapped and faulted in anew. An idle link gives them back. */
+    mallopt(M_MMAP_THRESHOLD, 2 * MIB);
+    mallopt(M_TRIM_THRESHOLD, 4 * MIB);
     /* Enough for the pipes of MAX_JOBS jobs, which inherit it. */
     setrlimit(RLIMIT_NOFILE, &(struct rlimit){.rlim_cur = 16 * KIB, .rlim_max = 512 * KIB});
     if (platform->boot(err) < 0) return -1;

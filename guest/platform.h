@@ -5,20 +5,19 @@
 #include <sys/types.h>
 
 /* A cell holds all the processes of one job, wherever they wander. */
-struct cell {
-    uint64_t number;
-    int fd; /* -1 until it is open */
-};
+struct cell;
+struct launch;
 
 struct containment {
     int (*prepare)(struct error *err);
-    int (*open)(struct cell *cell, const struct start *limits, struct error *err);
+    struct cell *(*open)(const struct start *limits, struct error *err);
     pid_t (*fork_into)(const struct cell *cell);
-    void (*signal)(const struct cell *cell, int number);
-    void (*measure)(const struct cell *cell, struct usage *usage);
+    pid_t (*launch_into)(const struct cell *cell, struct launch *launch);
+    void (*signal)(struct cell *cell, int number);
+    void (*measure)(struct cell *cell, struct usage *usage);
     /* A new descriptor that polls with EPOLLPRI when the cell may have become empty. */
-    int (*watch)(const struct cell *cell);
-    bool (*is_empty)(int watch_fd);
+    int (*watch)(struct cell *cell);
+    bool (*is_empty)(struct cell *cell);
     void (*close)(struct cell *cell);
     /* Keeps every cell's processes from running, or lets them go on. */
     void (*freeze)(bool is_frozen);

@@ -2,69 +2,122 @@
 
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
-#include <ctype.h>
+#include <fcntl.h>
 #include <grp.h>
-#include <pwd.h>
 #include <string.h>
 
 #define MAX_GROUPS 256
+#define MAX_LINE_BYTES (64 * KIB)
 #define NO_ID ((id_t)-1)
 
+/* The fields of a line of /etc/passwd, and of /etc/group. */
+enum { NAME, ID = 2, GROUP_ID, HOME = 5, SHELL, FIELD_COUNT, MEMBERS = 3 };
+
+/* One of those files, read a line at a time. The C library's readers allocate, which a launched child must
+ * not. A line that is too long ends the file. */
+struct table {
+    int fd;
+    char *fields[FIELD_COUNT]; /* empty where the line has too few */
+    char *next, *end;
+    char text[MAX_LINE_BYTES + 1];
+};
+
+static void table_open(struct table *table, const char *path) {
+    table->fd = open(path, O_RDONLY | O_CLOEXEC);
+    table->next = table->end = table->text;
+}
+
+static void table_close(struct table *table) {
+    close_fd(&table->fd);
+}
+
+static char *next_line(struct table *table) {
+    char *newline;
+    while (!(newline = memchr(table->next, '\n', (size_t)(table->end - table->next)))) {
+        size_t kept = (size_t)(table->end - table->next);
+        table->next = memmove(table->text, table->next, kept);
+        table->end = table->text + kept;
+        if (kept == MAX_LINE_BYTES) return NULL;
+        ssize_t got = read(table->fd, table->end, MAX_LINE_BYTES - kept);
+        if (got < 0 || (got == 0 && kept == 0)) return NULL;
+        if (got == 0) *table->end++ = '\n';
+        table->end += got;
+    }
+    char *line = table->next;
+    *newline = '\0';
+    table->next = newline + 1;
+    return line;
+}
+
 static id_t parse_id(const char *text) {
-    char *end;
-    unsigned long long id = strtoull(text, &end, 10);
-    return isdigit((unsigned char)text[0]) && !*end && id < NO_ID ? (id_t)id : NO_ID;
+    uint64_t id = 0;
+    const char *at = text;
+    for (; *at >= '0' && *at <= '9' && id < NO_ID; at++) id = id * 10 + (uint64_t)(*at - '0');
+    return at > text && !*at && id < NO_ID ? (id_t)id : NO_ID;
 }
 
-/* These two match on the name or on the id, and return libc's static entry. */
-
-static const struct passwd *find_account(const char *name, id_t id) {
-    AUTO_FCLOSE FILE *file = fopen("/etc/passwd", "re");
-    for (const struct passwd *account; file && (account = fgetpwent(file));)
-        if (account->pw_uid == id || strcmp(account->pw_name, name) == 0) return account;
-    return NULL;
+static bool table_next(struct table *table) {
+    for (char *at; (at = next_line(table));) {
+        for (int i = 0; i < FIELD_COUNT; i++) {
+            table->fields[i] = at;
+            while (*at && *at != ':') at++;
+            if (*at) *at++ = '\0';
+        }
+        if (table->fields[NAME][0] != '#' && parse_id(table->fields[ID]) != NO_ID) return true;
+    }
+    return false;
 }
 
-static const struct group *find_group(const char *name, id_t id) {
-    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
-    for (const struct group *group; file && (group = fgetgrent(file));)
-        if (group->gr_gid == id || strcmp(group->gr_name, name) == 0) return group;
-    return NULL;
+/* Opens a table, and stops at the first line with either the name or the id. */
+static bool table_find(struct table *table, const char *path, const char *name, id_t id) {
+    table_open(table, path);
+    while (table_next(table))
+        if (parse_id(table->fields[ID]) == id || strcmp(table->fields[NAME], name) == 0) return true;
+    return false;
 }
+
+static void copy_text(char *out, size_t out_size, const char *text) {
+    *(char *)mempcpy(out, text, strnlen(text, out_size - 1)) = '\0';
+}
+
+#define COPY_TEXT(array, text) copy_text(array, sizeof(array), text)
 
 static int set_account(struct user *user, const char *name, struct error *err) {
     id_t id = name[0] && strcmp(name, "root") != 0 ? parse_id(name) : 0;
-    const struct passwd *account = find_account(name, id);
-    if (!account && id == NO_ID) return error_set(err, EINVAL, "the image has no user \"%s\"", name);
+    AUTO(table_close) struct table accounts;
+    bool is_known = table_find(&accounts, "/etc/passwd", name, id);
+    user->uid = is_known ? parse_id(accounts.fields[ID]) : id;
+    user->gid = is_known ? parse_id(accounts.fields[GROUP_ID]) : id;
+    if (user->gid == NO_ID) return error_set(err, EINVAL, "the image has no user \"%s\"", name);
 
-    user->uid = account ? account->pw_uid : id;
-    user->gid = account ? account->pw_gid : id;
-    snprintf(user->name, sizeof user->name, "%s", account ? account->pw_name : name);
-    snprintf(user->home, sizeof user->home, "%s", account && account->pw_dir ? account->pw_dir : "/");
-    snprintf(user->shell, sizeof user->shell, "%s",
-             account && account->pw_shell ? account->pw_shell : "/bin/sh");
+    COPY_TEXT(user->name, is_known ? accounts.fields[NAME] : name);
+    COPY_TEXT(user->home, is_known ? accounts.fields[HOME] : "/");
+    COPY_TEXT(user->shell, is_known ? accounts.fields[SHELL] : "/bin/sh");
     return 0;
 }
 
-int user_find(const char *spec, struct user *user, struct error *err) {
-    const char *colon = strchrnul(spec, ':');
-    char name[LOGIN_NAME_MAX];
-    snprintf(name, sizeof name, "%.*s", (int)(colon - spec), spec);
-    if (set_account(user, name, err) < 0) return -1;
-    if (!colon[0] || !colon[1]) return 0;
+static int set_group(struct user *user, const char *name, struct error *err) {
+    AUTO(table_close) struct table groups;
+    user->gid = parse_id(table_find(&groups, "/etc/group", name, NO_ID) ? groups.fields[ID] : name);
+    return user->gid == NO_ID ? error_set(err, EINVAL, "the image has no group \"%s\"", name) : 0;
+}
 
-    const struct group *group = find_group(colon + 1, NO_ID);
-    user->gid = group ? group->gr_gid : parse_id(colon + 1);
-    return user->gid == NO_ID ? error_set(err, EINVAL, "the image has no group \"%s\"", colon + 1) : 0;
+int user_find(const char *spec, struct user *user, struct error *err) {
+    char name[LOGIN_NAME_MAX];
+    COPY_TEXT(name, spec);
+    *strchrnul(name, ':') = '\0';
+    if (set_account(user, name, err) < 0) return -1;
+    const char *colon = strchr(spec, ':');
+    return colon && colon[1] ? set_group(user, colon + 1, err) : 0;
 }
 
 static size_t list_groups(const struct user *user, gid_t groups[static MAX_GROUPS]) {
     size_t count = 0;
     groups[count++] = user->gid;
-    AUTO_FCLOSE FILE *file = fopen("/etc/group", "re");
-    for (const struct group *group; file && (group = fgetgrent(file));)
-        for (char **member = group->gr_mem; *member && count < MAX_GROUPS; member++)
-            if (strcmp(*member, user->name) == 0) groups[count++] = group->gr_gid;
+    AUTO(table_close) struct table table;
+    for (table_open(&table, "/etc/group"); table_next(&table);)
+        for (char *rest = table.fields[MEMBERS]; rest && *rest && count < MAX_GROUPS;)
+            if (strcmp(strsep(&rest, ","), user->name) == 0) groups[count++] = parse_id(table.fields[ID]);
     return count;
 }
 
@@ -95,28 +148,23 @@ struct remembered {
     char name[LOGIN_NAME_MAX];
 };
 
-static void remember(struct remembered *last, id_t id, const char *name) {
+static const char *name_of(id_t id, const char *path, struct remembered *last) {
+    if (last->id == id) return last->name;
     last->id = id;
-    if (name)
-        snprintf(last->name, sizeof last->name, "%s", name);
+    AUTO(table_close) struct table table;
+    if (table_find(&table, path, "", id))
+        COPY_TEXT(last->name, table.fields[NAME]);
     else
         snprintf(last->name, sizeof last->name, "%u", id);
+    return last->name;
 }
 
 const char *user_name_of(uid_t uid) {
     static struct remembered last = {.id = NO_ID};
-    if (last.id != uid) {
-        const struct passwd *account = find_account("", uid);
-        remember(&last, uid, account ? account->pw_name : NULL);
-    }
-    return last.name;
+    return name_of(uid, "/etc/passwd", &last);
 }
 
 const char *group_name_of(gid_t gid) {
     static struct remembered last = {.id = NO_ID};
-    if (last.id != gid) {
-        const struct group *group = find_group("", gid);
-        remember(&last, gid, group ? group->gr_name : NULL);
-    }
-    return last.name;
+    return name_of(gid, "/etc/group", &last);
 }

@@ -54,6 +54,12 @@ bool text_starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
+size_t text_count(const char *const *texts) {
+    size_t count = 0;
+    while (texts[count]) count++;
+    return count;
+}
+
 uint64_t text_number_after(const char *text, const char *key) {
     for (const char *at = text; (at = strstr(at, key)); at++)
         if (at == text || at[-1] == '\n') return strtoull(at + strlen(key), NULL, 10);

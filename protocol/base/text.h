@@ -15,6 +15,8 @@ void text_escape(char *out, size_t out_size, const void *bytes, size_t len, enum
 PRINTF_LIKE(3) int text_format(char *out, size_t out_size, const char *format, ...);
 
 bool text_starts_with(const char *text, const char *prefix);
+/* Of a list that ends with NULL. */
+size_t text_count(const char *const *texts);
 
 /* The number after `key` at the start of a line, as in /proc/meminfo and cpu.stat; 0 if there is none. */
 uint64_t text_number_after(const char *text, const char *key);

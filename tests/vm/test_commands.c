@@ -46,6 +46,15 @@ static void the_program_is_looked_up_in_the_jobs_own_path(void **state) {
     assert_prints(START(NULL, .argv = LIST("date"), .env = LIST("PATH=/home/user/tools:/bin")), "mine\n");
 }
 
+static void the_lookup_passes_over_what_cannot_be_run_as_a_shell_does(void **state) {
+    (void)state;
+    assert_succeeds(
+        START("mkdir locked && touch locked/tool && echo 'echo plain $1' >tool && chmod +x tool"));
+    assert_prints(START(NULL, .argv = LIST("tool", "text"), .env = LIST("PATH=/none:/etc/passwd:locked:")),
+                  "plain text\n");
+    assert_ends(START(NULL, .argv = LIST("tool"), .env = LIST("PATH=locked:/bin")), KILN_EXITED, 126);
+}
+
 static void the_workdir_is_the_home_unless_one_is_given(void **state) {
     (void)state;
     assert_prints(START("mkdir work; pwd"), "/home/user\n");
@@ -73,6 +82,31 @@ static void the_user_goes_by_name_or_number_with_an_optional_group(void **state)
     assert_prints(START(ids, .user = "4321:99"), "4321 99 4321\n");
     assert_fails(START(ids, .user = "stranger"), EINVAL);
     assert_fails(START(ids, .user = "user:strangers"), EINVAL);
+}
+
+static void users_are_read_anew_from_files_of_any_length(void **state) {
+    (void)state;
+    assert_succeeds(START("seq -f 'g%g:x:7000:someone' 9000 >>/etc/group && "
+                          "printf '#late:x:1:1\\n\\nlate:x:4000:4001::/tmp:/bin/sh' >>/etc/passwd && "
+                          "printf 'club:x:4002:later,late' >>/etc/group",
+                          .user = "root"));
+    assert_prints(START("echo $USER $PWD $(id -G)", .user = "4000"), "late /tmp 4001 4002\n");
+    assert_succeeds(START("sed -i '/:7000:/d' /etc/group", .user = "root"));
+}
+
+static void a_command_that_is_stuck_before_its_exec_holds_up_nothing(void **state) {
+    (void)state;
+    struct run *mender = START("cd /etc; mv group kept; mkfifo group; echo broken; read line; mv kept group",
+                               .user = "root", .flags = KILN_JOB_INPUT);
+    wait_for_output(mender, "broken");
+    struct run *stuck = START("true");
+    wait_ms(500);
+    type(mender, "\n");
+    assert_succeeds(mender);
+    assert_prints(START("echo next"), "next\n");
+    assert_int_equal(stuck->calls[ON_START], 0);
+    kiln_job_cancel(stuck->job);
+    assert_int_equal(finished(stuck)->result.reason, KILN_CANCELLED);
 }
 
 static void the_default_user_has_no_powers_but_sudo(void **state) {
@@ -334,9 +368,12 @@ int main(int argc, char **argv) {
         TEST(options_are_copied_with_their_strings),
         TEST(env_adds_to_the_images_and_the_last_setting_wins),
         TEST(the_program_is_looked_up_in_the_jobs_own_path),
+        TEST(the_lookup_passes_over_what_cannot_be_run_as_a_shell_does),
         TEST(the_workdir_is_the_home_unless_one_is_given),
         TEST(a_bad_workdir_fails_and_is_named),
         TEST(the_user_goes_by_name_or_number_with_an_optional_group),
+        TEST(users_are_read_anew_from_files_of_any_length),
+        TEST(a_command_that_is_stuck_before_its_exec_holds_up_nothing),
         TEST(the_default_user_has_no_powers_but_sudo),
         TEST(a_command_inherits_only_its_three_descriptors),
         TEST(a_here_document_without_a_final_newline_returns),

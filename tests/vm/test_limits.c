@@ -95,6 +95,24 @@ static void totals_cover_the_jobs_whole_tree_and_no_other(void **state) {
     assert_int_equal(idle->result.written_bytes, 0);
 }
 
+#define PRINT_CGROUP "read cgroup </proc/self/cgroup; echo $cgroup; "
+
+static void a_job_inherits_neither_totals_nor_limits_with_its_cgroup(void **state) {
+    (void)state;
+    assert_succeeds(START(PRINT_CGROUP)); /* fills the file cache */
+    struct run *busy = RUN(PRINT_CGROUP "ulimit -t 1; while :; do :; done");
+    struct run *next = RUN(PRINT_CGROUP);
+    assert_prints(next, busy->out.text);
+    assert_in_range(next->result.cpu_ms, 0, busy->result.cpu_ms / 2);
+
+    assert_succeeds(START(HOG("40M")));
+    assert_in_range(RUN("true")->result.peak_memory_bytes, 1, 4 * MIB);
+    assert_succeeds(START("true", .max_memory_bytes = 8 * MIB));
+    assert_succeeds(START(HOG("40M")));
+    assert_succeeds(START("true", .max_processes = 1));
+    assert_succeeds(START("/bin/true; /bin/true"));
+}
+
 static void cpu_time_counts_the_whole_tree_and_not_its_sleep(void **state) {
     (void)state;
     struct run *sleeper = START("sleep 2", .cpu_time_ms = 1500);
@@ -237,6 +255,7 @@ int main(int argc, char **argv) {
         TEST(stats_follow_cpu_memory_disk_and_io),
         TEST(stats_keep_their_interval),
         TEST(totals_cover_the_jobs_whole_tree_and_no_other),
+        TEST(a_job_inherits_neither_totals_nor_limits_with_its_cgroup),
         TEST(cpu_time_counts_the_whole_tree_and_not_its_sleep),
         TEST(cpu_time_still_binds_what_a_job_leaves_behind),
         TEST(output_stops_exactly_at_its_limit),
