@@ -103,12 +103,15 @@ static int receive(struct connection *connection, struct error *err) {
 
 static int send_some(struct connection *connection, struct error *err) {
     struct wire *wire = &connection->wire;
-    int has_more = connection == host.current ? jobs_send(wire, err) : 0;
-    if (has_more < 0) return -1;
-    if (connection == host.current && freeze_is_complete() &&
-        wire_send(wire, &(struct message){.type = MSG_FROZEN}, err) < 0)
+    bool is_current = connection == host.current;
+    if (is_current && freeze_is_complete() && wire_send(wire, &(struct message){.type = MSG_FROZEN}, err) < 0)
         return -1;
-    if (buffer_send(&wire->out, connection->socket.fd) < 0) return error_set(err, ECONNRESET, "closed");
+    struct bytes tail = {0};
+    int has_more = is_current ? jobs_send(wire, &tail, err) : 0;
+    if (has_more < 0) return -1;
+    if (buffer_send_with(&wire->out, tail, connection->socket.fd) < 0) {
+        return error_set(err, ECONNRESET, "closed");
+    }
     /* With bytes left over, the socket's own event says when to go on. */
     if (has_more && wire->out.len == 0) task_schedule(&connection->task);
     return 0;

@@ -55,13 +55,21 @@ static int open_terminal(struct pipes *pipes, const struct start *start, int chi
     return 0;
 }
 
+/* Returns how many bytes the pipe took. */
+static size_t write_input(struct receiver *input, struct bytes bytes) {
+    struct watch *pipe = &CONTAINER_OF(input, struct pipes, input)->input_pipe;
+    ssize_t written = pipe->ready ? write(pipe->fd, bytes.data, bytes.len) : 0;
+    pipe->ready = written > 0;
+    return (size_t)MAX(written, 0);
+}
+
 int pipes_open(struct pipes *pipes, const struct start *start, struct task *task,
                int child_fds[static LANE_COUNT], struct error *err) {
     struct ring ring = {.capacity = start->window};
     *pipes = (struct pipes){
         .task = task,
         .input_pipe = NO_WATCH,
-        .input = {.lane = LANE_INPUT, .ring = ring},
+        .input = {.lane = LANE_INPUT, .ring = ring, .bypass = write_input},
         .outputs = {{.pipe = NO_WATCH, .sender = {.lane = LANE_STDOUT, .ring = ring}},
                     {.pipe = NO_WATCH,
                      .sender = {.lane = LANE_STDERR, .ring = ring, .closed = start->terminal}}},
@@ -88,14 +96,8 @@ static void type_eof(struct pipes *pipes) {
 /* Input that the job will not read stays in the ring, which stops the host from sending more. */
 static void pump_input(struct pipes *pipes) {
     struct watch *pipe = &pipes->input_pipe;
-    while (pipe->ready && pipes->input.ring.len) {
-        struct bytes bytes = ring_peek(&pipes->input.ring, 0);
-        ssize_t written = write(pipe->fd, bytes.data, bytes.len);
-        if (written > 0)
-            ring_consume(&pipes->input.ring, (size_t)written);
-        else
-            pipe->ready = false;
-    }
+    struct ring *ring = &pipes->input.ring;
+    while (pipe->ready && ring->len) ring_consume(ring, write_input(&pipes->input, ring_peek(ring, 0)));
     if (!receiver_is_drained(&pipes->input)) return;
     if (pipes->is_terminal)
         type_eof(pipes);

@@ -70,3 +70,6 @@ int frame_read(struct frame_reader *reader, struct buffer *in, const struct voca
 /* Appends one frame, leaving out fields that are zero or empty. On failure `out` is unchanged. */
 int frame_write(struct buffer *out, const struct vocabulary *vocabulary, const void *frame,
                 struct error *err);
+/* The same without `tail`, which is the value of the frame's last field, and for the caller to add. */
+int frame_write_head(struct buffer *out, const struct vocabulary *vocabulary, const void *frame,
+                     struct bytes tail, struct error *err);

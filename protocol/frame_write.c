@@ -1,11 +1,13 @@
 /* From structs to bytes. */
 #include "protocol/frame.h"
 
+#include "protocol/base/text.h"
 #include <endian.h>
 
 struct writer {
     msgpack_packer packer;
     struct buffer *out;
+    struct bytes tail;
     size_t start;  /* of the frame in `out` */
     size_t values; /* in arrays; the few others are allowed for below */
     int fault;     /* the first errno value; nothing is written after it */
@@ -18,7 +20,7 @@ static int on_packed(void *data, const char *bytes, size_t len) {
     if (writer->fault) return -1;
     if (writer->out->len - writer->start + len > FRAME_HEADER_BYTES + FRAME_MAX_BYTES)
         writer->fault = E2BIG;
-    else if (buffer_append(writer->out, bytes, len) < 0)
+    else if ((const uint8_t *)bytes != writer->tail.data && buffer_append(writer->out, bytes, len) < 0)
         writer->fault = ENOMEM;
     return writer->fault ? -1 : 0;
 }
@@ -34,8 +36,7 @@ static void pack_text(struct writer *writer, const char *text) {
 }
 
 static void pack_texts(struct writer *writer, const char *const *texts) {
-    size_t count = 0;
-    while (texts[count]) count++;
+    size_t count = text_count(texts);
     pack_array(writer, count);
     for (size_t i = 0; i < count; i++) pack_text(writer, texts[i]);
 }
@@ -83,10 +84,10 @@ static void pack_fields(struct writer *writer, const struct field *fields, const
         if (is_given(field, body)) pack_field(writer, field, body);
 }
 
-int frame_write(struct buffer *out, const struct vocabulary *vocabulary, const void *frame,
-                struct error *err) {
+int frame_write_head(struct buffer *out, const struct vocabulary *vocabulary, const void *frame,
+                     struct bytes tail, struct error *err) {
     const struct { FRAME_HEAD; } *head = frame;
-    struct writer writer = {.out = out, .start = out->len};
+    struct writer writer = {.out = out, .tail = tail, .start = out->len};
     msgpack_packer_init(&writer.packer, &writer, on_packed);
 
     uint32_t len = 0;
@@ -102,7 +103,12 @@ int frame_write(struct buffer *out, const struct vocabulary *vocabulary, const v
         return error_set(err, E2BIG, "over the limit of %llu MiB or %llu values in one message",
                          FRAME_MAX_BYTES / MIB, FRAME_MAX_VALUES);
     }
-    len = htobe32((uint32_t)(out->len - writer.start - FRAME_HEADER_BYTES));
+    len = htobe32((uint32_t)(out->len + tail.len - writer.start - FRAME_HEADER_BYTES));
     memcpy(out->memory + out->head + writer.start, &len, sizeof len);
     return 0;
+}
+
+int frame_write(struct buffer *out, const struct vocabulary *vocabulary, const void *frame,
+                struct error *err) {
+    return frame_write_head(out, vocabulary, frame, (struct bytes){0}, err);
 }

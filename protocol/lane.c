@@ -60,8 +60,12 @@ static int accept_data(struct receiver *receiver, const struct flow *data, struc
     if (receiver->ended) return error_set(err, EPROTO, "data after the end");
     if (receiver->received + fresh > receiver->credited + receiver->ring.capacity)
         return error_set(err, EPROTO, "data beyond its credit");
-    if (ring_append(&receiver->ring, data->bytes.data + repeated, fresh) < 0) return error_no_memory(err);
-    receiver->received += fresh;
+
+    struct bytes bytes = {data->bytes.data + repeated, fresh};
+    size_t passed = receiver->bypass && receiver->ring.len == 0 ? receiver->bypass(receiver, bytes) : 0;
+    receiver->received += passed;
+    if (ring_append(&receiver->ring, bytes.data + passed, fresh - passed) < 0) return error_no_memory(err);
+    receiver->received += fresh - passed;
     return 0;
 }
 

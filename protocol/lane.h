@@ -27,6 +27,8 @@ void sender_drop(struct sender *sender, size_t len);
 struct receiver {
     enum lane lane;
     struct ring ring; /* the owner consumes from this */
+    /* If set, it is offered the bytes that would be first in the ring, and returns how many it consumed. */
+    size_t (*bypass)(struct receiver *receiver, struct bytes bytes);
     bool allows_gaps;
     bool owes_credit; /* set this on a new link: the last credit may have been lost */
     bool ended;

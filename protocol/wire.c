@@ -3,6 +3,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#define BULK_MIN_BYTES (16 * KIB)
 #define COMPRESS_MIN_BYTES (4 * KIB)
 #define COMPRESS_LEVEL 1
 #define RAW_FRAMES_AFTER_A_MISS 32
@@ -53,13 +54,24 @@ static int decompress(struct codec *codec, struct flow *data, struct error *err)
     return 0;
 }
 
-int wire_send(struct wire *wire, const struct message *message, struct error *err) {
-    struct message sealed = *message;
-    if (sealed.type == MSG_DATA) {
-        sealed.flow.checksum = checksum(&sealed.flow);
-        compress(wire, &sealed.flow);
+static struct message seal(struct wire *wire, struct message message) {
+    if (message.type == MSG_DATA) {
+        message.flow.checksum = checksum(&message.flow);
+        compress(wire, &message.flow);
     }
+    return message;
+}
+
+int wire_send(struct wire *wire, const struct message *message, struct error *err) {
+    struct message sealed = seal(wire, *message);
     return frame_write(&wire->out, &message_vocabulary, &sealed, err);
+}
+
+int wire_send_head(struct wire *wire, const struct message *message, struct bytes *tail, struct error *err) {
+    struct message sealed = seal(wire, *message);
+    bool is_bulk = sealed.type == MSG_DATA && sealed.flow.bytes.len >= BULK_MIN_BYTES;
+    *tail = is_bulk ? sealed.flow.bytes : (struct bytes){0};
+    return frame_write_head(&wire->out, &message_vocabulary, &sealed, *tail, err);
 }
 
 int wire_receive(struct wire *wire, struct message *message, struct error *err) {

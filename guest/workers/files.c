@@ -3,6 +3,7 @@
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include "protocol/base/store.h"
 #include <fcntl.h>
 #include <ftw.h>
 
@@ -18,9 +19,11 @@ int work_read(struct work *work, struct error *err) {
 int work_write(struct work *work, struct error *err) {
     if (make_parent_folders(work->path, ACCESSPERMS) < 0) return error_errno(err, "write %s", work->path);
     AUTO_CLOSE int fd = open(work->path, O_WRONLY | O_CREAT | O_TRUNC | O_NOCTTY, DEFFILEMODE);
-    if (fd < 0) return error_errno(err, "write %s", work->path);
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0) return error_errno(err, "write %s", work->path);
     child_report_ready();
-    if (copy_all(STDIN_FILENO, fd) < 0 || close(take_fd(&fd)) < 0)
+    AUTO(store_free) struct store store = {.fd = fd, .skips_cache = S_ISREG(status.st_mode)};
+    if (store_copy(&store, STDIN_FILENO) < 0 || store_finish(&store) < 0 || close(take_fd(&fd)) < 0)
         return error_errno(err, "write %s", work->path);
     return 0;
 }

@@ -21,6 +21,7 @@ int work_unpack(struct work *work, struct error *err) {
     AUTO(unpacker_close) struct unpacker unpacker;
     AUTO(buffer_free) struct buffer in = {0};
     if (unpacker_open(&unpacker, work->path, ALLPERMS, UINT64_MAX, err) < 0) return -1;
+    unpacker.store.skips_cache = true;
     child_report_ready();
     while (!unpacker.finished) {
         ssize_t got = buffer_read(&in, STDIN_FILENO, 512 * KIB);

@@ -84,12 +84,20 @@ ssize_t buffer_read(struct buffer *buffer, int fd, size_t most) {
     return got;
 }
 
+int buffer_send_with(struct buffer *buffer, struct bytes tail, int fd) {
+    if (buffer->len + tail.len == 0) return 0;
+    struct iovec pieces[] = {{(void *)buffer_bytes(buffer).data, buffer->len}, {(void *)tail.data, tail.len}};
+    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = COUNT_OF(pieces)};
+    ssize_t sent = sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR) return -1;
+
+    size_t all = (size_t)MAX(sent, 0), of_tail = all - MIN(all, buffer->len);
+    buffer_consume(buffer, all - of_tail);
+    return of_tail < tail.len ? buffer_append(buffer, tail.data + of_tail, tail.len - of_tail) : 0;
+}
+
 int buffer_send(struct buffer *buffer, int fd) {
-    if (buffer->len == 0) return 0;
-    ssize_t sent = send(fd, buffer_bytes(buffer).data, buffer->len, MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent < 0) return errno == EAGAIN || errno == EINTR ? 0 : -1;
-    buffer_consume(buffer, (size_t)sent);
-    return 0;
+    return buffer_send_with(buffer, (struct bytes){0}, fd);
 }
 
 uint64_t monotonic_ms(void) {

@@ -26,7 +26,8 @@ static int fail(const struct unpacker *unpacker, struct error *err) {
 static int commit_draft(struct unpacker *unpacker, struct error *err) {
     if (unpacker->draft.folder_fd < 0) return 0;
     const struct open_entry *file = &unpacker->file;
-    if (draft_commit(&unpacker->draft, basename(unpacker->path), file->mode, file->modified) < 0)
+    if (store_finish(&unpacker->store) < 0 ||
+        draft_commit(&unpacker->draft, basename(unpacker->path), file->mode, file->modified) < 0)
         return fail(unpacker, err);
     unpacker->path[file->path_len] = '\0';
     return 0;
@@ -137,7 +138,8 @@ static int take_content(struct unpacker *unpacker, struct bytes content, struct 
     if (content.len > unpacker->max_bytes - unpacker->bytes)
         return error_set(err, EFBIG, "the copy is over its limit of %" PRIu64 " bytes", unpacker->max_bytes);
     unpacker->bytes += content.len;
-    return write_all(unpacker->draft.fd, content.data, content.len) < 0 ? fail(unpacker, err) : 0;
+    unpacker->store.fd = unpacker->draft.fd;
+    return store_write(&unpacker->store, content) < 0 ? fail(unpacker, err) : 0;
 }
 
 static int take_record(struct unpacker *unpacker, const struct record *record, struct error *err) {
@@ -163,6 +165,7 @@ int unpacker_feed(struct unpacker *unpacker, struct buffer *in, struct error *er
 }
 
 void unpacker_close(struct unpacker *unpacker) {
+    store_free(&unpacker->store);
     draft_discard(&unpacker->draft);
     leave_folders(unpacker, 0);
     close_fd(&unpacker->folder_fd);

@@ -4,6 +4,7 @@
  * no symlink below the destination is ever followed. */
 #pragma once
 
+#include "protocol/base/store.h"
 #include "protocol/record.h"
 #include "protocol/tree/draft.h"
 #include <limits.h>
@@ -29,6 +30,7 @@ struct unpacker {
     size_t depth;
     struct open_entry file;
     struct draft draft;
+    struct store store; /* into the draft; the owner may set skips_cache */
     bool finished;
     atomic_bool is_unwanted; /* any thread may set this, to make a feed return after the record in hand */
 };

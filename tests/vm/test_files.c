@@ -25,6 +25,16 @@ static void what_is_written_is_read_back(void **state) {
     assert_true(memcmp(read->out.text, noise(len), len) == 0);
 }
 
+static void a_large_file_can_be_written_where_the_cache_cannot_be_skipped(void **state) {
+    (void)state;
+    const size_t len = 3 * MIB;
+    assert_succeeds(fed(FILE_JOB(write, "/dev/shm/data"), noise(len), len));
+    struct run *read = FILE_JOB(read, "/dev/shm/data");
+    assert_succeeds(read);
+    assert_int_equal(read->out.len, len);
+    assert_true(memcmp(read->out.text, noise(len), len) == 0);
+}
+
 static void relative_paths_start_at_the_users_home(void **state) {
     (void)state;
     assert_succeeds(write_text("~/here", "user's"));
@@ -260,6 +270,7 @@ int main(int argc, char **argv) {
     (void)argc;
     const struct CMUnitTest tests[] = {
         TEST(what_is_written_is_read_back),
+        TEST(a_large_file_can_be_written_where_the_cache_cannot_be_skipped),
         TEST(relative_paths_start_at_the_users_home),
         TEST(a_name_may_be_any_bytes),
         TEST(an_empty_file_is_no_error),
