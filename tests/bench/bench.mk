@@ -19,8 +19,8 @@ $(BENCH)/peer/qemu-ga: tests/bench/fetch-peer
 
 bench-programs: helpers $(addprefix $(BENCH)/,measure floor-server simulator peer/qemu-ga)
 
-bench: ## measure kiln beside a peer and the floor; takes ONLY='ROW...', and DOCS=1 updates the manual
+bench: ## measure kiln beside a peer and the floor; takes ONLY='ROW...', and TO_DOCS=1 updates the manual
 	@host/set-up bench
 	@$(MAKE) --no-print-directory image
 	@$(PARALLEL_MAKE) bench-programs
-	@tests/bench/run $(if $(DOCS),--docs) $(ONLY)
+	@tests/bench/run $(if $(TO_DOCS),--docs) $(ONLY)
