@@ -17,10 +17,14 @@ static void assert_counts_to(struct run *run, unsigned last) {
     assert_int_equal(run->result.dropped_bytes, 0);
 }
 
+/* It sleeps, and has used no CPU for a while. Its wchan would say more, but needs a kernel with symbols. */
 static void await_blocked_writer(const struct run *run) {
-    char script[64];
-    snprintf(script, sizeof script, "cat /proc/%d/wchan", run->pid);
-    WAIT_UNTIL(strstr(RUN(script)->out.text, "pipe_write"));
+    char script[160];
+    snprintf(script, sizeof script,
+             "look() { cut -d' ' -f3,14,15 /proc/%d/stat; }; a=$(look); sleep 0.5; [ \"$a\" = \"$(look)\" ] "
+             "&& echo $a",
+             run->pid);
+    WAIT_UNTIL(strstr(RUN(script)->out.text, "S "));
 }
 
 static void the_end_of_the_output_always_arrives(void **state) {
