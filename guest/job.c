@@ -14,19 +14,15 @@
 #define CPU_CHECK_MIN_MS 20
 #define TIDY_UP_MS 2000
 
-static void close_child_fds(struct child_fds *fds) {
-    for (int i = 0; i < LANE_COUNT; i++) close_fd(&fds->stdio[i]);
-    close_fd(&fds->report);
-}
-
 static int spawn(struct job *job, const struct start *start, struct error *err) {
-    AUTO(close_child_fds) struct child_fds fds = {{-1, -1, -1}, -1};
+    struct child_fds fds;
     if (pipes_open(&job->pipes, start, &job->task, fds.stdio, err) < 0) return -1;
     job->cell = job->containment->open(start, err);
     if (!job->cell) return -1;
 
     int ends[2] = {-1, -1};
-    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0) fds.report = ends[1];
+    AUTO_CLOSE int childs_end = pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0 ? ends[1] : -1;
+    fds.report = childs_end;
     if (watch_open(&job->report_pipe, ends[0], EPOLLIN, &job->task) < 0)
         return error_errno(err, "open a pipe");
 
@@ -34,6 +30,7 @@ static int spawn(struct job *job, const struct start *start, struct error *err) 
     job->pid = job->launch ? job->containment->launch_into(job->cell, job->launch)
                            : job->containment->fork_into(job->cell);
     if (job->pid == 0) child_main(start, &fds);
+    pipes_child_was_born(&job->pipes);
     return job->pid < 0 ? error_errno(err, "start a process") : 0;
 }
 

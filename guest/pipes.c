@@ -26,13 +26,16 @@ static int open_pipe(struct watch *ours, int *theirs, uint32_t events, struct ta
 
 static int open_plain(struct pipes *pipes, const struct start *start, int child_fds[static LANE_COUNT]) {
     if (start->input &&
-        open_pipe(&pipes->input_pipe, &child_fds[0], EPOLLOUT, pipes->task, start->window) < 0)
+        open_pipe(&pipes->input_pipe, &pipes->childs_input, EPOLLOUT, pipes->task, start->window) < 0)
         return -1;
-    if (!start->input) child_fds[0] = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    if (!start->input) pipes->childs_input = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    child_fds[0] = pipes->childs_input;
     if (child_fds[0] < 0) return -1;
-    for (int i = 0; i < 2; i++)
-        if (open_pipe(&pipes->outputs[i].pipe, &child_fds[i + 1], EPOLLIN, pipes->task, start->window) < 0)
-            return -1;
+    for (int i = 0; i < 2; i++) {
+        struct output *output = &pipes->outputs[i];
+        if (open_pipe(&output->pipe, &output->childs_end, EPOLLIN, pipes->task, start->window) < 0) return -1;
+        child_fds[i + 1] = output->childs_end;
+    }
     return 0;
 }
 
@@ -48,10 +51,7 @@ static int open_terminal(struct pipes *pipes, const struct start *start, int chi
     modes.c_iflag |= IUTF8;
     tcsetattr(pipes->slave_fd, TCSANOW, &modes);
     pipes_resize(pipes, start->size);
-    for (int i = 0; i < LANE_COUNT; i++) {
-        child_fds[i] = duplicate(pipes->slave_fd);
-        if (child_fds[i] < 0) return -1;
-    }
+    for (int i = 0; i < LANE_COUNT; i++) child_fds[i] = pipes->slave_fd;
     return 0;
 }
 
@@ -69,9 +69,11 @@ int pipes_open(struct pipes *pipes, const struct start *start, struct task *task
     *pipes = (struct pipes){
         .task = task,
         .input_pipe = NO_WATCH,
+        .childs_input = -1,
         .input = {.lane = LANE_INPUT, .ring = ring, .bypass = write_input},
-        .outputs = {{.pipe = NO_WATCH, .sender = {.lane = LANE_STDOUT, .ring = ring}},
+        .outputs = {{.pipe = NO_WATCH, .childs_end = -1, .sender = {.lane = LANE_STDOUT, .ring = ring}},
                     {.pipe = NO_WATCH,
+                     .childs_end = -1,
                      .sender = {.lane = LANE_STDERR, .ring = ring, .closed = start->terminal}}},
         .is_terminal = start->terminal,
         .slave_fd = -1,
@@ -152,8 +154,16 @@ pid_t pipes_foreground(const struct pipes *pipes) {
     return pipes->is_terminal ? tcgetpgrp(pipes->input_pipe.fd) : -1;
 }
 
+void pipes_child_was_born(struct pipes *pipes) {
+    close_fd(&pipes->childs_input);
+}
+
 void pipes_command_exited(struct pipes *pipes) {
     close_fd(&pipes->slave_fd);
+    for (struct output *output = pipes->outputs; output < pipes->outputs + 2; output++) {
+        close_fd(&output->childs_end);
+        output->pipe.ready = output->pipe.fd >= 0;
+    }
 }
 
 void pipes_last_call(struct pipes *pipes) {
@@ -166,7 +176,8 @@ void pipes_last_call(struct pipes *pipes) {
 }
 
 void pipes_discard(struct pipes *pipes) {
-    close_fd(&pipes->slave_fd);
+    pipes_child_was_born(pipes);
+    pipes_command_exited(pipes);
     ring_free(&pipes->input.ring);
     pipes->input.ended = true;
     for (int i = 0; i < 2; i++) {

@@ -6,6 +6,8 @@
 
 struct output {
     struct watch pipe;
+    int childs_end; /* held until the command exits, so that its end wakes the supervisor once and not three
+                       times */
     struct sender sender;
     bool is_last_call; /* the lane ends with what the pipe holds now */
     size_t last_bytes; /* the most that can be */
@@ -14,6 +16,7 @@ struct output {
 struct pipes {
     struct task *task;
     struct watch input_pipe;
+    int childs_input; /* until the child is born */
     struct receiver input;
     struct output outputs[2];
     bool is_terminal;
@@ -22,7 +25,7 @@ struct pipes {
     uint64_t next_eof_ms;
 };
 
-/* Fills `child_fds`, which the caller closes. Close the pipes even if this fails. */
+/* Fills `child_fds`, which stay the pipes' own. Close the pipes even if this fails. */
 int pipes_open(struct pipes *pipes, const struct start *start, struct task *task,
                int child_fds[static LANE_COUNT], struct error *err);
 void pipes_close(struct pipes *pipes);
@@ -35,6 +38,7 @@ void pipes_resize(const struct pipes *pipes, struct window_size size);
 /* The terminal's foreground process group, or -1. */
 pid_t pipes_foreground(const struct pipes *pipes);
 
+void pipes_child_was_born(struct pipes *pipes);
 /* Call when the command has exited. */
 void pipes_command_exited(struct pipes *pipes);
 /* Ends the lanes after the bytes that are in the pipes now. What children write later is discarded. */

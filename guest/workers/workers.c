@@ -2,6 +2,7 @@
 
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include <sched.h>
 
 static const struct {
     const char *operation;
@@ -35,6 +36,8 @@ int work_emit(struct work *work, const struct record *record, struct error *err)
 }
 
 static int run(worker *chosen, const struct start *start, const struct user *user, struct error *err) {
+    /* So that it does not take the CPU from the supervisor for each piece that passes through its pipe. */
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
     struct work work = {.start = start};
     if (user_resolve_path(user, start->path, work.path, err) < 0 ||
         user_resolve_path(user, start->new_path, work.new_path, err) < 0)

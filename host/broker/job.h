@@ -11,7 +11,7 @@
 #include "protocol/lane.h"
 
 #define COMMAND_WINDOW_BYTES (256 * KIB)
-#define BULK_WINDOW_BYTES MIB
+#define BULK_WINDOW_BYTES (2 * MIB)
 #define MAX_QUEUED_SIGNALS 16
 
 /* What the caller gets out of a job, and how. */
