@@ -94,12 +94,12 @@ void job_abort(kiln_job *job, enum kiln_reason reason, const struct error *err) 
     if (job->is_done) return;
     /* Output that came before the clock or the VM ran out is still worth having. */
     job->discards_output |= reason != KILN_TIMEOUT && reason != KILN_VM_LOST && reason != KILN_LIFETIME;
+    job->is_unclaimed &= reason == KILN_TIMEOUT; /* whoever adopts it is to hear of that */
     job_wake(job);
     if (job->is_aborted) return;
 
     job_stop_clock(job);
     job->is_aborted = true;
-    job->is_unclaimed = false;
     job->error = err ? *err : (struct error){ECANCELED, "the job was cancelled", ""};
     result_from_abort(&job->result, reason);
     if (job->presence == JOB_UNSENT) job->presence = JOB_ABSENT;
@@ -137,8 +137,8 @@ static bool advance_stream(kiln_job *job) {
     for (int i = 0; i < 2; i++)
         while (job->outputs[i].ring.len && !job->is_paused[i] && !job->discards_output)
             deliver(job, &job->outputs[i].ring, KILN_STDOUT + i);
-    return job->is_aborted ||
-           (job->outputs[0].ring.len == 0 && job->outputs[1].ring.len == 0 && !job->is_unclaimed);
+    if (job->is_unclaimed) return false;
+    return job->is_aborted || (job->outputs[0].ring.len == 0 && job->outputs[1].ring.len == 0);
 }
 
 const struct job_kind stream_kind = {.advance = advance_stream};

@@ -110,7 +110,8 @@ int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
 int job_relink(kiln_job *job, bool guest_has_it, struct error *err) {
     job_wake(job);
     if (job->presence == JOB_UNSENT || job->presence == JOB_ABSENT) return 0;
-    if (job->is_unclaimed && !guest_has_it) kiln_job_cancel(job); /* the guest had no room for it */
+    if (job->is_unclaimed && !job_has_ended(job) && !guest_has_it)
+        kiln_job_cancel(job); /* the guest had no room for it */
     if (job_has_ended(job)) {
         job->presence = guest_has_it ? JOB_PRESENT : JOB_ABSENT;
         return 0;

@@ -20,10 +20,11 @@ int jobs_send(kiln_sandbox *sandbox, struct error *err) {
     return 0;
 }
 
-bool jobs_have_unsent(const kiln_sandbox *sandbox) {
+bool jobs_are_settled(const kiln_sandbox *sandbox) {
     LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
-        if (job->presence == JOB_UNSENT && job_may_start(job)) return true;
-    return false;
+        if (job->presence == JOB_UNSENT ? job_may_start(job) : job->is_aborted && job->presence != JOB_ABSENT)
+            return false;
+    return true;
 }
 
 static kiln_job *find_job(kiln_sandbox *sandbox, uint64_t id) {
@@ -50,13 +51,18 @@ static bool contains(struct numbers numbers, uint64_t wanted) {
     return false;
 }
 
-int jobs_relink(kiln_sandbox *sandbox, struct numbers guests_jobs, struct error *err) {
+int jobs_check_list(const kiln_sandbox *sandbox, struct numbers guests_jobs, struct error *err) {
     if (guests_jobs.count > MAX_JOBS) return error_set(err, EPROTO, "it claims more than %d jobs", MAX_JOBS);
+    for (size_t i = 0; i < guests_jobs.count; i++)
+        if (check_id(sandbox, guests_jobs.values[i], err) < 0) return -1;
+    return 0;
+}
+
+int jobs_relink(kiln_sandbox *sandbox, struct numbers guests_jobs, struct error *err) {
     for (size_t i = 0; i < guests_jobs.count; i++) {
         /* One that the host is done with had its release lost with the old link. */
         struct message release = {.type = MSG_RELEASE, .stream = guests_jobs.values[i]};
         const kiln_job *job = find_job(sandbox, release.stream);
-        if (check_id(sandbox, release.stream, err) < 0) return -1;
         if ((!job || job->presence == JOB_ABSENT) && wire_send(&sandbox->link.wire, &release, err) < 0)
             return -1;
     }

@@ -6,10 +6,11 @@
 void jobs_serve(kiln_sandbox *sandbox);
 /* Queues messages while the wire has room. */
 int jobs_send(kiln_sandbox *sandbox, struct error *err);
-/* Whether one that may start has yet to be sent. */
-bool jobs_have_unsent(const kiln_sandbox *sandbox);
+/* Whether all that may start have been sent, and all kills confirmed. */
+bool jobs_are_settled(const kiln_sandbox *sandbox);
 
-/* These two fail if the guest has broken the protocol. */
+/* These three fail if the guest has broken the protocol. */
+int jobs_check_list(const kiln_sandbox *sandbox, struct numbers guests_jobs, struct error *err);
 int jobs_receive(kiln_sandbox *sandbox, const struct message *message, struct error *err);
 int jobs_relink(kiln_sandbox *sandbox, struct numbers guests_jobs, struct error *err);
 

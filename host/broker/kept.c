@@ -81,7 +81,9 @@ static bool is_ready(kiln_sandbox *sandbox) {
     struct kept *kept = &sandbox->kept;
     if (kept->how.makes_template && sandbox->can_freeze && !kept->is_warming)
         kept->is_warming = warm_up(sandbox, on_warm) == 0;
-    if (kept->how.makes_template && kept->is_warming) return false;
+    /* Once a caller may have used it, it must never become a template. */
+    kept->how.makes_template &= kept->is_warming;
+    if (kept->how.makes_template) return false;
     if (!kept->told_keeper) vm_order(&kept->vm, &(struct control){.type = CONTROL_READY});
     kept->told_keeper = true;
     return true;
@@ -102,7 +104,7 @@ static void kill_vm(kiln_sandbox *sandbox) {
     kept->is_settled = true;
     seed_leave(sandbox);
     kiln_broker *broker = sandbox->broker;
-    bool has_unwanted_pause = sandbox->saving.is_on_disk && sandbox->saving.discards_pause;
+    bool has_unwanted_pause = sandbox->saving.discards_pause && saving_owns_pause(sandbox);
     if (!has_unwanted_pause ||
         snapshots_remove_later(broker->loop, broker->paths.snapshots, sandbox->id, mark_gone, sandbox) < 0)
         mark_gone(sandbox);
@@ -127,6 +129,7 @@ static int boot_after_all(kiln_sandbox *sandbox, struct error *err) {
 static bool recover(kiln_sandbox *sandbox, const struct error *err) {
     struct kept *kept = &sandbox->kept;
     bool is_templates_fault = kept->how.is_from_template && !sandbox->is_ready;
+    if (vm_is_there(&kept->vm) && saving_on_guest_lost(sandbox)) return true;
     if (!is_templates_fault && !saving_has_pause(sandbox)) return false;
     link_hold(&sandbox->link);
     if (!kept->failure.code) kept->failure = *err;

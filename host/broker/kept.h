@@ -11,7 +11,7 @@ struct kept {
     struct make make;
     struct running how;    /* the present VM started */
     struct buffer session; /* what it was saved with, until it runs */
-    bool is_background, distrusts_template, is_warming, told_keeper, is_settled;
+    bool is_forked, is_background, distrusts_template, is_warming, told_keeper, is_settled;
     struct error failure; /* for which the VM is being stopped, though the sandbox goes on */
 
     uint64_t life_left_ms;  /* 0 for no limit */

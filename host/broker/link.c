@@ -94,7 +94,7 @@ static int take_refusal(struct link *link, const struct refuse *refusal, struct 
         error_format(err, EACCES, "the guest refused the secret");
         return error_remedy(err, "give the one that its image was baked with, or that its first driver used");
     }
-    if (++link->rebuffs < MAX_REBUFFS) {
+    if (link->is_foreign && ++link->rebuffs < MAX_REBUFFS) {
         link_cut(link);
         return 0;
     }

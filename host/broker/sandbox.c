@@ -49,6 +49,7 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
     sandbox_wake(sandbox);
     /* A sandbox that is ending keeps its link only to be shut down. */
     if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);
+    if (jobs_check_list(sandbox, hello->jobs, err) < 0) return -1;
     saving_on_greeting(sandbox);
     sandbox->is_ready |= !sandbox->owner->is_ready || sandbox->owner->is_ready(sandbox);
     return jobs_relink(sandbox, hello->jobs, err);

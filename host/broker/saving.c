@@ -100,7 +100,7 @@ void saving_serve(kiln_sandbox *sandbox) {
 
 uint64_t saving_owed_ms(const kiln_sandbox *sandbox, uint64_t wait_ms) {
     const struct saving *saving = &sandbox->saving;
-    if (saving->was_held || saving->phase == FREEZING) return wait_ms;
+    if (saving->was_held || saving_has_sent_freeze(sandbox)) return wait_ms;
     uint64_t free_ms = fresh_now_ms(sandbox->broker->loop) - saving->released_ms;
     return saving->released_ms && free_ms < wait_ms ? wait_ms - free_ms : 0;
 }
@@ -118,8 +118,12 @@ static int order_save(kiln_sandbox *sandbox, struct error *err) {
 
     for (size_t len; (len = MIN(session.len, SESSION_PIECE_BYTES)); buffer_consume(&session, len))
         vm_order(vm, &(struct control){CONTROL_SESSION, .session = {{buffer_bytes(&session).data, len}}});
-    struct save save = {manifest_of(sandbox, (char[CPU_TEXT_BYTES]){0}), saving->purpose, saving->name, text,
-                        sandbox->options.silence_ms};
+    struct save save = {manifest_of(sandbox, (char[CPU_TEXT_BYTES]){0}),
+                        saving->purpose,
+                        saving->name,
+                        text,
+                        sandbox->options.silence_ms,
+                        sandbox->kept.is_forked && !sandbox->kept.make.image[0]};
     vm_order(vm, &(struct control){CONTROL_SAVE, .save = save});
     return 0;
 }
@@ -138,15 +142,17 @@ static void begin_writing(kiln_sandbox *sandbox, bool has_memory) {
     if (order_save(sandbox, &err) < 0) fail(sandbox, &err);
 }
 
+bool saving_on_guest_lost(kiln_sandbox *sandbox) {
+    if (sandbox->saving.phase != FREEZING || sandbox->saving.purpose != FOR_PAUSE) return false;
+    begin_writing(sandbox, false);
+    return true;
+}
+
 static void on_deadline(void *data) {
     kiln_sandbox *sandbox = data;
-    if (sandbox->is_ending) return;
-    if (sandbox->saving.purpose == FOR_PAUSE) {
-        begin_writing(sandbox, false);
-        return;
-    }
     struct error err;
-    sandbox->saving.was_held = true;
+    if (sandbox->is_ending || saving_on_guest_lost(sandbox)) return;
+    sandbox->saving.was_held = sandbox->saving.is_freeze_sent;
     error_format(&err, ETIMEDOUT, "the guest did not stop its jobs and write out its disk within %g s",
                  (double)sandbox->options.silence_ms / 1000);
     fail(sandbox, &err);
@@ -189,7 +195,7 @@ int saving_begin(kiln_sandbox *sandbox, enum purpose purpose, const char *name, 
 
 int saving_send_freeze(kiln_sandbox *sandbox, struct error *err) {
     struct saving *saving = &sandbox->saving;
-    if (saving->phase != FREEZING || jobs_have_unsent(sandbox)) return 0;
+    if (saving->phase != FREEZING || !jobs_are_settled(sandbox)) return 0;
     saving->is_freeze_sent = true;
     /* Only a snapshot that lasts is ever booted from its disk alone. */
     struct freeze freeze = {.flush = saving->purpose != FOR_FORK, .scrub = saving->purpose == FOR_TEMPLATE};
@@ -234,7 +240,8 @@ void saving_on_saved(kiln_sandbox *sandbox, const struct saved *saved) {
 /* ---- Pausing and resuming ---- */
 
 bool saving_has_pause(const kiln_sandbox *sandbox) {
-    return sandbox->saving.phase >= STOPPING;
+    enum saving_phase phase = sandbox->saving.phase;
+    return phase == STOPPING || phase == PAUSED || phase == RESUMING;
 }
 
 void saving_on_vm_gone(kiln_sandbox *sandbox, const struct error *cause) {
@@ -281,12 +288,26 @@ int kiln_sandbox_pause(kiln_sandbox *sandbox, kiln_saved_cb on_done, void *data,
     return 0;
 }
 
+/* Another process may have resumed it, and paused it again. */
+bool saving_owns_pause(const kiln_sandbox *sandbox) {
+    AUTO(manifest_close) struct manifest manifest = {0};
+    char folder[PATH_MAX];
+    struct error err;
+    if (!sandbox->saving.is_on_disk) return false;
+    return snapshots_find(&manifest, folder, sandbox->broker->paths.snapshots, sandbox->id, &err) < 0 ||
+           manifest.created_ns == sandbox->saving.created_ns;
+}
+
 static int resume(kiln_sandbox *sandbox, uint64_t flags, struct error *err) {
     struct saving *saving = &sandbox->saving;
     if (flags & ~(uint64_t)KILN_SANDBOX_COLD)
         return error_set(err, ENOTSUP, "a resume takes only KILN_SANDBOX_COLD");
     if (sandbox->is_ending || saving_owes_callback(sandbox)) return saving_check(sandbox, err);
     if (saving->phase != PAUSED) return error_set(err, EALREADY, "the sandbox is not paused");
+    if (!saving_owns_pause(sandbox)) {
+        error_format(err, ESTALE, "the sandbox has been resumed and paused again elsewhere");
+        return error_remedy(err, "close this handle, and resume it by its id");
+    }
     saving->is_cold = flags || !saving->has_memory;
     flags = KILN_SANDBOX_RESUME | (saving->is_cold ? KILN_SANDBOX_COLD : 0);
     if (kept_launch_from(sandbox, sandbox->broker->paths.snapshots, sandbox->id, flags, err) < 0) return -1;

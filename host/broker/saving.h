@@ -53,6 +53,11 @@ void saving_on_saved(kiln_sandbox *sandbox, const struct saved *saved);
 bool saving_has_pause(const kiln_sandbox *sandbox);
 /* ...but this. */
 void saving_on_vm_gone(kiln_sandbox *sandbox, const struct error *cause);
+/* Whether the pause on disk, if there is one, is this handle's. */
+bool saving_owns_pause(const kiln_sandbox *sandbox);
+/* A guest that fails on its way into a pause still has its disk kept. Returns whether that is what happened.
+ */
+bool saving_on_guest_lost(kiln_sandbox *sandbox);
 
 /* Runs the caller's callback, if that is due. */
 void saving_serve(kiln_sandbox *sandbox);

@@ -57,7 +57,7 @@ void seed_ripen(struct seed *seed, const struct error *failure) {
 void seed_leave(kiln_sandbox *copy) {
     struct seed *seed = TAKE(copy->kept.seed);
     if (!seed) return;
-    seed->starting -= !copy->kept.waiting.next;
+    if (!list_is_linked(&copy->kept.waiting)) seed->starting--;
     list_remove(&copy->kept.waiting);
     if (seed->folder.fd >= 0 && !seed->broker->is_closing) start_copies(seed);
     release(seed);
@@ -77,6 +77,7 @@ static int prepare_copy(kiln_sandbox *copy, const void *data, struct error *err)
         return -1;
     kept_init(copy, &source->kept.make);
     copy->origin = "fork";
+    copy->kept.is_forked = true;
     copy->last_job_id = source->last_job_id;
     copy->kept.seed = order->seed;
     order->seed->holders++;

@@ -223,7 +223,8 @@ void kiln_sandbox_set_data(kiln_sandbox *sandbox, void *data);
 
 /* Sets the time left, from now; 0 lifts the limit. */
 int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_error *err);
-/* Cancels the jobs and asks the guest to power off; kills the VM if it has not within the grace. */
+/* Cancels the jobs and asks the guest to power off; kills the VM if it has not within the grace, and at once
+ * if it is being saved. */
 void kiln_sandbox_shutdown(kiln_sandbox *sandbox);
 /* Cancels the jobs and kills the VM now. Of a paused sandbox, this and a shutdown remove the snapshot. */
 void kiln_sandbox_kill(kiln_sandbox *sandbox);

@@ -17,7 +17,7 @@ static const struct field *const fields[CONTROL_COUNT] = {
     [CONTROL_SESSION] = FIELDS(FIELD(struct piece, bytes)),
     [CONTROL_SAVE] = FIELDS(
         MANIFEST_FIELDS, FIELD(struct save, purpose), FIELD(struct save, name), FIELD(struct save, settings),
-        FIELD(struct save, patience_ms)),
+        FIELD(struct save, patience_ms), FIELD(struct save, is_image_lent)),
     [CONTROL_SAVED] = FIELDS(
         FIELD(struct saved, error), FIELD(struct saved, message), FIELD(struct saved, remedy),
         FIELD(struct saved, stored_bytes), FIELD(struct saved, has_memory)),

@@ -71,6 +71,7 @@ struct save {
     const char *name; /* on its shelf; for a fork, a folder beside the sandbox's, which the broker removes */
     const char *settings; /* the image's */
     uint64_t patience_ms;
+    bool is_image_lent; /* by a source whose rootfs may be the user's own file */
 };
 
 struct saved {

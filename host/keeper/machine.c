@@ -9,6 +9,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 
@@ -112,6 +113,12 @@ int machine_start(struct machine *machine, bool boots, struct error *err) {
     machine->vmm = start_vmm(machine, jail, vmm_end, boots, err);
     if (machine->vmm > 0) machine->device = start_device(machine, jail, device_end, err);
     return machine->device > 0 ? 0 : -1;
+}
+
+bool machine_has_its_image(const struct machine *machine) {
+    struct stat named, opened;
+    return stat(machine->image, &named) < 0 ||
+           (fstat(machine->image_fd, &opened) == 0 && named.st_ino == opened.st_ino);
 }
 
 static void drain_console(struct machine *machine) {

@@ -20,6 +20,8 @@ struct machine {
 int machine_open(struct machine *machine, const struct plan *plan, struct error *err);
 /* A VMM that does not boot waits for a state to load. */
 int machine_start(struct machine *machine, bool boots, struct error *err);
+/* Whether the image's name leads to no other file than the one that was opened. */
+bool machine_has_its_image(const struct machine *machine);
 /* Reaps what has ended. Returns 1 if the VM is still there, 0 if it has powered off or reset, else -1. */
 int machine_check(struct machine *machine, struct error *err);
 /* Returns once no process or file of it is left. The console stays readable. */

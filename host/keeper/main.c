@@ -46,6 +46,9 @@ static void on_order(const struct control *order, struct frame_reader *reader) {
         if (plan->consumes_snapshot) snapshot_remove(plan->snapshots, basename(plan->snapshot), &ignored);
         break;
     case CONTROL_SAVE:
+        if (order->save.purpose == FOR_TEMPLATE && keeper.claim_fd < 0)
+            vigil_end(ENDING_FAULT,
+                      &(struct error){EPERM, "a VM that has been used cannot become a template", ""});
         keeper.save = order->save;
         keeper.save_reader = *reader;
         *reader = (struct frame_reader){0};

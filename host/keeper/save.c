@@ -7,7 +7,7 @@
 #include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 
-struct saving {
+struct task {
     struct machine *machine;
     const struct save *order;
     int session_fd;
@@ -20,12 +20,12 @@ static bool is_lasting(const struct save *order) {
     return order->purpose == FOR_SNAPSHOT || order->purpose == FOR_PAUSE;
 }
 
-static int begin(struct saving *saving, struct error *err) {
-    const struct plan *plan = saving->machine->plan;
-    const struct save *order = saving->order;
+static int begin(struct task *task, struct error *err) {
+    const struct plan *plan = task->machine->plan;
+    const struct save *order = task->order;
     if (order->purpose != FOR_FORK)
-        return snapshot_begin(&saving->draft, is_lasting(order) ? plan->snapshots : plan->templates, err);
-    if (folder_create(&saving->draft, plan->sandboxes, order->name) == 0) return 0;
+        return snapshot_begin(&task->draft, is_lasting(order) ? plan->snapshots : plan->templates, err);
+    if (folder_create(&task->draft, plan->sandboxes, order->name) == 0) return 0;
     return error_errno(err, "make a folder in %s", plan->sandboxes);
 }
 
@@ -35,92 +35,92 @@ static int from_vmm(int status, struct error *err) {
 }
 
 /* A guest can refuse to be saved, but not to be paused. */
-static int halt(struct saving *saving, struct error *err) {
-    struct monitor *monitor = &saving->machine->monitor;
-    bool *has_memory = &saving->manifest.has_memory;
+static int halt(struct task *task, struct error *err) {
+    struct monitor *monitor = &task->machine->monitor;
+    bool *has_memory = &task->manifest.has_memory;
     if (from_vmm(monitor_open(monitor, err), err) < 0) return -1;
     if (*has_memory && monitor_unplug(monitor, err) < 0) {
-        if (err->code != ETIMEDOUT || saving->order->purpose != FOR_PAUSE) return -1;
+        if (err->code != ETIMEDOUT || task->order->purpose != FOR_PAUSE) return -1;
         *has_memory = false;
     }
-    saving->manifest.vmm = monitor->version;
+    task->manifest.vmm = monitor->version;
     return from_vmm(monitor_stop(monitor, err), err);
 }
 
-static int write_parts(struct saving *saving, struct error *err) {
-    struct machine *machine = saving->machine;
-    bool has_memory = saving->manifest.has_memory;
+static int write_parts(struct task *task, struct error *err) {
+    struct machine *machine = task->machine;
+    bool has_memory = task->manifest.has_memory;
     AUTO_CLOSE int devices = storage_scratch(err);
     if (devices < 0 || (has_memory && from_vmm(monitor_save(&machine->monitor, devices, err), err) < 0))
         return -1;
 
     /* What is about to be read back, or read again and again, is not worth compressing. */
-    struct packing packing = {saving->manifest.created_ns, is_lasting(saving->order), vigil_carry_on};
-    const int sources[PART_COUNT] = {machine->disk_fd, machine->ram_fd, devices, saving->session_fd};
+    struct packing packing = {task->manifest.created_ns, is_lasting(task->order), vigil_carry_on};
+    const int sources[PART_COUNT] = {machine->disk_fd, machine->ram_fd, devices, task->session_fd};
     for (enum part part = 0; part < (has_memory ? PART_COUNT : PART_DISK + 1); part++)
-        if (snapshot_write_part(&saving->draft, part, sources[part], &packing, err) < 0) return -1;
-    saving->stored_bytes = snapshot_stored_bytes(saving->draft.fd, ".");
-    saving->manifest.image_digest = snapshot_digest_image(machine->image_fd);
-    return snapshot_write_manifest(&saving->draft, &saving->manifest, saving->order->settings, err);
+        if (snapshot_write_part(&task->draft, part, sources[part], &packing, err) < 0) return -1;
+    task->stored_bytes = snapshot_stored_bytes(task->draft.fd, ".");
+    task->manifest.image_digest = snapshot_digest_image(machine->image_fd);
+    return snapshot_write_manifest(&task->draft, &task->manifest, task->order->settings, err);
 }
 
-static int go_on(struct saving *saving) {
+static int go_on(struct task *task) {
     struct error err;
-    return monitor_go_on(&saving->machine->monitor, &err) < 0 ? vigil_end(ENDING_FAULT, &err) : 0;
+    return monitor_go_on(&task->machine->monitor, &err) < 0 ? vigil_end(ENDING_FAULT, &err) : 0;
 }
 
-static int finish_template(struct saving *saving, struct error *err) {
-    const struct plan *plan = saving->machine->plan;
+static int finish_template(struct task *task, struct error *err) {
+    const struct plan *plan = task->machine->plan;
     snapshot_remove(plan->templates, plan->template, err); /* a stale one, if there is any */
-    if (saving->stored_bytes > plan->template_quota_bytes)
+    if (task->stored_bytes > plan->template_quota_bytes)
         return error_set(err, EDQUOT, "it is over the quota");
-    templates_evict(plan->templates, plan->template_quota_bytes, saving->stored_bytes);
-    if (snapshot_publish(&saving->draft, plan->templates, plan->template, false, err) < 0) return -1;
+    templates_evict(plan->templates, plan->template_quota_bytes, task->stored_bytes);
+    if (snapshot_publish(&task->draft, plan->templates, plan->template, false, err) < 0) return -1;
     templates_count_use(plan->templates, plan->template);
     return 0;
 }
 
 /* The folder stays locked until the broker has had time to lock it too. */
-static int finish_fork(struct saving *saving, struct error *err) {
+static int finish_fork(struct task *task, struct error *err) {
     static struct folder lent = {.parent_fd = -1, .fd = -1};
-    if (kept_image_lend(&saving->draft, saving->machine->image_fd, vigil_carry_on, err) < 0) return -1;
+    if (kept_image_lend(&task->draft, task->machine->image_fd, vigil_carry_on, err) < 0) return -1;
     folder_close(&lent);
-    lent = saving->draft;
-    saving->draft = NO_FOLDER;
+    lent = task->draft;
+    task->draft = NO_FOLDER;
     return 0;
 }
 
-static int finish_lasting(struct saving *saving, struct error *err) {
-    const struct machine *machine = saving->machine;
+static int finish_lasting(struct task *task, struct error *err) {
+    const struct machine *machine = task->machine;
     const char *shelf = machine->plan->snapshots;
-    if (saving->order->purpose != FOR_PAUSE) tell_broker(&(struct control){.type = CONTROL_RUNNING});
-    if (kept_image_add(&saving->draft, shelf, machine->image_fd, machine->is_users_image, vigil_carry_on,
-                       err) < 0 ||
-        snapshot_flush(&saving->draft, vigil_carry_on, err) < 0)
+    if (task->order->purpose != FOR_PAUSE) tell_broker(&(struct control){.type = CONTROL_RUNNING});
+    bool may_change = machine->is_users_image || task->order->is_image_lent;
+    if (kept_image_add(&task->draft, shelf, machine->image_fd, may_change, vigil_carry_on, err) < 0 ||
+        snapshot_flush(&task->draft, vigil_carry_on, err) < 0)
         return -1;
-    return snapshot_publish(&saving->draft, shelf, saving->order->name, true, err);
+    return snapshot_publish(&task->draft, shelf, task->order->name, true, err);
 }
 
-static int save(struct saving *saving, struct error *err) {
-    uint64_t purpose = saving->order->purpose;
-    if (begin(saving, err) < 0 || halt(saving, err) < 0 || write_parts(saving, err) < 0) return -1;
-    if (purpose != FOR_PAUSE && go_on(saving) < 0) return -1;
+static int save(struct task *task, struct error *err) {
+    uint64_t purpose = task->order->purpose;
+    if (begin(task, err) < 0 || halt(task, err) < 0 || write_parts(task, err) < 0) return -1;
+    if (purpose != FOR_PAUSE && go_on(task) < 0) return -1;
     return (purpose == FOR_TEMPLATE ? finish_template
             : purpose == FOR_FORK   ? finish_fork
-                                    : finish_lasting)(saving, err);
+                                    : finish_lasting)(task, err);
 }
 
 void save_vm(struct machine *machine, const struct save *order, int session_fd) {
-    struct saving saving = {machine, order, session_fd, order->manifest, .draft = NO_FOLDER};
+    struct task task = {machine, order, session_fd, order->manifest, .draft = NO_FOLDER};
     struct error err;
     machine->monitor.patience_ms = order->patience_ms;
-    bool is_saved = save(&saving, &err) == 0;
-    folder_remove(&saving.draft);
+    bool is_saved = save(&task, &err) == 0;
+    folder_remove(&task.draft);
     if (is_saved) {
-        struct saved saved = {.stored_bytes = saving.stored_bytes, .has_memory = saving.manifest.has_memory};
+        struct saved saved = {.stored_bytes = task.stored_bytes, .has_memory = task.manifest.has_memory};
         tell_broker(&(struct control){CONTROL_SAVED, .saved = saved});
         if (order->purpose == FOR_PAUSE) vigil_end(ENDING_PAUSED, NULL);
-    } else if (vigil.ending == GOING_ON && go_on(&saving) == 0) {
+    } else if (vigil.ending == GOING_ON && go_on(&task) == 0) {
         if (err.code == ENOSPC || err.code == EDQUOT) error_format_remedy(&err, "make room in KILN_HOME");
         tell_broker(&(struct control){CONTROL_SAVED, .saved = {(uint64_t)err.code, err.message, err.remedy}});
     }

@@ -35,17 +35,24 @@ static int check_vmm(const char *ours, const char *theirs, struct error *err) {
     return error_set(err, ENOTSUP, "it needs %.40s or later, and this is %s", theirs, ours);
 }
 
-static int restore(struct machine *machine, const struct snapshot *snapshot, struct error *err) {
+/* Starts the VMM first, and fills its files while it gets ready: it reads nothing of them before the guest
+ * runs. */
+static int restore_disk(struct machine *machine, const struct snapshot *snapshot, struct error *err) {
+    if (snapshot_digest_image(machine->image_fd) != snapshot->manifest.image_digest)
+        return error_set(err, EBADMSG, "its " SNAPSHOT_IMAGE " is not the one that it was made with");
+    return machine_start(machine, false, err) < 0 ? -1
+                                                  : read_part(snapshot, PART_DISK, machine->disk_fd, err);
+}
+
+static int restore_memory(struct machine *machine, const struct snapshot *snapshot, struct error *err) {
     struct monitor *monitor = &machine->monitor;
     AUTO_CLOSE int devices = storage_scratch(err);
-    /* The files are filled while the VMM starts: it reads nothing of them before the guest runs. */
-    if (devices < 0 || machine_start(machine, false, err) < 0 ||
-        read_part(snapshot, PART_DISK, machine->disk_fd, err) < 0 ||
-        read_part(snapshot, PART_MEMORY, machine->ram_fd, err) < 0 ||
-        read_part(snapshot, PART_DEVICES, devices, err) < 0 || pass_session_on(snapshot, err) < 0)
+    if (devices < 0 || read_part(snapshot, PART_MEMORY, machine->ram_fd, err) < 0 ||
+        read_part(snapshot, PART_DEVICES, devices, err) < 0 || pass_session_on(snapshot, err) < 0 ||
+        monitor_open(monitor, err) < 0 || check_vmm(monitor->version, snapshot->manifest.vmm, err) < 0)
         return -1;
-    if (monitor_open(monitor, err) < 0 || check_vmm(monitor->version, snapshot->manifest.vmm, err) < 0)
-        return -1;
+    /* The jail has the image by now, and found it by its name. */
+    if (!machine_has_its_image(machine)) return error_set(err, ESTALE, "its image was replaced meanwhile");
     if (monitor_load(monitor, devices, err) == 0) return monitor_go_on(monitor, err);
     if (vigil.ending != GOING_ON && vigil.ending != ENDING_FAULT) return -1;
     return error_set(err, ENOTSUP, "%s cannot load what %.40s saved", monitor->version,
@@ -67,13 +74,8 @@ static int start_from_snapshot(struct machine *machine, struct error *err) {
     if (plan->is_cold)
         return read_part(&snapshot, PART_DISK, machine->disk_fd, err) < 0 ? name_remedy(false, err)
                                                                           : machine_start(machine, true, err);
-    if (snapshot_digest_image(machine->image_fd) != snapshot.manifest.image_digest) {
-        error_format(err, EBADMSG, "its " SNAPSHOT_IMAGE " is not the one that it was made with");
-        return name_remedy(false, err);
-    }
-    return restore(machine, &snapshot, err) < 0
-               ? name_remedy(!text_starts_with(err->message, "its disk"), err)
-               : 0;
+    if (restore_disk(machine, &snapshot, err) < 0) return name_remedy(false, err);
+    return restore_memory(machine, &snapshot, err) < 0 ? name_remedy(true, err) : 0;
 }
 
 static bool open_template(struct snapshot *template, const struct plan *plan) {
@@ -86,18 +88,21 @@ static bool open_template(struct snapshot *template, const struct plan *plan) {
            template->manifest.fingerprint == plan->fingerprint;
 }
 
-/* Of the VMs that find no template, one boots to make it, and the others wait for that, unless it seems
- * stuck. Returns 1 if there is one. */
+/* Of the VMs that find no template, one boots to make it, and the others wait for that. If it fails, or seems
+ * stuck, they all just boot. Returns 1 if there is a template. */
 static int await_template(struct snapshot *template, const struct plan *plan, int *claim_fd,
                           struct error *err) {
-    for (uint64_t until_ms = monotonic_ms() + plan->patience_ms; !open_template(template, plan);) {
-        if (*claim_fd >= 0) return 0; /* it was not finished just before the claim was made, either */
-        *claim_fd = templates_claim(plan->templates, plan->template);
-        if (*claim_fd >= 0) continue;
+    uint64_t until_ms = monotonic_ms() + plan->patience_ms;
+    for (bool has_waited = false; !open_template(template, plan); has_waited = true) {
+        AUTO_CLOSE int claim = templates_claim(plan->templates, plan->template);
+        if (claim >= 0) {
+            if (open_template(template, plan)) return 1; /* it was finished just now */
+            if (!has_waited) *claim_fd = take_fd(&claim);
+            return 0;
+        }
         if (errno != EAGAIN || plan->distrusts_template || monotonic_ms() >= until_ms) return 0;
         if (vigil_poll(-1, 0, monotonic_ms() + MAKER_POLL_MS, err) < 0) return -1;
     }
-    close_fd(claim_fd);
     return 1;
 }
 
@@ -115,7 +120,7 @@ int start_vm(struct machine *machine, struct running *how, int *claim_fd, struct
     if (plan->is_background && !how->makes_template) priority_lower(plan);
     if (!has_template)
         return storage_format(machine->disk_fd, err) < 0 ? -1 : machine_start(machine, true, err);
-    if (restore(machine, &template, err) < 0) return -1;
+    if (restore_disk(machine, &template, err) < 0 || restore_memory(machine, &template, err) < 0) return -1;
     templates_count_use(plan->templates, plan->template);
     return 0;
 }

@@ -16,6 +16,10 @@ static inline bool list_is_empty(const struct list *head) {
     return head->next == head;
 }
 
+static inline bool list_is_linked(const struct list *node) {
+    return node->next;
+}
+
 /* Does nothing if the node is on a list already, so a list can serve as a set of things to do. */
 static inline void list_append(struct list *head, struct list *node) {
     if (node->next) return;

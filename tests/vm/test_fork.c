@@ -122,13 +122,13 @@ static void inherited_commands_keep_their_input_status_and_time_and_other_jobs_e
 
     assert_int_equal(kiln_job_list_inherited(copy->sandbox, ids, COUNT_OF(ids)), 2);
     assert_true(ids[0] == reader_id && ids[1] == timed_id);
-    struct run *timed_in_copy = run_adopt(timed_id);
-    assert_refused(kiln_job_adopt(copy->sandbox, timed_id, NULL, NULL, &err), ESRCH);
     assert_succeeds(START("touch go"));
     await_processes("sh -c while.*", 0);
     WAIT_UNTIL(number_from(START("pgrep -cx kiln-init")) == 1);
 
-    struct run *reader_in_copy = run_adopt(reader_id);
+    await_processes("sleep 603", 0);
+    struct run *reader_in_copy = run_adopt(reader_id), *timed_in_copy = run_adopt(timed_id);
+    assert_refused(kiln_job_adopt(copy->sandbox, timed_id, NULL, NULL, &err), ESRCH);
     rig.box = source;
     assert_succeeds(START("touch go"));
     assert_ends(reader, KILN_EXITED, 7);
@@ -147,6 +147,16 @@ static void a_copy_with_a_job_that_nobody_adopted_still_ends(void **state) {
     await_processes("sh -c while.*", 0);
     assert_int_equal(kill(vmm_of(copy), SIGKILL), 0);
     assert_box_ends(copy, KILN_VM_LOST, ECONNABORTED);
+}
+
+static void a_copys_snapshot_does_not_depend_on_the_users_own_disk(void **state) {
+    (void)state;
+    on_host(formatted("cp '%s/base/root.img' own.img", getenv("KILN_IMAGES")));
+    struct box *copy = box_ready(only_copy_of(BOOT(.rootfs = "own.img")));
+    assert_saving_ends(box_snapshot(copy, "own"), 0);
+    on_host(": >own.img");
+    CREATE(.snapshot = "own");
+    assert_prints(START("perl -e 'print $<'"), "0");
 }
 
 static void copies_fail_with_a_source_that_ends_first(void **state) {
@@ -174,6 +184,7 @@ int main(int argc, char **argv) {
         TEST(copies_change_only_their_own_disk_and_outlive_their_source),
         TEST(inherited_commands_keep_their_input_status_and_time_and_other_jobs_end),
         TEST(a_copy_with_a_job_that_nobody_adopted_still_ends),
+        TEST(a_copys_snapshot_does_not_depend_on_the_users_own_disk),
         TEST(copies_fail_with_a_source_that_ends_first),
     };
     return RUN_TESTS(tests, argv);

@@ -143,6 +143,28 @@ static void a_guest_that_holds_on_to_its_device_is_paused_without_its_memory(voi
     assert_prints(START("cat /note"), "kept\n");
 }
 
+static void a_guest_that_has_stopped_answering_is_paused_without_its_memory(void **state) {
+    (void)state;
+    struct box *box = BOOT(.silence_ms = SLOW(12000));
+    assert_succeeds(START("echo kept >note; sync"));
+    START("cd /sys/bus/virtio/drivers/vmw_vsock*; echo virtio* >unbind", .user = "root");
+    wait_ms(SLOW(5000));
+    assert_false(paused(box)->save.has_memory);
+    assert_saving_ends(box_resume(box, 0), 0);
+    assert_prints(START("cat note"), "kept\n");
+}
+
+static void a_stale_handle_cannot_resume_or_remove_a_later_pause(void **state) {
+    (void)state;
+    struct box *stale = paused(BOOT());
+    AUTO_FREE char *id = strdup(kiln_sandbox_id(stale->sandbox));
+    struct box *current = paused(BOOT(.snapshot = id, .flags = KILN_SANDBOX_RESUME));
+    assert_refused(kiln_sandbox_resume(stale->sandbox, 0, NULL, NULL, &err), ESTALE);
+    kiln_sandbox_kill(stale->sandbox);
+    assert_box_ends(stale, KILN_CANCELLED, 0);
+    assert_saving_ends(box_resume(current, 0), 0);
+}
+
 static void pause_again(struct box *box) {
     box->save_hook = NULL;
     box_pause(box);
@@ -179,6 +201,8 @@ int main(int argc, char **argv) {
         TEST(a_kill_at_any_moment_of_a_pause_or_a_resume_leaves_nothing),
         TEST(a_resume_that_fails_leaves_it_paused_and_its_disk_can_boot),
         TEST(a_guest_that_holds_on_to_its_device_is_paused_without_its_memory),
+        TEST(a_guest_that_has_stopped_answering_is_paused_without_its_memory),
+        TEST(a_stale_handle_cannot_resume_or_remove_a_later_pause),
         TEST(untimely_calls_are_refused_and_callbacks_may_make_the_next),
     };
     return RUN_TESTS(tests, argv);

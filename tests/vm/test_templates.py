@@ -74,7 +74,9 @@ def test_a_maker_that_is_killed_holds_nobody_up(kiln):
     waiting.find("kiln-keeper")
     maker.find("kiln-keeper").send(signal.SIGKILL)
     maker.expect(125)
-    assert [origin(waiting), origin(start(kiln))] == ["boot", "template"]
+    assert origin(waiting) == "boot"
+    start(kiln).expect(0)
+    assert origin(start(kiln)) == "template"
     wait_until(lambda: not kiln.sandboxes(), "the stray is swept")
 
 
