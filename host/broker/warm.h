@@ -1,4 +1,4 @@
-/* Runs what commands will run, before anyone is waiting: `true`, and then the image's "warm" lines. In a VM
+/* Runs what commands will run, before anyone is waiting: the image's "warm" lines, and then `true`. In a VM
  * that is to become a template that fills the page cache. In a pool's it brings the memory in, and has an
  * emulator translate the code. */
 #pragma once
