@@ -53,7 +53,7 @@ static char *copy_thread(char **spare) {
     char *pointer = (char *)take(spare, padded + THREAD_RECORD_BYTES) + padded;
     memset(pointer, 0, THREAD_RECORD_BYTES);
     memcpy(pointer - below, (char *)__builtin_thread_pointer() - below, below + THREAD_HEAD_BYTES);
-    memcpy(pointer, &pointer, sizeof pointer);
+    *(void **)pointer = pointer;
     return pointer;
 }
 

@@ -1,6 +1,7 @@
 /* Starts a command without copying the supervisor. As with vfork, the child runs in the supervisor's memory
  * until its exec; unlike with vfork, the supervisor goes on, as that exec may wait for a disk for ever. So
- * the child has a stack, an errno and arguments of its own, and must not allocate or change any global. */
+ * the child has a stack, an errno and arguments of its own, and must not allocate or change any global.
+ * Its change of user makes that memory undumpable, so the user cannot reach it. */
 #pragma once
 
 #include "guest/child.h"

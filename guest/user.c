@@ -25,6 +25,7 @@ struct table {
 static void table_open(struct table *table, const char *path) {
     table->fd = open(path, O_RDONLY | O_CLOEXEC);
     table->next = table->end = table->text;
+    table->text[0] = '\0';
 }
 
 static void table_close(struct table *table) {

@@ -8,8 +8,8 @@ enum { COUNT = 100, AT_ONCE = 4, USED = 5, SETTLE_MS = 3000, GIVE_BACK_MS = 1500
 
 static struct python {
     struct box box;
-    pid_t keeper;
     kiln_job *job;
+    pid_t keeper;
     char answer[16];
     bool has_answered;
 } pythons[COUNT];

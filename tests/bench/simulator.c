@@ -46,7 +46,7 @@ static int serve(struct guest *guest) {
     struct wire *wire = &guest->wire;
     if (buffer_read(&wire->in, guest->fd, 4 * KIB) <= 0) return -1;
     if (!guest->is_connected) {
-        guest->is_connected = memchr(buffer_bytes(&wire->in).data, '\n', wire->in.len);
+        guest->is_connected = wire->in.memory[wire->in.len - 1] == '\n';
         if (!guest->is_connected) return 0;
         buffer_consume(&wire->in, wire->in.len);
         return write_all(guest->fd, "OK 1\n", strlen("OK 1\n"));
