@@ -75,10 +75,14 @@ static int mount_image(struct error *err) {
 }
 
 static int mount_writable_disk(struct error *err) {
-    /* noinit_itable: the disk is a sparse file, so it reads as zeros without the kernel writing them. */
-    static const struct mount disk = {"ext4", DISK, MS_NOATIME, "noinit_itable,discard"};
+    /* noinit_itable: the disk is a sparse file, so it reads as zeros without the kernel writing them. The
+     * prefetch, which Linux has from 5.13 on, would wake a thread in each restored copy. */
+    static const struct mount disk = {"ext4", DISK, MS_NOATIME,
+                                      "noinit_itable,discard,no_prefetch_block_bitmaps"};
+    static const struct mount older_disk = {"ext4", DISK, MS_NOATIME, "noinit_itable,discard"};
     char device[PATH_MAX];
-    return find_disk(WRITABLE_SERIAL, device, err) < 0 ? -1 : mount_one(device, &disk, err);
+    if (find_disk(WRITABLE_SERIAL, device, err) < 0) return -1;
+    return mount_one(device, &disk, err) == 0 ? 0 : mount_one(device, &older_disk, err);
 }
 
 /* `lower` is NULL for the image on its own disk. Without the writable disk, changes stay in memory. */

@@ -215,7 +215,9 @@ static void close_cell(struct cell *cell) {
 
 /* There is no need to wait: from this write on, no process can get back to its own code. */
 static void freeze(bool is_frozen) {
-    write_text_at(parent_fd, "cgroup.freeze", is_frozen ? "1" : "0");
+    static int fd = -1;
+    if (fd < 0) fd = openat(parent_fd, "cgroup.freeze", O_WRONLY | O_CLOEXEC);
+    write_all(fd, is_frozen ? "1" : "0", 1);
 }
 
 const struct containment cgroup_containment = {

@@ -13,13 +13,14 @@
 struct name_file {
     const char *path, *cover;
     int fd;
+    size_t len;
 };
 
-static struct name_file hostname_file = {"/etc/hostname", "/run/kiln-hostname", -1};
-static struct name_file machine_id_file = {"/etc/machine-id", "/run/kiln-machine-id", -1};
+static struct name_file hostname_file = {"/etc/hostname", "/run/kiln-hostname", .fd = -1};
+static struct name_file machine_id_file = {"/etc/machine-id", "/run/kiln-machine-id", .fd = -1};
 
 static int cover(const struct name_file *file) {
-    AUTO_CLOSE int fd = open(file->cover, O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+    AUTO_CLOSE int fd = open(file->cover, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     mkdir("/etc", 0755);
     mknod(file->path, S_IFREG | 0644, 0);
     return fd < 0 || mount(file->cover, file->path, NULL, MS_BIND, NULL) < 0 ? -1 : take_fd(&fd);
@@ -29,8 +30,10 @@ static void set_name_file(struct name_file *file, const char *name) {
     char line[128];
     size_t len = (size_t)snprintf(line, sizeof line, "%.126s\n", name);
     if (file->fd < 0) file->fd = cover(file);
-    if (file->fd < 0 || pwrite(file->fd, line, len, 0) < 0 || ftruncate(file->fd, (off_t)len) < 0)
+    if (file->fd < 0 || pwrite(file->fd, line, len, 0) < 0 ||
+        (len < file->len && ftruncate(file->fd, (off_t)len) < 0))
         fprintf(stderr, "kiln-init: set %s: %m\n", file->path);
+    file->len = len;
 }
 
 static void add_entropy(struct bytes entropy) {
@@ -41,7 +44,9 @@ static void add_entropy(struct bytes entropy) {
     pool.bits = pool.len * 8;
     memcpy(pool.bytes, entropy.data, (size_t)pool.len);
 
-    AUTO_CLOSE int fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
+    /* Held, so that no job can take it away before a copy needs it. */
+    static int fd = -1;
+    if (fd < 0) fd = open("/dev/urandom", O_WRONLY | O_CLOEXEC);
     if (fd >= 0 && ioctl(fd, RNDADDENTROPY, &pool) == 0) ioctl(fd, RNDRESEEDCRNG);
 }
 

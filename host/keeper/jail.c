@@ -80,6 +80,8 @@ static int enter(const struct jail *jail, int fds[static FD_COUNT], pid_t keeper
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
     if (jail->cgroup_fd >= 0 && write_all(jail->cgroup_fd, "0", 1) < 0) return -1;
+    /* QEMU asks for huge pages even for its small tables. Only KVM gains enough from them to pay for that. */
+    if (!jail->uses_kvm) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){jail->max_file_bytes, jail->max_file_bytes});
     if (setpgid(0, 0) < 0 || arrange_fds(fds) < 0 ||

@@ -12,6 +12,7 @@
 #include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include <malloc.h>
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -76,6 +77,7 @@ static void keep(struct error *err) {
         return;
     }
     tell_broker(&(struct control){CONTROL_RUNNING, .running = keeper.how});
+    malloc_trim(0);
     for (;;) {
         int has_news = vigil_poll(monitor->is_open ? monitor->qmp.fd : -1, POLLIN, FOR_EVER, err);
         if (has_news < 0 || (has_news && monitor_tend(monitor, err) < 0)) return;
