@@ -13,6 +13,7 @@
 #define DRAIN_MS 200
 #define CPU_CHECK_MIN_MS 20
 #define TIDY_UP_MS 2000
+#define QUIET_START_MS 50
 
 static int spawn(struct job *job, const struct start *start, struct error *err) {
     struct child_fds fds;
@@ -23,8 +24,9 @@ static int spawn(struct job *job, const struct start *start, struct error *err) 
     int ends[2] = {-1, -1};
     AUTO_CLOSE int childs_end = pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0 ? ends[1] : -1;
     fds.report = childs_end;
-    if (watch_open(&job->report_pipe, ends[0], EPOLLIN, &job->task) < 0)
-        return error_errno(err, "open a pipe");
+    if (childs_end < 0) return error_errno(err, "open a pipe");
+    job->report_pipe = (struct watch){.fd = ends[0]};
+    job->watch_reports_ms = monotonic_ms() + (start->quiet_start ? QUIET_START_MS : 0);
 
     job->launch = launch_suits(start) ? launch_new(start, &fds) : NULL;
     job->pid = job->launch ? job->containment->launch_into(job->cell, job->launch)
@@ -101,7 +103,18 @@ void job_reaped(struct job *job, int wait_status) {
     pipes_command_exited(&job->pipes);
 }
 
+/* A quick command that nobody is waiting to see start wakes the supervisor only once, at its end. Until then
+ * the pipe is read only when something else has happened. */
+static void await_reports(struct job *job) {
+    if (job->report_pipe.fd < 0 || job->report_pipe.task) return;
+    if (monotonic_ms() < job->watch_reports_ms)
+        task_schedule_at(&job->task, job->watch_reports_ms);
+    else if (watch_add(&job->report_pipe, EPOLLIN, &job->task) < 0)
+        task_schedule_at(&job->task, monotonic_ms() + QUIET_START_MS);
+}
+
 static void read_reports(struct job *job) {
+    job->report_pipe.ready |= job->report_pipe.fd >= 0 && !job->report_pipe.task;
     while (job->report_pipe.ready) {
         struct report report;
         ssize_t got = read(job->report_pipe.fd, &report, sizeof report);
@@ -162,6 +175,7 @@ static bool is_cell_empty(struct job *job) {
 
 bool job_advance(struct job *job) {
     read_reports(job);
+    await_reports(job);
     limit_cpu_time(job);
     kill_when_due(job);
     if (job->state == JOB_DRAINING) {

@@ -27,7 +27,7 @@ struct job {
     bool has_started;
     bool tidies_up; /* when its input is cut short */
 
-    uint64_t cpu_time_ms, next_cpu_check_ms, drain_until_ms, signals_seen;
+    uint64_t cpu_time_ms, next_cpu_check_ms, drain_until_ms, signals_seen, watch_reports_ms;
     uint64_t kill_at_ms; /* 0 unless a kill is due */
     struct exit exit;
     struct error error; /* what exit.message points into */

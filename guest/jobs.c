@@ -127,12 +127,13 @@ int jobs_receive(const struct message *message, struct wire *wire, struct error 
     return job_receive(job, message, err);
 }
 
-int jobs_send(struct wire *wire, struct bytes *tail, struct error *err) {
-    for (struct list *node; !tail->len && wire_has_room(wire) && (node = list_pop(&jobs.sending));) {
+int jobs_send(struct wire *wire, struct loans *loans, struct error *err) {
+    for (struct list *node;
+         loans->count < MAX_LOANS && wire_has_room(wire) && (node = list_pop(&jobs.sending));) {
         struct message message;
         if (!job_next_message(CONTAINER_OF(node, struct job, in_sending), &message)) continue;
         list_append(&jobs.sending, node);
-        if (wire_send_head(wire, &message, tail, err) < 0) return -1;
+        if (wire_lend(wire, &message, loans, err) < 0) return -1;
     }
     return !list_is_empty(&jobs.sending);
 }

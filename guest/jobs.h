@@ -19,6 +19,5 @@ bool jobs_are_released(void);
 
 /* Fails if the message breaks the protocol. */
 int jobs_receive(const struct message *message, struct wire *wire, struct error *err);
-/* Sends the jobs' messages, in turn, until the wire is full or one has left a tail, as wire_send_head does.
- * Returns 1 if there may be more. */
-int jobs_send(struct wire *wire, struct bytes *tail, struct error *err);
+/* Sends the jobs' messages, in turn, until the wire or the loans are full. Returns 1 if there may be more. */
+int jobs_send(struct wire *wire, struct loans *loans, struct error *err);

@@ -92,7 +92,9 @@ static int receive(struct connection *connection, struct error *err) {
         return 0;
     }
     if (len <= 0) return error_set(err, ECONNRESET, "closed");
-    task_schedule(&connection->task);
+    /* A short read has emptied the socket. More bytes will bring a new edge; an end seen already will not. */
+    connection->socket.ready = len == WIRE_READ_BYTES || connection->socket.is_hung_up;
+    if (connection->socket.ready) task_schedule(&connection->task);
 
     struct message message;
     int got;
@@ -106,12 +108,12 @@ static int send_some(struct connection *connection, struct error *err) {
     bool is_current = connection == host.current;
     if (is_current && freeze_is_complete() && wire_send(wire, &(struct message){.type = MSG_FROZEN}, err) < 0)
         return -1;
-    struct bytes tail = {0};
-    int has_more = is_current ? jobs_send(wire, &tail, err) : 0;
+    /* Many frames to a call: after each call the kernel's vsock worker takes a turn, and wakes the host. */
+    struct loans loans = {0};
+    int has_more = is_current ? jobs_send(wire, &loans, err) : 0;
     if (has_more < 0) return -1;
-    if (buffer_send_with(&wire->out, tail, connection->socket.fd) < 0) {
+    if (buffer_send_with(&wire->out, &loans, connection->socket.fd) < 0)
         return error_set(err, ECONNRESET, "closed");
-    }
     /* With bytes left over, the socket's own event says when to go on. */
     if (has_more && wire->out.len == 0) task_schedule(&connection->task);
     return 0;
@@ -152,7 +154,7 @@ static void accept_connections(struct task *task) {
     for (int fd; (fd = host.platform->accept(host.listener.fd)) >= 0;) {
         struct connection *connection = take_slot();
         *connection = (struct connection){.task.run = run_connection, .wire.codec = &host.codec};
-        if (watch_open(&connection->socket, fd, EPOLLIN | EPOLLOUT, &connection->task) == 0)
+        if (watch_open(&connection->socket, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP, &connection->task) == 0)
             connection->serial = ++host.accepted;
     }
 }

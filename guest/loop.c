@@ -33,17 +33,23 @@ void task_cancel(struct task *task) {
     list_remove(&task->timed);
 }
 
-int watch_open(struct watch *watch, int fd, uint32_t events, struct task *task) {
-    *watch = (struct watch){.fd = fd, .task = task};
+int watch_add(struct watch *watch, uint32_t events, struct task *task) {
     struct epoll_event event = {.events = events | EPOLLET, .data.ptr = watch};
-    if (fd >= 0 && epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event) == 0) return 0;
+    if (epoll_ctl(epoll_fd, EPOLL_CTL_ADD, watch->fd, &event) < 0) return -1;
+    watch->task = task;
+    return 0;
+}
+
+int watch_open(struct watch *watch, int fd, uint32_t events, struct task *task) {
+    *watch = (struct watch){.fd = fd};
+    if (fd >= 0 && watch_add(watch, events, task) == 0) return 0;
     close_fd(&watch->fd);
     return -1;
 }
 
 void watch_close(struct watch *watch) {
     /* Closing is not enough: a child that has not reached exec yet would keep the registration alive. */
-    if (watch->fd >= 0) epoll_ctl(epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
+    if (watch->fd >= 0 && watch->task) epoll_ctl(epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
     close_fd(&watch->fd);
     watch->ready = false;
 }
@@ -81,6 +87,7 @@ int loop_run(struct error *err) {
         for (int i = 0; i < count; i++) {
             struct watch *watch = events[i].data.ptr;
             watch->ready = true;
+            watch->is_hung_up |= events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR);
             task_schedule(watch->task);
         }
         run_due_tasks();

@@ -16,7 +16,7 @@ struct task {
 /* An owned descriptor, watched by edge: its user clears `ready` on meeting EAGAIN. */
 struct watch {
     int fd;
-    bool ready;
+    bool ready, is_hung_up;
     struct task *task;
 };
 
@@ -34,4 +34,6 @@ void task_cancel(struct task *task);
 
 /* Takes the descriptor, even if this fails. A descriptor of -1 fails, with errno as it stands. */
 int watch_open(struct watch *watch, int fd, uint32_t events, struct task *task);
+/* Begins to watch the descriptor that it holds. */
+int watch_add(struct watch *watch, uint32_t events, struct task *task);
 void watch_close(struct watch *watch);

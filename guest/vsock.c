@@ -9,6 +9,8 @@
 
 #include <linux/vm_sockets.h> /* needs sys/socket.h */
 
+#define WINDOW_BYTES (2 * MIB)
+
 /* Without a transport a socket can listen all the same, and nobody could ever reach it. */
 static bool has_transport(void) {
     unsigned cid = VMADDR_CID_ANY;
@@ -22,6 +24,11 @@ int vsock_listen(struct error *err) {
     AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0 && errno == EAFNOSUPPORT) return kernel_lacks("CONFIG_VSOCKETS", err);
     if (!has_transport()) return kernel_lacks("CONFIG_VIRTIO_VSOCKETS, or the VM has no vsock device", err);
+
+    /* Connections inherit it. Linux sends no more than its own window either. */
+    const uint64_t window_bytes = WINDOW_BYTES;
+    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_BUFFER_MAX_SIZE, &window_bytes, sizeof window_bytes);
+    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_BUFFER_SIZE, &window_bytes, sizeof window_bytes);
 
     struct sockaddr_vm address = {
         .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = PROTOCOL_PORT};

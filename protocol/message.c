@@ -22,7 +22,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD_AS("rows", struct start, size.rows), FIELD_AS("columns", struct start, size.columns),
         FIELD(struct start, cpu_time_ms), FIELD(struct start, max_memory_bytes),
         FIELD(struct start, max_processes), FIELD(struct start, path), FIELD(struct start, new_path),
-        FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms)),
+        FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms),
+        FIELD(struct start, quiet_start)),
     [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),
     [MSG_STARTED] = FIELDS(
         FIELD(struct started, pid), FIELD(struct started, input_offset), FIELD(struct started, signal_sequence)),

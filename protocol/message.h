@@ -76,7 +76,7 @@ struct window_size {
 struct start {
     const char *operation, *user;
     uint64_t window;
-    bool input;
+    bool input, quiet_start;
     /* For "run". */
     const char *const *argv, *const *env;
     const char *workdir;

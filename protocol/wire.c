@@ -67,11 +67,15 @@ int wire_send(struct wire *wire, const struct message *message, struct error *er
     return frame_write(&wire->out, &message_vocabulary, &sealed, err);
 }
 
-int wire_send_head(struct wire *wire, const struct message *message, struct bytes *tail, struct error *err) {
+/* Compressed bytes are the codec's, and last only until the next message. */
+int wire_lend(struct wire *wire, const struct message *message, struct loans *loans, struct error *err) {
     struct message sealed = seal(wire, *message);
-    bool is_bulk = sealed.type == MSG_DATA && sealed.flow.bytes.len >= BULK_MIN_BYTES;
-    *tail = is_bulk ? sealed.flow.bytes : (struct bytes){0};
-    return frame_write_head(&wire->out, &message_vocabulary, &sealed, *tail, err);
+    bool is_bulk =
+        sealed.type == MSG_DATA && sealed.flow.bytes.len >= BULK_MIN_BYTES && !sealed.flow.unpacked_len;
+    struct bytes tail = is_bulk ? sealed.flow.bytes : (struct bytes){0};
+    if (frame_write_head(&wire->out, &message_vocabulary, &sealed, tail, err) < 0) return -1;
+    if (is_bulk) loans->each[loans->count++] = (struct loan){wire->out.len, tail};
+    return 0;
 }
 
 int wire_receive(struct wire *wire, struct message *message, struct error *err) {

@@ -31,9 +31,9 @@ static inline bool wire_has_room(const struct wire *wire) {
 }
 
 int wire_send(struct wire *wire, const struct message *message, struct error *err);
-/* The same, but bulk data is not copied. It is left in *tail, which must go to the link right behind `out`.
- */
-int wire_send_head(struct wire *wire, const struct message *message, struct bytes *tail, struct error *err);
+/* The same, but bulk data is not copied. It is added to `loans`, which must have room, and must go out with
+ * `out` before either changes. */
+int wire_lend(struct wire *wire, const struct message *message, struct loans *loans, struct error *err);
 
 /* Returns 1, 0 if more bytes are needed, or -1 if the other side broke the protocol. *message is valid
  * until any wire of this codec receives again, or `in` is appended to. */

@@ -58,6 +58,7 @@ int job_create(kiln_sandbox *sandbox, const struct start *start, const struct jo
     job->input.closed = job->input.end_sent = !start->input;
 
     struct message message = {MSG_START, job->id, .start = *start};
+    message.start.quiet_start = !setup->on_start;
     message.start.user = start->user && start->user[0] ? start->user : sandbox->image.user;
     if (frame_write(&job->start_frame, &message_vocabulary, &message, err) < 0) {
         job_free(job);

@@ -13,8 +13,11 @@ void jobs_serve(kiln_sandbox *sandbox) {
 int jobs_send(kiln_sandbox *sandbox, struct error *err) {
     struct wire *wire = &sandbox->link.wire;
     for (struct list *node; wire_has_room(wire) && (node = list_pop(&sandbox->sending_jobs));) {
-        int sent = job_send_next(CONTAINER_OF(node, kiln_job, sending), wire, err);
+        kiln_job *job = CONTAINER_OF(node, kiln_job, sending);
+        size_t before = wire->out.len;
+        int sent = job_send_next(job, wire, err);
         if (sent < 0) return -1;
+        if (job->presence == JOB_ABSENT) sandbox->link.idle_bytes += wire->out.len - before; /* a release */
         if (sent) list_append(&sandbox->sending_jobs, node);
     }
     return 0;

@@ -12,6 +12,7 @@
 #include <xxhash.h>
 
 #define REDIAL_MS 10
+#define COMPANY_MS 5
 #define MAX_ANSWER_BYTES 32 /* "OK <n>\n" */
 #define TURN_BYTES (2 * WIRE_READ_BYTES)
 #define MAX_DRAIN_READS 64
@@ -23,6 +24,7 @@
 static void hang_up(struct link *link) {
     link->phase = LINK_DOWN;
     link->has_leftovers = false;
+    link->idle_bytes = 0;
     watch_close(&link->socket);
     wire_reset(&link->wire);
 }
@@ -46,9 +48,17 @@ static void fail(struct link *link, const struct error *err) {
 
 void link_flush(struct link *link) {
     /* A send that fails is left for the read to notice, which first takes what the guest had still sent. */
+    link->idle_bytes = 0;
     if (!link->socket) return;
     if (buffer_send(&link->wire.out, link->socket->fd) < 0) shutdown(link->socket->fd, SHUT_RDWR);
     watch_for_writing(link->socket, link->wire.out.len > 0);
+}
+
+void link_flush_soon(struct link *link) {
+    if (link->wire.out.len == 0 || link->wire.out.len > link->idle_bytes || !wire_has_room(&link->wire))
+        link_flush(link);
+    else if (!link->has_leftovers)
+        alarm_set(link->alarm, COMPANY_MS);
 }
 
 static int send_greeting(struct link *link, struct error *err) {

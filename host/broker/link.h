@@ -38,6 +38,7 @@ struct link {
     struct alarm *alarm; /* to dial, or to go on with leftovers */
     struct alarm *pulse;
     bool has_leftovers; /* messages that did not fit in their turn */
+    size_t idle_bytes;  /* of the wire's, those that can wait for company */
     unsigned quiet_pulses, rebuffs;
     bool was_up, has_vanished;
     bool is_current; /* the guest has been greeted since it last started or stood still */
@@ -57,6 +58,9 @@ void link_hold(struct link *link);
 void link_renew(struct link *link);
 /* Sends what the wire holds; on_room follows if the socket could not take it all at once. */
 void link_flush(struct link *link);
+/* The same, but if all of it can wait, it does for a moment: waking the guest costs a tenth of a small
+ * command. */
+void link_flush_soon(struct link *link);
 /* Drops the connection and dials again. As that loses nothing, it is also the answer to a lack of memory. */
 void link_cut(struct link *link);
 /* Takes in what has already arrived, before a link whose VM is gone is closed. */

@@ -196,7 +196,7 @@ static void send_messages(kiln_sandbox *sandbox) {
         link_cut(link);
         return;
     }
-    link_flush(link);
+    link_flush_soon(link);
     /* With bytes left over, on_room says when to go on. */
     if (!list_is_empty(&sandbox->sending_jobs) && link->wire.out.len == 0) sandbox_wake(sandbox);
 }

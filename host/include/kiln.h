@@ -360,7 +360,7 @@ struct kiln_job_options {
 int kiln_job_start(kiln_sandbox *sandbox, const struct kiln_job_options *options, kiln_job **job,
                    kiln_error *err);
 
-/* In the guest; 0 until the job has started. */
+/* In the guest; 0 until the job has started, and without on_start for up to 50 ms more. */
 int kiln_job_pid(const kiln_job *job);
 /* Its number in its sandbox, and in every copy of that. */
 uint64_t kiln_job_id(const kiln_job *job);

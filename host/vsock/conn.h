@@ -7,7 +7,7 @@
 #include "protocol/base/ring.h"
 
 /* The credit that the guest is given, and so the most that is buffered for a slow client. */
-enum { VSOCK_WINDOW_BYTES = 256 * 1024 };
+enum { VSOCK_WINDOW_BYTES = 2 * 1024 * 1024 };
 
 enum vsock_phase {
     VSOCK_GREETING,  /* the client has yet to name a port */

@@ -16,6 +16,17 @@ struct buffer {
     size_t capacity, head, len;
 };
 
+#define MAX_LOANS 4
+
+/* Bytes that belong in a buffer, each after `at` of its own, and have been left where they are. */
+struct loans {
+    size_t count;
+    struct loan {
+        size_t at;
+        struct bytes bytes;
+    } each[MAX_LOANS];
+};
+
 static inline struct bytes buffer_bytes(const struct buffer *buffer) {
     return buffer->memory ? (struct bytes){buffer->memory + buffer->head, buffer->len} : (struct bytes){0};
 }

@@ -84,20 +84,46 @@ ssize_t buffer_read(struct buffer *buffer, int fd, size_t most) {
     return got;
 }
 
-int buffer_send_with(struct buffer *buffer, struct bytes tail, int fd) {
-    if (buffer->len + tail.len == 0) return 0;
-    struct iovec pieces[] = {{(void *)buffer_bytes(buffer).data, buffer->len}, {(void *)tail.data, tail.len}};
-    struct msghdr message = {.msg_iov = pieces, .msg_iovlen = COUNT_OF(pieces)};
-    ssize_t sent = sendmsg(fd, &message, MSG_NOSIGNAL | MSG_DONTWAIT);
-    if (sent < 0 && errno != EAGAIN && errno != EINTR) return -1;
-
-    size_t all = (size_t)MAX(sent, 0), of_tail = all - MIN(all, buffer->len);
-    buffer_consume(buffer, all - of_tail);
-    return of_tail < tail.len ? buffer_append(buffer, tail.data + of_tail, tail.len - of_tail) : 0;
+/* Returns how much the socket took. */
+static ssize_t send_pieces(int fd, struct iovec *pieces, size_t count) {
+    ssize_t sent =
+        sendmsg(fd, &(struct msghdr){.msg_iov = pieces, .msg_iovlen = count}, MSG_NOSIGNAL | MSG_DONTWAIT);
+    return sent < 0 && (errno == EAGAIN || errno == EINTR) ? 0 : sent;
 }
 
 int buffer_send(struct buffer *buffer, int fd) {
-    return buffer_send_with(buffer, (struct bytes){0}, fd);
+    ssize_t sent =
+        buffer->len ? send_pieces(fd, &(struct iovec){buffer->memory + buffer->head, buffer->len}, 1) : 0;
+    if (sent > 0) buffer_consume(buffer, (size_t)sent);
+    return sent < 0 ? -1 : 0;
+}
+
+int buffer_send_with(struct buffer *buffer, const struct loans *loans, int fd) {
+    if (loans->count == 0) return buffer_send(buffer, fd);
+    struct iovec pieces[2 * MAX_LOANS + 1];
+    uint8_t *own = buffer->memory + buffer->head;
+    size_t count = 0, at = 0;
+    for (const struct loan *loan = loans->each; loan < loans->each + loans->count; at = loan++->at) {
+        pieces[count++] = (struct iovec){own + at, loan->at - at};
+        pieces[count++] = (struct iovec){(void *)loan->bytes.data, loan->bytes.len};
+    }
+    pieces[count++] = (struct iovec){own + at, buffer->len - at};
+    ssize_t sent = send_pieces(fd, pieces, count);
+    if (sent < 0) return -1;
+
+    AUTO(buffer_free) struct buffer rest = {0};
+    size_t left = (size_t)sent;
+    for (const struct iovec *piece = pieces; piece < pieces + count; piece++) {
+        size_t skip = MIN(left, piece->iov_len);
+        left -= skip;
+        if (buffer_append(&rest, (uint8_t *)piece->iov_base + skip, piece->iov_len - skip) < 0) return -1;
+    }
+    buffer_consume(buffer, buffer->len);
+    if (rest.len == 0) return 0;
+    buffer_free(buffer);
+    *buffer = rest;
+    rest = (struct buffer){0};
+    return 0;
 }
 
 uint64_t monotonic_ms(void) {

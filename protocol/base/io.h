@@ -22,7 +22,7 @@ int make_parent_folders(const char *path, mode_t mode);
 ssize_t buffer_read(struct buffer *buffer, int fd, size_t most);
 /* Sends as much of a buffer as the socket takes now. Never blocks, and never raises SIGPIPE. */
 int buffer_send(struct buffer *buffer, int fd);
-/* The same as appending `tail` first, but only what the socket does not take is copied. */
-int buffer_send_with(struct buffer *buffer, struct bytes tail, int fd);
+/* The same as putting the loans into the buffer first, but only what the socket does not take is copied. */
+int buffer_send_with(struct buffer *buffer, const struct loans *loans, int fd);
 
 uint64_t monotonic_ms(void);

@@ -1,12 +1,14 @@
 /* The helpers that all sides share keep their promises. */
 #include "protocol/base/cleanup.h"
 #include "protocol/base/error.h"
+#include "protocol/base/io.h"
 #include "protocol/base/list.h"
 #include "protocol/base/ring.h"
 #include "protocol/base/text.h"
 #include <setjmp.h>
 #include <stdarg.h>
 #include <string.h>
+#include <sys/socket.h>
 
 #include <cmocka.h>
 
@@ -159,8 +161,40 @@ static void a_long_context_never_pushes_out_the_cause(void **state) {
     assert_string_equal(strchr(err.message, ':'), ": No space left on device");
 }
 
+static void loans_go_out_in_place_however_little_the_socket_takes(void **state) {
+    (void)state;
+    static uint8_t source[600 * KIB], arrived[sizeof source];
+    unsigned short seed[3] = {7, 8, 9};
+    for (size_t i = 0; i < sizeof source; i++) source[i] = (uint8_t)(nrand48(seed) >> 9);
+    for (int round = 0; round < 200; round++) {
+        int ends[2], room = 1 << (12 + round % 8);
+        assert_int_equal(socketpair(AF_UNIX, SOCK_STREAM, 0, ends), 0);
+        AUTO_CLOSE int ours = ends[0], theirs = ends[1];
+        assert_int_equal(setsockopt(ours, SOL_SOCKET, SO_SNDBUF, &room, sizeof room), 0);
+
+        AUTO(buffer_free) struct buffer out = {0};
+        struct loans loans = {0};
+        size_t len = 0, got = 0;
+        for (int piece = 0; piece <= 2 * (round % (MAX_LOANS + 1)); piece++) {
+            struct bytes bytes = {source + len, 1 + (size_t)nrand48(seed) % (piece % 2 ? 128 * KIB : 9000)};
+            if (piece % 2)
+                loans.each[loans.count++] = (struct loan){out.len, bytes};
+            else
+                assert_int_equal(buffer_append(&out, bytes.data, bytes.len), 0);
+            len += bytes.len;
+        }
+        assert_int_equal(buffer_send_with(&out, &loans, ours), 0);
+        for (ssize_t more; (more = recv(theirs, arrived + got, sizeof arrived - got, MSG_DONTWAIT)) > 0;
+             got += (size_t)more)
+            assert_int_equal(buffer_send(&out, ours), 0);
+        assert_int_equal(got, len);
+        assert_memory_equal(arrived, source, len);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(loans_go_out_in_place_however_little_the_socket_takes),
         cmocka_unit_test(a_buffer_keeps_its_order_as_it_grows_and_moves),
         cmocka_unit_test(a_buffer_that_never_empties_stays_small),
         cmocka_unit_test(a_buffer_refuses_a_size_that_would_wrap),
