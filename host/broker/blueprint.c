@@ -40,6 +40,7 @@ static struct shape choose_shape(const struct kiln_sandbox_options *options, con
         .start = files->kernel.modules[0] ? START_FROM_KILNS_INITRAMFS
                  : files->initrd[0]       ? START_FROM_OWN_INITRD
                                           : START_FROM_DISK,
+        .has_tuned_kernel = files->kernel.is_tuned,
         .kernel_args = OR_DEFAULT(options->kernel_args, ""),
     };
 }

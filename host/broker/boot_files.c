@@ -47,8 +47,7 @@ int boot_files_find_kernel(struct boot_files *files, const struct paths *paths,
     if ((options->initrd && find_own(files->initrd, "initrd", options->initrd, false, err) < 0) ||
         find_own(own, "kernel", options->kernel, false, err) < 0)
         return -1;
-    if (options->initrd || !is_kilns_kernel(kernel, paths->images, own))
-        kernel->modules[0] = kernel->release[0] = '\0';
+    if (options->initrd || !is_kilns_kernel(kernel, paths->images, own)) *kernel = (struct kernel){0};
     memcpy(kernel->vmlinux, own, sizeof own);
     return 0;
 }

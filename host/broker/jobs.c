@@ -107,26 +107,26 @@ size_t kiln_job_list_inherited(const kiln_sandbox *sandbox, uint64_t *ids, size_
     return count;
 }
 
-int kiln_job_adopt(kiln_sandbox *sandbox, uint64_t id, const struct kiln_job_options *given, kiln_job **out,
+int kiln_job_adopt(kiln_sandbox *sandbox, uint64_t id, const struct kiln_job_options *options, kiln_job **job,
                    kiln_error *err) {
-    struct kiln_job_options options;
+    struct kiln_job_options own;
     struct error fault;
-    kiln_job *job = find_job(sandbox, id);
-    if (options_copy(&options, sizeof options, given, &fault) < 0) return error_export(&fault, err);
-    if (!job || !job->is_unclaimed) {
+    kiln_job *found = find_job(sandbox, id);
+    if (options_copy(&own, sizeof own, options, &fault) < 0) return error_export(&fault, err);
+    if (!found || !found->is_unclaimed) {
         error_format(&fault, ESRCH, "the sandbox has no inherited job %" PRIu64, id);
         error_format_remedy(&fault, "wait for on_ready, and see kiln_job_list_inherited");
         return error_export(&fault, err);
     }
-    job->setup.on_start = options.on_start;
-    job->setup.on_output = options.on_output;
-    job->setup.on_writable = options.on_writable;
-    job->setup.on_soft_timeout = options.on_soft_timeout;
-    job->setup.on_done = options.on_done;
-    job->setup.data = options.data;
-    job->owes_on_start = job->pid != 0;
-    job->is_unclaimed = job->is_paused[0] = job->is_paused[1] = false;
-    kiln_job_attach(job);
-    if (out) *out = job;
+    found->setup.on_start = own.on_start;
+    found->setup.on_output = own.on_output;
+    found->setup.on_writable = own.on_writable;
+    found->setup.on_soft_timeout = own.on_soft_timeout;
+    found->setup.on_done = own.on_done;
+    found->setup.data = own.data;
+    found->owes_on_start = found->pid != 0;
+    found->is_unclaimed = found->is_paused[0] = found->is_paused[1] = false;
+    kiln_job_attach(found);
+    if (job) *job = found;
     return 0;
 }

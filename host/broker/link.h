@@ -27,21 +27,22 @@ struct link {
     char *socket_path; /* which the link frees; or NULL, and... */
     uint32_t cid;
     bool is_foreign; /* no keeper watches the VM, and it keeps its own clock and name */
+    bool compress;
     const char *hostname;
     uint64_t silence_ms;
-    bool compress;
     struct buffer *spare; /* to read into; shared by all links, so that an idle one holds none */
 
     struct wire wire;
-    enum link_phase phase;
+    size_t idle_bytes; /* of the wire's, those that can wait for company */
     struct watch *socket;
     struct alarm *alarm; /* to dial, or to go on with leftovers */
     struct alarm *pulse;
-    bool has_leftovers; /* messages that did not fit in their turn */
-    size_t idle_bytes;  /* of the wire's, those that can wait for company */
+    enum link_phase phase;
     unsigned quiet_pulses, rebuffs;
+    bool has_leftovers; /* messages that did not fit in their turn */
     bool was_up, has_vanished;
     bool is_current; /* the guest has been greeted since it last started or stood still */
+
     uint64_t session;
     uint8_t secret[SECRET_BYTES], next_secret[SECRET_BYTES];
     bool has_next_secret;

@@ -193,23 +193,23 @@ static int set_up(kiln_pool *pool, const struct kiln_pool_options *given, struct
     return pool->strings && pool->tending && pool->review ? 0 : error_no_memory(err);
 }
 
-int kiln_pool_open(kiln_broker *broker, const struct kiln_pool_options *options, kiln_pool **out,
+int kiln_pool_open(kiln_broker *broker, const struct kiln_pool_options *options, kiln_pool **pool,
                    kiln_error *err) {
     struct error fault;
-    kiln_pool *pool = calloc(1, sizeof *pool);
-    if (!pool) return error_export(&NO_MEMORY, err);
-    pool->broker = broker;
-    list_init(&pool->ready);
-    list_init(&pool->starting);
-    if (set_up(pool, options, &fault) < 0) {
-        kiln_pool_close(pool);
+    kiln_pool *made = calloc(1, sizeof *made);
+    if (!made) return error_export(&NO_MEMORY, err);
+    made->broker = broker;
+    list_init(&made->ready);
+    list_init(&made->starting);
+    if (set_up(made, options, &fault) < 0) {
+        kiln_pool_close(made);
         return error_export(&fault, err);
     }
-    list_append(&broker->pools, &pool->in_broker);
-    pool->status.target = pool->options.minimum;
-    tend_soon(pool, 0);
-    alarm_set(pool->review, pool->options.idle_ms);
-    if (out) *out = pool;
+    list_append(&broker->pools, &made->in_broker);
+    made->status.target = made->options.minimum;
+    tend_soon(made, 0);
+    alarm_set(made->review, made->options.idle_ms);
+    if (pool) *pool = made;
     return 0;
 }
 

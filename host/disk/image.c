@@ -109,6 +109,7 @@ int kernel_find(struct kernel *kernel, const char *images, const char *name, str
         error_format(err, ENOENT, "there is no guest kernel in %s", images);
         return error_remedy(err, "run `kiln image prepare`");
     }
+    kernel->is_tuned = strcmp(name, TUNED_KERNEL) == 0;
     json_auto_t *manifest = NULL;
     if (load_manifest(&manifest, folder, "kernel.json", err) < 0 ||
         find_part(kernel->vmlinux, folder, "vmlinux", err) < 0)

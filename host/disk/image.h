@@ -23,6 +23,7 @@ struct image {
 struct kernel {
     char vmlinux[PATH_MAX], modules[PATH_MAX];
     char release[65];
+    bool is_tuned;
 };
 
 /* Whether an image or a snapshot may be called this. */

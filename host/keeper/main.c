@@ -60,10 +60,11 @@ static void on_order(const struct control *order, struct frame_reader *reader) {
 }
 
 static void carry_out_save(void) {
-    AUTO(frame_reader_free) struct frame_reader reader = keeper.save_reader;
+    struct frame_reader reader = keeper.save_reader;
     AUTO_CLOSE int session_fd = take_fd(&keeper.session_fd);
     keeper.owes_save = false;
     save_vm(&keeper.machine, &keeper.save, session_fd);
+    frame_reader_free(&reader);
     close_fd(&keeper.claim_fd);
 }
 

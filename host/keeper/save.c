@@ -122,6 +122,7 @@ void save_vm(struct machine *machine, const struct save *order, int session_fd) 
         if (order->purpose == FOR_PAUSE) vigil_end(ENDING_PAUSED, NULL);
     } else if (vigil.ending == GOING_ON && go_on(&task) == 0) {
         if (err.code == ENOSPC || err.code == EDQUOT) error_format_remedy(&err, "make room in KILN_HOME");
-        tell_broker(&(struct control){CONTROL_SAVED, .saved = {(uint64_t)err.code, err.message, err.remedy}});
+        tell_broker(&(struct control){CONTROL_SAVED,
+                                      .saved = {(uint64_t)err.code, err.message, .remedy = err.remedy}});
     }
 }

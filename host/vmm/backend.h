@@ -14,6 +14,7 @@ struct shape {
     uint64_t cpus, memory_bytes, disk_bytes;
     uint64_t disk_bytes_per_s, disk_ops_per_s; /* 0 for no limit */
     enum { START_FROM_KILNS_INITRAMFS, START_FROM_OWN_INITRD, START_FROM_DISK, START_FROM_STATE } start;
+    bool has_tuned_kernel;
     const char *kernel_args;
 };
 

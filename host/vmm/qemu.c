@@ -9,9 +9,9 @@
     "console=ttyS0 quiet panic=-1 oops=panic reboot=t no_timer_check tsc=reliable cryptomgr.notests " \
     "rcupdate.rcu_expedited=1 audit=0 apparmor=0"
 
-/* Routing a device's interrupt through ACPI's tables takes most of a hot-plug. kiln's kernels have the MP
- * table. */
-#define FOR_KILNS_KERNELS "acpi=noirq"
+/* Routing a device's interrupt through ACPI's tables takes most of a hot-plug. The tuned kernel reads the MP
+ * table instead. Debian's cannot, and would be left with one CPU. */
+#define TUNED_KERNEL_OPTIONS "acpi=noirq"
 
 /* An emulator translates code anew for each address that it runs at, and has no speculation to guard. */
 #define EMULATED_KERNEL_OPTIONS KERNEL_OPTIONS " norandmaps mitigations=off init_on_alloc=0 idle=halt"
@@ -47,7 +47,9 @@ static void add_kernel(struct arguments *args, const struct shape *shape, bool u
     ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-append",
                   arguments_format(args, "%s " STARTED_BY_KILN " %s %s",
                                    uses_kvm ? KERNEL_OPTIONS : EMULATED_KERNEL_OPTIONS,
-                                   is_kilns ? FOR_KILNS_KERNELS : "root=/dev/vda ro init=" BAKED_SUPERVISOR,
+                                   shape->has_tuned_kernel ? TUNED_KERNEL_OPTIONS
+                                   : is_kilns              ? ""
+                                                           : "root=/dev/vda ro init=" BAKED_SUPERVISOR,
                                    shape->kernel_args));
     if (is_kilns)
         ARGUMENTS_ADD(args, "-initrd", arguments_format(args, "/proc/self/fd/%d", VMM_INITRAMFS_FD));
