@@ -49,7 +49,6 @@ static void on_running(kiln_sandbox *sandbox, struct running how) {
     kept->session = (struct buffer){0};
     kept->how = how;
     if (how.is_from_template) sandbox->origin = "template";
-    seed_leave(sandbox);
     if (session.len == 0)
         link_start(&sandbox->link);
     else if (session_read(sandbox, &session, &err) == 0)
@@ -86,6 +85,7 @@ static bool is_ready(kiln_sandbox *sandbox) {
     if (kept->how.makes_template) return false;
     if (!kept->told_keeper) vm_order(&kept->vm, &(struct control){.type = CONTROL_READY});
     kept->told_keeper = true;
+    seed_leave(sandbox);
     return true;
 }
 

@@ -262,7 +262,8 @@ static void report_silence(struct link *link) {
 static void on_pulse(void *data) {
     struct link *link = data;
     struct error ignored;
-    if (++link->quiet_pulses > PULSES_OF_SILENCE * (link->was_up ? 1 : link->events->boot_silences(link))) {
+    if (++link->quiet_pulses >
+        PULSES_OF_SILENCE * (link->is_current ? 1 : link->events->boot_silences(link))) {
         report_silence(link);
         return;
     }

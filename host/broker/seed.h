@@ -9,5 +9,5 @@ struct seed;
 
 /* The source has been saved; or it could not be, and the copies end. */
 void seed_ripen(struct seed *seed, const struct error *failure);
-/* The sandbox has started or ended. Does nothing unless it is a copy with a seed. */
+/* The sandbox is ready, or has ended. Does nothing unless it is a copy with a seed. */
 void seed_leave(kiln_sandbox *copy);

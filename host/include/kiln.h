@@ -157,8 +157,8 @@ struct kiln_sandbox_options {
 
     uint64_t lifetime_ms; /* from now until the VM is ended; default: no limit */
     uint64_t grace_ms;    /* for the guest to confirm a kill or to power off; default: 10 s */
-    /* For the guest to boot, to come back or to answer. Default: 60 s, and for a boot that much for every two
-     * sandboxes that the broker has on each of the host's CPUs. */
+    /* For the guest to boot, to come back or to answer. Default: 60 s, and for a start that much for every
+     * two sandboxes that the broker has on each of the host's CPUs. */
     uint64_t silence_ms;
     uint64_t compression; /* an enum kiln_compression */
 
