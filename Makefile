@@ -35,6 +35,7 @@ MSGPACK_LIBS := $(strip $(shell { pkg-config --libs msgpack-c || pkg-config --li
 PROTOCOL_LIBS := $(MSGPACK_LIBS) -lzstd
 PRIVATE_LIBS := -ljansson $(PROTOCOL_LIBS)
 LIBRARY_LIBS := -luv $(PRIVATE_LIBS)
+CLI_LIBS := -lsqlite3 -lssl -lcrypto -lz $(LIBRARY_LIBS)
 SHARED := -shared -Xlinker -soname=$(SONAME) -z defs $(LIBRARY_LIBS)
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
@@ -45,8 +46,9 @@ PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
 GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/disk host/keeper)
-LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c) $(call sources,host/disk host/vmm host/broker)
-CLI := $(call sources,host/cli)
+LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c) $(call sources,host/disk host/vmm host/loop host/broker)
+SERVER := $(call sources,host/loop host/http host/store host/service host/api)
+CLI := $(call sources,host/cli) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
 HELPER_FILES := $(addprefix $(HELPERS)/,kiln-init kiln-keeper kiln-vsock apparmor apparmor.in) $(RECIPES)
@@ -132,8 +134,8 @@ $(BUILD)/kiln.pc: host/kiln.pc.in host/include/kiln.h Makefile
 	@mkdir -p $(@D)
 	$(call pkg_config_file,$(abspath host/include),$(abspath $(BUILD))) > $@
 
-$(BUILD)/kiln: $(call objects,obj,$(CLI) $(BASE)) $(BUILD)/libkiln.a
-	$(call link,$(LIBRARY_LIBS))
+$(BUILD)/kiln: $(call objects,obj,$(CLI) $(PROTOCOL)) $(BUILD)/libkiln.a
+	$(call link,$(CLI_LIBS))
 
 $(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(BUILD)/libkiln.a
 	$(call link,$(LIBRARY_LIBS))

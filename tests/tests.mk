@@ -2,7 +2,7 @@
 
 # Test programs take what they use from one archive of everything but the programs' main files.
 TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(VSOCK) $(CLI)) $(call sources,tests/support))
-TEST_LIBS := -lcmocka -lseccomp $(LIBRARY_LIBS)
+TEST_LIBS := -lcmocka -lseccomp $(CLI_LIBS)
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/vm/test_*.c))
 TEST_DRIVERS := $(BUILD)/tests/scripted/driver
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))

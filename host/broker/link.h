@@ -2,7 +2,7 @@
  * silence. */
 #pragma once
 
-#include "host/broker/handles.h"
+#include "host/loop/handles.h"
 #include "protocol/wire.h"
 
 struct link;

@@ -7,9 +7,9 @@
  * sandbox ends meanwhile, the caller hears of that once the keeper has had its last word. */
 #pragma once
 
-#include "host/broker/handles.h"
 #include "host/disk/image.h"
 #include "host/keeper/control.h"
+#include "host/loop/handles.h"
 #include <kiln.h>
 
 enum saving_phase { NOT_SAVING, FREEZING, WRITING, FLUSHING, STOPPING, PAUSED, RESUMING };

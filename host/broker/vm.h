@@ -1,8 +1,8 @@
 /* The broker's hold on one VM, through the keeper process that owns it. */
 #pragma once
 
-#include "host/broker/handles.h"
 #include "host/keeper/control.h"
+#include "host/loop/handles.h"
 
 struct vm {
     void (*on_report)(struct vm *vm, const struct control *report); /* any but the last */

@@ -142,6 +142,9 @@ enum kiln_sandbox_flags {
     /* The snapshot is a paused sandbox, and this one goes on as that: it takes its id, and removes the
      * snapshot once it is ready. */
     KILN_SANDBOX_RESUME = 1 << 1,
+    /* Once it is ready, the VM and its commands outlive this process, until kiln_sandbox_adopt finds them
+     * again or the lifetime is over. */
+    KILN_SANDBOX_DETACHED = 1 << 2,
 };
 
 struct kiln_sandbox_options {
@@ -175,11 +178,19 @@ struct kiln_sandbox_options {
 
     const char *snapshot; /* start as a copy of this, in place of `image`; it fixes the sizes too */
     uint64_t flags;       /* enum kiln_sandbox_flags */
+
+    /* If given, the end of the lifetime only calls this, and leaves the sandbox without one. Should that come
+     * while no process has a detached sandbox, its VM stands still until it is adopted. */
+    void (*on_lifetime)(kiln_sandbox *sandbox, void *data);
 };
 
 /* Blocks to build what these options need, as kiln_image_prepare does. */
 int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options *options, int progress_fd,
                          kiln_error *err);
+
+/* Fills in the cpus, memory_bytes and disk_bytes that kiln_sandbox_create would give a sandbox of these
+ * options, or refuses them as it would. */
+int kiln_sandbox_measure(kiln_broker *broker, struct kiln_sandbox_options *options, kiln_error *err);
 
 /* Starts a VM in the quickest way: from a pool, else from the template of its image and size, else by a boot
  * that leaves such a template. Bad options and a missing image are refused here, before anything starts. Jobs
@@ -188,6 +199,16 @@ int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options 
  */
 int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *options,
                         kiln_sandbox **sandbox, kiln_error *err);
+
+/* Blocks. Removes what dead processes have left in the home, and then calls back with the id of each detached
+ * sandbox that runs there and that no process has. */
+int kiln_sandbox_list_detached(kiln_broker *broker, void (*on_id)(const char *id, void *data), void *data,
+                               kiln_error *err);
+/* Takes over a detached sandbox, with the times and callbacks of `options`; a lifetime of 0 keeps the one
+ * that it has. From on_ready on, its commands can be adopted as inherited jobs. Their timeouts have run on.
+ */
+int kiln_sandbox_adopt(kiln_broker *broker, const char *id, const struct kiln_sandbox_options *options,
+                       kiln_sandbox **sandbox, kiln_error *err);
 
 struct kiln_attach_options {
     size_t size;
@@ -229,7 +250,8 @@ void kiln_sandbox_shutdown(kiln_sandbox *sandbox);
 /* Cancels the jobs and kills the VM now. Of a paused sandbox, this and a shutdown remove the snapshot. */
 void kiln_sandbox_kill(kiln_sandbox *sandbox);
 /* Cancels the jobs and lets go. An attached VM runs on once it has confirmed that, and a paused sandbox stays
- * on disk; any other is killed. */
+ * on disk. A detached one runs on with its commands, of which only the handles are cancelled. Any other is
+ * killed. */
 void kiln_sandbox_close(kiln_sandbox *sandbox);
 
 /* ---- Warm pools ---- */
@@ -285,18 +307,22 @@ int kiln_sandbox_snapshot(kiln_sandbox *sandbox, const char *name, kiln_saved_cb
 /* Saves it under its id, and ends its VM. The handle and its jobs stay, and their timeouts and its lifetime
  * stand still. Jobs that are made meanwhile wait. */
 int kiln_sandbox_pause(kiln_sandbox *sandbox, kiln_saved_cb on_done, void *data, kiln_error *err);
+/* As those two, with a NULL name for a pause, but only the disk is saved. It comes back by a boot. */
+int kiln_sandbox_save_disk(kiln_sandbox *sandbox, const char *name, kiln_saved_cb on_done, void *data,
+                           kiln_error *err);
 /* If this fails the sandbox is still paused. `flags` may be KILN_SANDBOX_COLD, which a pause without memory
  * implies; the jobs then end as KILN_VM_LOST. */
 int kiln_sandbox_resume(kiln_sandbox *sandbox, uint64_t flags, kiln_sandbox_cb on_done, void *data,
                         kiln_error *err);
 
 /* Makes `count` copies, at most 256, and puts them in `copies`, which may be NULL. Each is a sandbox like any
- * other, with the source's sizes, and the times and callbacks of `options`. If the source cannot be saved
- * they end as KILN_FAILED. */
+ * other, with the source's sizes, and the times, callbacks and KILN_SANDBOX_DETACHED of `options`. If the
+ * source cannot be saved they end as KILN_FAILED. */
 int kiln_sandbox_fork(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options, size_t count,
                       kiln_sandbox **copies, kiln_error *err);
 
-/* These two block. The listing calls back before it returns, in the order of the names. */
+/* These two block, and may be called from any thread. The listing calls back before it returns, in the order
+ * of the names. */
 int kiln_snapshot_list(kiln_broker *broker,
                        void (*on_snapshot)(const struct kiln_snapshot *snapshot, void *data), void *data,
                        kiln_error *err);
@@ -354,6 +380,8 @@ struct kiln_job_options {
     kiln_job_cb on_soft_timeout;
     kiln_done_cb on_done; /* follows the last output */
     void *data;
+
+    const char *label; /* up to 64 KiB of your own, which whoever adopts the job can read; default: empty */
 };
 
 /* Runs a command. Here and below, `job` may be NULL. */
@@ -364,6 +392,10 @@ int kiln_job_start(kiln_sandbox *sandbox, const struct kiln_job_options *options
 int kiln_job_pid(const kiln_job *job);
 /* Its number in its sandbox, and in every copy of that. */
 uint64_t kiln_job_id(const kiln_job *job);
+const char *kiln_job_label(const kiln_job *job);
+/* How many bytes of that output came before the next to be delivered, or in on_output, before those at hand.
+ * Dropped bytes count. A job of an adopted sandbox may deliver again what an earlier process was given. */
+uint64_t kiln_job_offset(const kiln_job *job, enum kiln_output output);
 
 /* A copy of a sandbox inherits the commands that were running. They go on detached, with the time that they
  * had left, and keep their exit status until they are adopted. From on_ready on, this stores up to `most` of
@@ -416,6 +448,12 @@ struct kiln_entry {
     uint64_t size_bytes;
     int64_t modified_s; /* since 1970 */
     uint32_t modified_ns;
+
+    enum kiln_file_type
+        target_type; /* of what a symlink leads to in the end; 0 if to nothing, or for others */
+    uint32_t target_mode;
+    const char *const
+        *attributes; /* "name=value" for each of the prefix asked for, without it; ends with NULL */
 };
 
 enum kiln_change { KILN_CREATED = 1, KILN_WRITTEN, KILN_REMOVED, KILN_RENAMED, KILN_ATTRIBUTES };
@@ -439,11 +477,20 @@ struct kiln_file_options {
     kiln_job_cb on_start;     /* the path is open; for a watch, no later change will be missed */
     kiln_output_cb on_output; /* read */
     kiln_job_cb on_writable;  /* write */
-    void (*on_entry)(kiln_job *job, const struct kiln_entry *entry, void *data); /* stat, list */
+    /* stat, list; and at the end of write, make_folder and move, for what they made */
+    void (*on_entry)(kiln_job *job, const struct kiln_entry *entry, void *data);
     /* watch; the path is relative to the watched folder */
     void (*on_change)(kiln_job *job, enum kiln_change change, const char *path, void *data);
     kiln_done_cb on_done;
     void *data;
+
+    const char
+        *attribute_prefix; /* of the extended attributes that entries show, such as "user."; default: none */
+    const char *const
+        *attributes; /* write: "name=value", ending with NULL; they replace all with that prefix */
+    /* watch: like on_change, with the entry as it is by then, or NULL if there is none */
+    void (*on_changed_entry)(kiln_job *job, enum kiln_change change, const char *path,
+                             const struct kiln_entry *entry, void *data);
 };
 
 typedef int kiln_file_call(kiln_sandbox *sandbox, const struct kiln_file_options *options, kiln_job **job,
@@ -463,6 +510,10 @@ kiln_file_call kiln_file_watch; /* runs until it is cancelled */
  * Sockets, pipes and devices are left out. Nothing is written outside the destination. */
 kiln_file_call kiln_file_put; /* host to guest */
 kiln_file_call kiln_file_get; /* guest to host; nothing is made set-id or writable by all */
+
+/* The guest's halves of those two, for a caller that relays the bytes: a tree as docs/protocol.md has it. */
+kiln_file_call kiln_file_pack;   /* streams it to on_output */
+kiln_file_call kiln_file_unpack; /* feed it as for a write */
 
 /* ---- Stats ---- */
 
@@ -486,6 +537,29 @@ struct kiln_stats_options {
 
 /* Streams samples for the whole VM, the first at once, until the job is cancelled. */
 int kiln_stats_watch(kiln_sandbox *sandbox, const struct kiln_stats_options *options, kiln_job **job,
+                     kiln_error *err);
+
+/* ---- Tracing. All of it is the guest's word, which a job with root can silence or forge. ---- */
+
+enum kiln_deed { KILN_PROCESS_STARTED = 1, KILN_FILE_CHANGED, KILN_DEEDS_MISSED };
+
+struct kiln_trace {
+    enum kiln_deed deed;
+    uint32_t pid;
+    const char *path;        /* the program, or the file; empty if it was gone too soon */
+    const char *const *argv; /* of a process, as far as it could be read; ends with NULL */
+};
+
+struct kiln_trace_options {
+    size_t size;
+    kiln_job_cb on_start; /* no later deed will be missed unsaid */
+    void (*on_trace)(kiln_job *job, const struct kiln_trace *trace, void *data);
+    kiln_done_cb on_done;
+    void *data;
+};
+
+/* Streams the programs that are started and the files that are written in the VM, until it is cancelled. */
+int kiln_trace_watch(kiln_sandbox *sandbox, const struct kiln_trace_options *options, kiln_job **job,
                      kiln_error *err);
 
 /* ---- Without an event loop. A kiln_sync is one sandbox with a private loop; each call blocks until it is

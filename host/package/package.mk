@@ -42,7 +42,7 @@ STAGED := $(STAGE)/root$(PREFIX)
 STAGED_LIBDIR := $(STAGE)/root$(LIBDIR)
 INSTALLED_HELPERS := $(abspath $(PREFIX)/libexec/kiln)
 PLACELESS := $(call objects,obj,$(filter-out host/broker/paths.c,$(LIBRARY)))
-CLI_OBJECTS := $(call objects,obj,$(CLI) $(BASE))
+CLI_OBJECTS := $(call objects,obj,$(CLI) $(PROTOCOL))
 DOCS := $(wildcard README.md docs/*.md)
 
 way_from = $(shell realpath --no-symlinks --canonicalize-missing --relative-to=$(1) $(INSTALLED_HELPERS))
@@ -56,7 +56,7 @@ stage: helpers $(PLACELESS) $(CLI_OBJECTS)
 	$(call compile_paths,static,)
 	$(call archive,$(STAGE)/program.a,$(PLACELESS) $(STAGE)/program.o,$(STAGE)/libkiln.o)
 	$(call archive,$(STAGED_LIBDIR)/libkiln.a,$(PLACELESS) $(STAGE)/static.o,$(STAGE)/libkiln.o)
-	$(LINK) $(CLI_OBJECTS) $(STAGE)/program.a $(LIBRARY_LIBS) -o $(STAGED)/bin/kiln
+	$(LINK) $(CLI_OBJECTS) $(STAGE)/program.a $(CLI_LIBS) -o $(STAGED)/bin/kiln
 	$(LINK) $(PLACELESS) $(STAGE)/shared.o $(SHARED) -o $(STAGED_LIBDIR)/libkiln.so.$(VERSION)
 	ln -s libkiln.so.$(VERSION) $(STAGED_LIBDIR)/$(SONAME)
 	ln -s $(SONAME) $(STAGED_LIBDIR)/libkiln.so

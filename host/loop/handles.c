@@ -1,4 +1,4 @@
-#include "host/broker/handles.h"
+#include "host/loop/handles.h"
 
 #include "protocol/base/cleanup.h"
 

@@ -1,0 +1,28 @@
+/* The server: E2B's routes and kiln's own, on one port. */
+#pragma once
+
+#include "host/http/server.h"
+#include "host/service/terms.h"
+#include <kiln.h>
+
+struct api;
+
+/* All that this points to must outlive the server. */
+struct api_options {
+    struct terms terms;
+    struct http_server_options http; /* without its callback */
+    uint64_t max_body_bytes;         /* of a request that is not a file */
+
+    void (*on_serving)(void *data, const char *url);
+    void (*on_note)(void *data, const char *line); /* for the operator */
+    void *data;
+};
+
+/* Blocks, to take the port, to build missing images with progress on `progress_fd`, and to read the home's
+ * state. Sandboxes that an earlier server left are then adopted on the loop, and on_serving follows. Only one
+ * server may have a home, which the caller sees to. */
+int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *options, int progress_fd,
+             struct api **api, struct error *err);
+/* Stops serving, and leaves the sandboxes running for the next server. Run the loop to let that finish; the
+ * broker may be closed at once. */
+void api_close(struct api *api);

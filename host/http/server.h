@@ -1,0 +1,89 @@
+/* An HTTP/1.1 server on a libuv loop, with or without TLS.
+ *
+ * An exchange is one request and its reply. It is announced when the request's head has arrived, and is valid
+ * until its on_close returns. Callbacks never run from inside an http_ call. Once the client has gone or the
+ * reply has ended, calls on the exchange do nothing. */
+#pragma once
+
+#include "protocol/base/buffer.h"
+#include "protocol/base/error.h"
+#include <stdbool.h>
+#include <uv.h>
+
+struct http_server;
+struct http_exchange;
+
+struct http_header {
+    const char *name, *value;
+};
+
+/* A list of headers ends with a zeroed one. */
+#define HTTP_HEADERS(...) ((const struct http_header[]){__VA_ARGS__, {0}})
+
+struct http_server_options {
+    const char *address;           /* "HOST:PORT" or "[V6]:PORT"; port 0 takes a free one */
+    const char *certificate, *key; /* PEM files; both or neither */
+    uint64_t max_connections;      /* more are told 503 */
+    uint64_t max_head_bytes;       /* more is told 431 */
+    /* For a whole head to arrive, for more of a body that is being read, for a reply that has ended to be
+     * taken, and between requests. Nothing limits a reply that is still being written. */
+    uint64_t idle_ms;
+    void (*on_request)(struct http_exchange *exchange, void *data);
+    void *data;
+};
+
+/* Binds and listens. Connections wait until the server is started. */
+int http_server_open(uv_loop_t *loop, const struct http_server_options *options, struct http_server **server,
+                     struct error *err);
+void http_server_start(struct http_server *server);
+/* Where a client on this machine reaches it, such as "http://127.0.0.1:5456". */
+const char *http_server_url(const struct http_server *server);
+bool http_server_is_on_loopback(const struct http_server *server);
+/* Sends what it can of the replies without waiting, closes all exchanges, and frees itself. Run the loop to
+ * let that finish. */
+void http_server_close(struct http_server *server);
+
+/* ---- The request. Its strings live as long as the exchange. ---- */
+
+const char *http_method(const struct http_exchange *exchange);
+/* Without the query, and still percent-encoded. */
+const char *http_path(const struct http_exchange *exchange);
+/* The first value of a query parameter, decoded; or NULL. */
+const char *http_query(const struct http_exchange *exchange, const char *name);
+/* The first value of a header, whatever the case of its name; or NULL. */
+const char *http_header(const struct http_exchange *exchange, const char *name);
+const struct http_header *http_headers(const struct http_exchange *exchange);
+/* The client's address, without its port. */
+const char *http_peer(const struct http_exchange *exchange);
+
+/* Any of these may be NULL. */
+struct http_events {
+    /* Offers the body's next bytes, unchunked and inflated, and returns how many were taken. After taking
+     * fewer, call http_resume_body to be offered the rest. */
+    size_t (*on_body)(void *data, struct bytes bytes);
+    void (*on_body_end)(void *data); /* also when there is no body */
+    void (*on_drain)(void *data);    /* all that was written has been sent */
+    /* Runs exactly once: when the reply has ended, when the client has left, which is noticed at once even
+     * while the body is held back, or when the server has itself refused a bad or stalled body. */
+    void (*on_close)(void *data);
+};
+
+/* Call this from on_request, unless the reply is sent there. `events` is borrowed. */
+void http_watch(struct http_exchange *exchange, const struct http_events *events, void *data);
+void http_resume_body(struct http_exchange *exchange);
+
+/* ---- The reply. It may begin, and end, before the request's body has been read. `headers` may be NULL.
+ * Bytes are copied, and whatever is written in one turn of the loop goes out together. ---- */
+
+/* A whole reply. */
+void http_reply(struct http_exchange *exchange, int status, const struct http_header *headers,
+                struct bytes body);
+
+/* A reply in pieces. */
+void http_begin(struct http_exchange *exchange, int status, const struct http_header *headers);
+void http_write(struct http_exchange *exchange, struct bytes bytes);
+void http_end(struct http_exchange *exchange);
+/* Sends what was written, and then drops the connection, so that the client sees the reply cut short. */
+void http_abort(struct http_exchange *exchange);
+/* How much has been written and not yet sent. The writer must bound this. */
+size_t http_backlog(const struct http_exchange *exchange);

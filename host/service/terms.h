@@ -1,0 +1,35 @@
+/* The terms on which a server gives out sandboxes, as its operator sets them. */
+#pragma once
+
+#include "host/store/clerk.h"
+
+#define MAX_TEMPLATES 64
+
+/* An image, and the size that it is served in. Zero leaves a size to the image. */
+struct template_terms {
+    const char *name;
+    uint64_t cpus, memory_bytes, disk_bytes;
+    uint64_t pool_min, pool_max; /* a maximum of 0 means no pool */
+};
+
+/* Defaults are the caller's to fill in; zero means what is said here. */
+struct terms {
+    struct template_terms templates[MAX_TEMPLATES]; /* other images are served too, with no pool */
+    size_t template_count;
+    const char *backend; /* may be NULL */
+
+    uint64_t soft_timeout_ms; /* for commands that set none; 0 for none */
+    uint64_t max_lifetime_ms; /* 0 for none */
+    uint64_t grace_ms;
+    bool traces; /* all sandboxes' processes and file changes are audited */
+
+    uint64_t max_sandboxes; /* running at once; 0 leaves it to the rest */
+    uint64_t
+        memory_reserve_bytes; /* kept from sandboxes; 0 for a tenth of the host's, and 512 MiB at least */
+    uint64_t cpu_overcommit;  /* vCPUs for each of the host's CPUs */
+    uint64_t disk_reserve_bytes;
+    uint64_t disk_overcommit; /* how many times the free disk may be promised, as disks are sparse */
+    uint64_t queue_length, queue_wait_ms;
+
+    struct clerk_options audit;
+};

@@ -1,0 +1,74 @@
+/* The audit log: who did what and when, how it ended, and what it printed. */
+#pragma once
+
+#include "host/store/clerk.h"
+#include "protocol/base/buffer.h"
+#include <kiln.h>
+
+/* Text may be any bytes; what is not UTF-8 is stored escaped. */
+struct audit_event {
+    const char *kind;          /* sandbox, command, terminal, file, snapshot, key, process, change... */
+    const char *owner, *actor; /* whose it is; and the key's name, "token", or the local user */
+    const char *sandbox;       /* may be NULL */
+    uint64_t job;              /* in that sandbox, or 0 */
+    const char *text;          /* one line for people, such as the command */
+    json_t *detail;            /* an object, which is taken over; may be NULL */
+    bool is_open; /* audit_end will follow. A sandbox has one such event for each job, and for 0. */
+    bool is_guests_word;
+};
+
+/* Does nothing for an open event that is there already. */
+void audit_record(struct clerk *clerk, const struct audit_event *event);
+/* Adds the members of `detail` to the open event of that sandbox and job, and gives it its end and duration.
+ * Ending job 0 ends all that are still open in the sandbox, with {"result": null}. */
+void audit_end(struct clerk *clerk, const char *sandbox, uint64_t job, json_t *detail);
+
+/* ---- Output ---- */
+
+/* Gathers a job's output for its event, and has it written within a moment. Never holds the job back: past
+ * the cap the middle gives way. */
+struct transcript;
+
+/* Returns NULL when out of memory, which the other calls allow. */
+struct transcript *transcript_open(struct clerk *clerk, const char *sandbox, uint64_t job);
+/* `offset` counts that output's bytes. Bytes that have been stored already, by any process, are skipped. */
+void transcript_add(struct transcript *transcript, enum kiln_output from, uint64_t offset,
+                    struct bytes bytes);
+/* Orders what has been gathered to be written now. */
+void transcript_flush(struct transcript *transcript);
+/* Flushes and frees it. */
+void transcript_close(struct transcript *transcript);
+
+struct piece_of_output {
+    enum kiln_output from;
+    uint64_t offset;
+    struct bytes bytes;
+};
+
+typedef void transcript_done(void *data, const struct piece_of_output *pieces, size_t count,
+                             const struct error *failure);
+
+/* Gives the last `most_bytes` of what earlier orders have stored, in the order in which it was printed. */
+void transcript_read(struct clerk *clerk, const char *sandbox, uint64_t job, uint64_t most_bytes,
+                     transcript_done *done, void *data);
+
+/* ---- Searching ---- */
+
+/* Zero and NULL match all. */
+struct audit_query {
+    const char *owner, *sandbox;
+    const char *kinds; /* with commas between them */
+    const char *words; /* found in the text, the detail or the output, in any case */
+    uint64_t job;
+    int64_t since_ms, until_ms; /* since 1970 */
+    uint64_t before_id;         /* for the next page */
+    uint64_t limit;             /* the latest this many; at most AUDIT_PAGE, which is the default */
+    bool with_output;
+};
+
+#define AUDIT_PAGE 1000
+
+/* Sees all earlier orders, and holds up no later one. The result is an array, oldest first, of
+ * {id, time, kind, owner, actor, sandbox, job, text, guests_word, ended, duration_ms, detail}, with null for
+ * what is not known, and `stdout`, `stderr` and `omitted_bytes` if asked for. */
+void audit_search(struct clerk *clerk, const struct audit_query *query, clerk_done *done, void *data);

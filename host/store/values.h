@@ -1,0 +1,27 @@
+/* kiln's values as JSON, in the one form that reports, the audit log and the routes share. Each returns NULL
+ * when out of memory. */
+#pragma once
+
+#include <jansson.h>
+#include <kiln.h>
+
+#define TIME_TEXT_BYTES 32
+
+/* Any bytes, with U+FFFD for what is not UTF-8; null for NULL. */
+json_t *value_of_text(const char *text);
+/* Of a list that ends with NULL. */
+json_t *value_of_texts(const char *const *texts);
+/* Cut to what JSON's integers hold, as a guest may claim any number. */
+json_t *value_of_count(uint64_t count);
+/* RFC 3339 in UTC, with milliseconds. */
+json_t *value_of_time(int64_t ms);
+/* {reason, exit_code, signal, soft_timeout, error, remedy, wall_ms, cpu_ms, peak_memory_bytes, read_bytes,
+ * written_bytes, oom_kills, dropped_bytes} */
+json_t *value_of_result(const struct kiln_result *result);
+/* {code, message, remedy}; null for NULL. */
+json_t *value_of_error(const kiln_error *error);
+
+/* Milliseconds since 1970. */
+int64_t time_now_ms(void);
+/* Reads RFC 3339, or just a date. */
+int time_parse(const char *text, int64_t *ms);
