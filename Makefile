@@ -47,7 +47,7 @@ GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/disk host/keeper)
 LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c) $(call sources,host/disk host/vmm host/loop host/broker)
-SERVER := $(call sources,host/loop host/http host/store host/service host/api)
+SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api)
 CLI := $(call sources,host/cli) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))

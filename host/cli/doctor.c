@@ -1,10 +1,11 @@
 /* `kiln doctor`: says what this machine can do, and how to fix what it cannot. */
 #include "host/cli/command.h"
-#include "host/cli/json.h"
 #include "host/cli/library.h"
 #include "host/cli/say.h"
+#include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include <string.h>
 
 static const struct {
     const char *name, *verdict;
@@ -41,10 +42,10 @@ static enum kiln_health print_table(void) {
 }
 
 static void collect_finding(const struct kiln_finding *finding, void *findings) {
-    json_array_append_new(findings,
-                          json_pack("{ss ss so so}", "subject", finding->subject, "health",
-                                    healths[finding->health].name, "detail", escaped_json(finding->detail),
-                                    "remedy", escaped_json(finding->remedy)));
+    json_array_append_new(findings, json_pack("{ss ss so so}", "subject", finding->subject, "health",
+                                              healths[finding->health].name, "detail",
+                                              value_of_escaped(finding->detail), "remedy",
+                                              value_of_escaped(finding->remedy)));
 }
 
 static enum kiln_health print_json(void) {

@@ -1,11 +1,14 @@
 /* Writes a run's outcome as JSON. */
 #include "host/cli/report.h"
 
-#include "host/cli/json.h"
 #include "host/cli/quantity.h"
+#include "host/store/values.h"
+#include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include "protocol/base/text.h"
 #include <fcntl.h>
 #include <limits.h>
+#include <string.h>
 #include <sys/stat.h>
 
 /* The descriptor that a path such as /dev/stderr or /dev/fd/3 stands for, or -1. */
@@ -78,37 +81,23 @@ int report_store(const struct report *report, const char *text) {
     return -1;
 }
 
-/* Totals are the guest's word, and must not come out negative. */
-static json_t *total(uint64_t count) {
-    return json_integer((json_int_t)MIN(count, (uint64_t)INT64_MAX));
-}
-
 static json_t *describe_error(const struct error *err) {
-    return json_pack("{so so}", "message", escaped_json(err->message), "remedy", escaped_json(err->remedy));
+    return json_pack("{so so}", "message", value_of_escaped(err->message), "remedy",
+                     value_of_escaped(err->remedy));
 }
 
 char *report_format(const struct outcome *outcome) {
-    const struct kiln_result *result = &outcome->result;
-    json_auto_t *object = json_object();
-    int failed = json_object_set_new(object, "exit_code", json_integer(result->exit_code));
-    failed |=
-        json_object_set_new(object, "signal", result->signal ? json_integer(result->signal) : json_null());
-    failed |= json_object_set_new(object, "reason", json_string(kiln_reason_name(result->reason)));
-    failed |= json_object_set_new(object, "soft_timeout", json_boolean(result->soft_timeout));
-    failed |= json_object_set_new(object, "wall_ms", total(result->wall_ms));
-    failed |= json_object_set_new(object, "cpu_ms", total(result->cpu_ms));
-    failed |= json_object_set_new(object, "peak_memory_bytes", total(result->peak_memory_bytes));
-    failed |= json_object_set_new(object, "read_bytes", total(result->read_bytes));
-    failed |= json_object_set_new(object, "written_bytes", total(result->written_bytes));
-    failed |= json_object_set_new(object, "oom_kills", total(result->oom_kills));
-    failed |= json_object_set_new(object, "dropped_bytes", total(result->dropped_bytes));
+    json_auto_t *object = value_of_result(&outcome->result);
+    /* A report has an error only if there was one, with the remedy inside it. */
+    int failed = json_object_del(object, "error") | json_object_del(object, "remedy");
     failed |= json_object_set_new(object, "backend",
                                   outcome->backend[0] ? json_string(outcome->backend) : json_null());
     failed |= json_object_set_new(object, "origin",
                                   outcome->origin[0] ? json_string(outcome->origin) : json_null());
     if (outcome->error.message[0])
         failed |= json_object_set_new(object, "error", describe_error(&outcome->error));
-    if (outcome->console) failed |= json_object_set_new(object, "console", escaped_json(outcome->console));
+    if (outcome->console)
+        failed |= json_object_set_new(object, "console", value_of_escaped(outcome->console));
 
     AUTO_FREE char *text = failed ? NULL : json_dumps(object, 0);
     char *line;

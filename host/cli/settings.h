@@ -1,6 +1,7 @@
 /* All that options can set. Commands pick whole groups, so an option means the same wherever it appears. */
 #pragma once
 
+#include "host/cli/operator.h"
 #include "host/cli/options.h"
 #include <kiln.h>
 
@@ -8,6 +9,7 @@ struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
     const char *attach, *kill_command, *secret_file;
+    struct operator_settings operating;
 
     struct kiln_job_options job;
     struct words env; /* "NAME=value", one for each name */

@@ -2,6 +2,7 @@
  * when out of memory. */
 #pragma once
 
+#include "protocol/base/buffer.h"
 #include <jansson.h>
 #include <kiln.h>
 
@@ -9,6 +10,10 @@
 
 /* Any bytes, with U+FFFD for what is not UTF-8; null for NULL. */
 json_t *value_of_text(const char *text);
+/* The same for bytes that may hold NULs. */
+json_t *value_of_bytes(struct bytes bytes);
+/* For words that people will print: control characters too become \xNN. */
+json_t *value_of_escaped(const char *text);
 /* Of a list that ends with NULL. */
 json_t *value_of_texts(const char *const *texts);
 /* Cut to what JSON's integers hold, as a guest may claim any number. */
@@ -23,5 +28,5 @@ json_t *value_of_error(const kiln_error *error);
 
 /* Milliseconds since 1970. */
 int64_t time_now_ms(void);
-/* Reads RFC 3339, or just a date. */
+/* Reads RFC 3339, or just a date. Seconds may be left out, and with no zone it is UTC. */
 int time_parse(const char *text, int64_t *ms);

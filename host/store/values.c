@@ -1,0 +1,173 @@
+#include "host/store/values.h"
+
+#include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
+#include <ctype.h>
+#include <string.h>
+#include <time.h>
+
+static const char replacement[] = "\xef\xbf\xbd";
+
+/* The length of the UTF-8 character at `at`, or 0 if there is none. */
+static size_t character_length(const uint8_t *at, size_t have) {
+    if (at[0] < 0x80) return 1;
+    size_t len = at[0] >= 0xf8 ? 0 : at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : at[0] >= 0xc0 ? 2 : 0;
+    if (len == 0 || len > have) return 0;
+
+    uint32_t point = at[0] & (0x7fU >> len);
+    for (size_t i = 1; i < len; i++) {
+        if ((at[i] & 0xc0) != 0x80) return 0;
+        point = point << 6 | (at[i] & 0x3f);
+    }
+    static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
+    bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
+    return point >= lowest[len] && point <= 0x10ffff && !is_surrogate ? len : 0;
+}
+
+json_t *value_of_bytes(struct bytes bytes) {
+    AUTO_FREE char *text = malloc(bytes.len * strlen(replacement) + 1);
+    if (!text) return NULL;
+    char *end = text;
+    for (size_t i = 0; i < bytes.len;) {
+        size_t len = character_length(bytes.data + i, bytes.len - i);
+        end = len ? mempcpy(end, bytes.data + i, len) : stpcpy(end, replacement);
+        i += OR_DEFAULT(len, 1);
+    }
+    return json_stringn_nocheck(text, (size_t)(end - text));
+}
+
+json_t *value_of_text(const char *text) {
+    return text ? value_of_bytes((struct bytes){(const uint8_t *)text, strlen(text)}) : json_null();
+}
+
+json_t *value_of_escaped(const char *text) {
+    size_t len = strlen(text), size = len * strlen("\\xNN") + 1;
+    AUTO_FREE char *escaped = malloc(size);
+    if (!escaped) return NULL;
+    text_escape(escaped, size, text, len, TEXT_KEEP_LINES);
+    return json_string(escaped);
+}
+
+json_t *value_of_texts(const char *const *texts) {
+    json_auto_t *array = json_array();
+    for (; texts && *texts; texts++)
+        if (json_array_append_new(array, value_of_text(*texts)) < 0) return NULL;
+    return TAKE(array);
+}
+
+json_t *value_of_count(uint64_t count) {
+    return json_integer((json_int_t)MIN(count, (uint64_t)INT64_MAX));
+}
+
+json_t *value_of_time(int64_t ms) {
+    int thousandths = (int)((ms % 1000 + 1000) % 1000);
+    time_t seconds = ms / 1000 - (ms % 1000 < 0);
+    struct tm parts;
+    char text[TIME_TEXT_BYTES];
+    if (!gmtime_r(&seconds, &parts) || !strftime(text, sizeof text, "%FT%T", &parts)) return json_null();
+    return json_sprintf("%s.%03dZ", text, thousandths);
+}
+
+json_t *value_of_result(const struct kiln_result *result) {
+    const kiln_error *error = result->error;
+    const struct {
+        const char *name;
+        json_t *value;
+    } members[] = {
+        {"reason", json_string(kiln_reason_name(result->reason))},
+        {"exit_code", json_integer(result->exit_code)},
+        {"signal", result->signal ? json_integer(result->signal) : json_null()},
+        {"soft_timeout", json_boolean(result->soft_timeout)},
+        {"error", value_of_text(error ? error->message : NULL)},
+        {"remedy", value_of_text(error && error->remedy[0] ? error->remedy : NULL)},
+        {"wall_ms", value_of_count(result->wall_ms)},
+        {"cpu_ms", value_of_count(result->cpu_ms)},
+        {"peak_memory_bytes", value_of_count(result->peak_memory_bytes)},
+        {"read_bytes", value_of_count(result->read_bytes)},
+        {"written_bytes", value_of_count(result->written_bytes)},
+        {"oom_kills", value_of_count(result->oom_kills)},
+        {"dropped_bytes", value_of_count(result->dropped_bytes)},
+    };
+    json_auto_t *object = json_object();
+    int failed = 0;
+    for (size_t i = 0; i < COUNT_OF(members); i++)
+        failed |= json_object_set_new(object, members[i].name, members[i].value);
+    return failed ? NULL : TAKE(object);
+}
+
+json_t *value_of_error(const kiln_error *error) {
+    if (!error) return json_null();
+    return json_pack("{si so so}", "code", error->code, "message", value_of_text(error->message), "remedy",
+                     value_of_text(error->remedy));
+}
+
+/* ---- Times ---- */
+
+int64_t time_now_ms(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static bool scan_one_of(const char **at, const char *characters) {
+    if (!**at || !strchr(characters, **at)) return false;
+    (*at)++;
+    return true;
+}
+
+static bool scan_number(const char **at, int digits, int most, int *number) {
+    for (*number = 0; digits > 0; digits--, (*at)++) {
+        if (!isdigit((unsigned char)**at)) return false;
+        *number = *number * 10 + (**at - '0');
+    }
+    return *number <= most;
+}
+
+static bool scan_date(const char **at, int64_t *ms) {
+    int year, month, day;
+    if (!scan_number(at, 4, 9999, &year) || !scan_one_of(at, "-") || !scan_number(at, 2, 12, &month) ||
+        !scan_one_of(at, "-") || !scan_number(at, 2, 31, &day))
+        return false;
+    struct tm parts = {.tm_year = year - 1900, .tm_mon = month - 1, .tm_mday = day};
+    *ms = timegm(&parts) * 1000;
+    return parts.tm_mon == month - 1; /* timegm moves a day that the month lacks into another */
+}
+
+static bool scan_hours_and_minutes(const char **at, int64_t *ms) {
+    int hours, minutes;
+    if (!scan_number(at, 2, 23, &hours) || !scan_one_of(at, ":") || !scan_number(at, 2, 59, &minutes))
+        return false;
+    *ms = (hours * 60LL + minutes) * 60 * 1000;
+    return true;
+}
+
+static bool scan_clock(const char **at, int64_t *ms) {
+    int seconds = 0;
+    if (!scan_hours_and_minutes(at, ms)) return false;
+    if (!scan_one_of(at, ":")) return true;
+    if (!scan_number(at, 2, 60, &seconds)) return false;
+    *ms += seconds * 1000LL;
+    if (!scan_one_of(at, ".")) return true;
+    if (!isdigit((unsigned char)**at)) return false;
+    for (int64_t worth = 100; isdigit((unsigned char)**at); worth /= 10) *ms += (*(*at)++ - '0') * worth;
+    return true;
+}
+
+static bool scan_zone(const char **at, int64_t *ahead_ms) {
+    if (!**at || scan_one_of(at, "Zz")) return true;
+    bool is_west = **at == '-';
+    /* A plus that was put into a URL as it stood arrives as a space. */
+    if (!scan_one_of(at, "+- ") || !scan_hours_and_minutes(at, ahead_ms)) return false;
+    if (is_west) *ahead_ms = -*ahead_ms;
+    return true;
+}
+
+int time_parse(const char *text, int64_t *ms) {
+    int64_t date_ms, clock_ms = 0, ahead_ms = 0;
+    if (!scan_date(&text, &date_ms)) return -1;
+    if (scan_one_of(&text, "Tt ") && !(scan_clock(&text, &clock_ms) && scan_zone(&text, &ahead_ms)))
+        return -1;
+    if (*text) return -1;
+    *ms = date_ms + clock_ms - ahead_ms;
+    return 0;
+}
