@@ -142,4 +142,4 @@ $(BUILD)/examples/%: $(BUILD)/obj/docs/examples/%.o $(BUILD)/libkiln.a
 
 include host/package/package.mk
 -include tests/tests.mk
--include $(shell find $(BUILD) -type f -name '*.d' -not -path '*/venv/*' -not -path '$(BUILD)/stage/*' 2>/dev/null)
+-include $(shell find $(BUILD) \( -name venv -o -name clients -o -path '$(BUILD)/stage' \) -prune -o -type f -name '*.d' -print 2>/dev/null)

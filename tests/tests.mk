@@ -24,21 +24,27 @@ $(C_TESTS) $(TEST_DRIVERS): $(BUILD)/%: $(BUILD)/asan/%.o $(BUILD)/asan/tested.a
 	@mkdir -p $(@D)
 	$(CC) $(SANITIZERS) $^ $(TEST_LIBS) -o $@
 
+# The server that tests start.
+$(BUILD)/asan/kiln: $(BUILD)/asan/host/cli/main.o $(BUILD)/asan/tested.a
+	$(CC) $(SANITIZERS) $^ $(CLI_LIBS) -o $@
+
 $(FUZZERS): $(BUILD)/%: $(BUILD)/fuzz/%.o $(BUILD)/fuzz/tested.a
 	@mkdir -p $(@D)
 	clang $(SANITIZERS) -fsanitize=fuzzer $^ $(TEST_LIBS) -o $@
 
+include tests/sdk/clients.mk
+
 FUZZ_SECONDS ?= 60
 PARALLEL_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 
-.PHONY: test test-programs test-nested test-unit fuzz lint lint-format lint-ruff lint-mypy lint-shell
+.PHONY: test test-programs test-nested test-unit fuzz lint lint-format lint-ruff lint-mypy lint-eslint lint-shell
 
-test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS)
+test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS) $(BUILD)/asan/kiln
 
 test: ## run all tests, or with ONLY='WORD...' the files with a WORD in their path
 	@host/set-up test
 	@$(MAKE) --no-print-directory image
-	@$(PARALLEL_MAKE) test-programs
+	@$(PARALLEL_MAKE) test-programs clients
 	@tests/run $(ONLY)
 
 test-nested: ## run the VM tests on real KVM, inside an outer VM; takes ONLY too
@@ -70,7 +76,7 @@ VENV := $(BUILD)/venv/bin
 
 lint: ## check the format, and run the static checkers
 	@host/set-up lint
-	@$(PARALLEL_MAKE) --keep-going --output-sync lint-format lint-ruff lint-mypy lint-shell $(TIDY_CHECKS)
+	@$(PARALLEL_MAKE) --keep-going --output-sync lint-format lint-ruff lint-mypy lint-eslint lint-shell $(TIDY_CHECKS)
 	@echo "lint found nothing"
 
 lint-format:
@@ -80,8 +86,11 @@ lint-format:
 lint-ruff:
 	$(VENV)/ruff check --quiet $(PYTHON_FILES)
 
-lint-mypy:
-	$(if $(TYPED_FILES),$(VENV)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(TYPED_FILES))
+lint-mypy: $(CLIENTS)/python/installed
+	$(VENV)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy --python-executable $(<D)/bin/python $(TYPED_FILES)
+
+lint-eslint: $(CLIENTS)/node/installed
+	$(<D)/node_modules/.bin/eslint --max-warnings 0 --config tests/sdk/eslint.config.mjs $(filter %.js %.mjs,$(LINTED))
 
 lint-shell:
 	shellcheck --external-sources $(sort $(filter %.sh,$(LINTED)) $(call scripts,[/ ](ba)?sh))
