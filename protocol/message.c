@@ -23,7 +23,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct start, cpu_time_ms), FIELD(struct start, max_memory_bytes),
         FIELD(struct start, max_processes), FIELD(struct start, path), FIELD(struct start, new_path),
         FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms),
-        FIELD(struct start, quiet_start)),
+        FIELD(struct start, quiet_start), FIELD(struct start, describe), FIELD(struct start, attribute_prefix),
+        FIELD(struct start, attributes)),
     [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),
     [MSG_STARTED] = FIELDS(
         FIELD(struct started, pid), FIELD(struct started, input_offset), FIELD(struct started, signal_sequence)),

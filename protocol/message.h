@@ -16,6 +16,8 @@
 
 /* A guest with this capability takes freeze, and a greeting's next_secret. */
 #define CAN_FREEZE "freeze"
+/* One with this takes the `describe`, `attribute_prefix` and `attributes` of a start. */
+#define CAN_DESCRIBE "describe"
 
 /* These numbers are on the wire. */
 enum message_type {
@@ -85,8 +87,10 @@ struct start {
     uint64_t cpu_time_ms, max_memory_bytes, max_processes;
     /* For the others. */
     const char *path, *new_path;
-    bool recursive;
+    bool recursive, describe;
     uint64_t depth, interval_ms;
+    const char *attribute_prefix;
+    const char *const *attributes;
 };
 
 struct attach {

@@ -1,14 +1,18 @@
 #include "protocol/record.h"
 
 /* clang-format off */
+#define OF_ENTRY(member) FIELD(struct file_entry, member)
+#define OF_CHANGED_ENTRY(member) FIELD_AS(#member, struct change, entry.member)
+#define ENTRY_FIELDS(OF) \
+    OF(depth), OF(type), OF(mode), OF(size_bytes), OF(uid), OF(gid), OF(modified_s), OF(modified_ns), OF(target), \
+    OF(owner), OF(group), OF(target_type), OF(target_mode), OF(attributes)
+
 static const struct field *const fields[RECORD_COUNT] = {
-    [RECORD_ENTRY] = FIELDS(
-        FIELD(struct file_entry, path), FIELD(struct file_entry, depth), FIELD(struct file_entry, type),
-        FIELD(struct file_entry, mode), FIELD(struct file_entry, size_bytes), FIELD(struct file_entry, uid),
-        FIELD(struct file_entry, gid), FIELD(struct file_entry, modified_s), FIELD(struct file_entry, modified_ns),
-        FIELD(struct file_entry, target), FIELD(struct file_entry, owner), FIELD(struct file_entry, group)),
+    [RECORD_ENTRY] = FIELDS(OF_ENTRY(path), ENTRY_FIELDS(OF_ENTRY)),
     [RECORD_CONTENT] = FIELDS(FIELD(struct content, bytes)),
-    [RECORD_CHANGE] = FIELDS(FIELD(struct change, kind), FIELD(struct change, path)),
+    [RECORD_CHANGE] = FIELDS(
+        FIELD(struct change, kind), FIELD(struct change, path), FIELD_AS("full_path", struct change, entry.path),
+        ENTRY_FIELDS(OF_CHANGED_ENTRY)),
     [RECORD_STATS] = FIELDS(
         FIELD(struct stats, uptime_ms), FIELD(struct stats, cpus), FIELD(struct stats, cpu_ms),
         FIELD(struct stats, memory_total_bytes), FIELD(struct stats, memory_used_bytes),

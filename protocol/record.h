@@ -24,6 +24,8 @@ struct file_entry {
     int64_t modified_s;
     uint64_t modified_ns;
     const char *target, *owner, *group;
+    uint64_t target_type, target_mode;
+    const char *const *attributes;
 };
 
 struct content {
@@ -33,6 +35,7 @@ struct content {
 struct change {
     uint64_t kind;
     const char *path;
+    struct file_entry entry; /* of type 0 if there is none */
 };
 
 struct stats {

@@ -1,6 +1,7 @@
-/* Workers that read, write, move and remove. */
+/* Workers that read, write and remove. */
 #include "guest/child.h"
-#include "guest/workers/workers.h"
+#include "guest/workers/attributes.h"
+#include "guest/workers/entries.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/store.h"
@@ -23,23 +24,24 @@ int work_write(struct work *work, struct error *err) {
     if (fd < 0 || fstat(fd, &status) < 0) return error_errno(err, "write %s", work->path);
     child_report_ready();
     AUTO(store_free) struct store store = {.fd = fd, .skips_cache = S_ISREG(status.st_mode)};
-    if (store_copy(&store, STDIN_FILENO) < 0 || store_finish(&store) < 0 || close(take_fd(&fd)) < 0)
+    if (store_copy(&store, STDIN_FILENO) < 0 || store_finish(&store) < 0)
         return error_errno(err, "write %s", work->path);
-    return 0;
+    const struct start *start = work->start;
+    if (start->attribute_prefix[0] &&
+        attributes_replace(fd, start->attribute_prefix, start->attributes, err) < 0)
+        return error_wrap(err, "write %s", work->path);
+    if (close(take_fd(&fd)) < 0) return error_errno(err, "write %s", work->path);
+    return entry_emit_outcome(work, work->path, err);
 }
 
+/* What is in the way is described too, as a folder there may be all that the caller wanted. */
 int work_make_folder(struct work *work, struct error *err) {
-    if (make_parent_folders(work->path, ACCESSPERMS) < 0 || mkdir(work->path, ACCESSPERMS) < 0)
-        return error_errno(err, "make the folder %s", work->path);
-    return 0;
-}
-
-int work_move(struct work *work, struct error *err) {
-    struct stat status;
-    if (lstat(work->path, &status) < 0 || make_parent_folders(work->new_path, ACCESSPERMS) < 0 ||
-        rename(work->path, work->new_path) < 0)
-        return error_errno(err, "move %s to %s", work->path, work->new_path);
-    return 0;
+    if (make_parent_folders(work->path, ACCESSPERMS) == 0 && mkdir(work->path, ACCESSPERMS) == 0)
+        return entry_emit_outcome(work, work->path, err);
+    error_format_errno(err, "make the folder %s", work->path);
+    struct error ignored;
+    if (err->code == EEXIST) entry_emit_outcome(work, work->path, &ignored);
+    return -1;
 }
 
 static struct error *removal_error; /* nftw passes no context */

@@ -1,6 +1,6 @@
 /* The worker that reports changes in a folder, through inotify. */
 #include "guest/child.h"
-#include "guest/workers/workers.h"
+#include "guest/workers/entries.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include "protocol/base/walk.h"
@@ -60,7 +60,12 @@ static int watch_folder(struct watcher *watcher, const char *path) {
 static int emit_change(const struct watcher *watcher, enum change_kind kind, const char *path,
                        struct error *err) {
     const char *relative = path + strlen(watcher->work->path);
-    struct change change = {kind, relative + strspn(relative, "/")};
+    struct change change = {.kind = kind, .path = relative + strspn(relative, "/")};
+    /* Whatever has the name of something that has gone is another file. */
+    bool has_gone = kind == CHANGE_REMOVED || kind == CHANGE_RENAMED;
+    struct stat status;
+    if (watcher->work->start->describe && !has_gone && lstat(path, &status) == 0)
+        change.entry = entry_describe(watcher->work, path, &status);
     return work_emit(watcher->work, &(struct record){RECORD_CHANGE, .change = change}, err);
 }
 

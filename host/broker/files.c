@@ -2,12 +2,35 @@
 #include "host/broker/boundary.h"
 #include "host/broker/records.h"
 #include "host/broker/transfer.h"
+#include <linux/limits.h>
+
+#define MAX_ATTRIBUTES_BYTES (4 * KIB) /* ext4 keeps all of a file's in one block */
 
 struct operation {
     const char *name;
     enum { AS_STREAM, AS_RECORDS, AS_PUT, AS_GET } form;
-    bool has_input, has_other_path;
+    enum { SHOWS_NOTHING_MORE, SHOWS_OUTCOME, SHOWS_CHANGED_ENTRIES } on_request;
+    bool has_input, has_other_path, sets_attributes;
 };
+
+static int check_attributes(const char *prefix, const char *const *attributes, struct error *err) {
+    size_t total_bytes = 0;
+    for (; attributes && *attributes; attributes++) {
+        if (!prefix || !prefix[0])
+            return error_set(err, EINVAL, "attributes were given without an attribute_prefix");
+        size_t name_len = strcspn(*attributes, "=");
+        if (name_len == 0 || !(*attributes)[name_len])
+            return error_set(err, EINVAL, "the attribute \"%s\" is not name=value", *attributes);
+        if (strlen(prefix) + name_len > XATTR_NAME_MAX)
+            return error_set(err, EINVAL, "an attribute's name is over %d bytes, with its prefix",
+                             XATTR_NAME_MAX);
+        total_bytes += strlen(prefix) + strlen(*attributes) - 1;
+    }
+    if (total_bytes <= MAX_ATTRIBUTES_BYTES) return 0;
+    error_format(err, E2BIG, "the attributes have %zu bytes, and a file holds at most %zu", total_bytes,
+                 (size_t)MAX_ATTRIBUTES_BYTES);
+    return error_remedy(err, "use fewer or shorter ones");
+}
 
 static int check_options(const struct operation *operation, const struct kiln_file_options *options,
                          struct error *err) {
@@ -16,7 +39,34 @@ static int check_options(const struct operation *operation, const struct kiln_fi
         return error_set(err, EINVAL, "no other_path was given");
     if (options->flags & ~(uint64_t)KILN_FILE_RECURSIVE)
         return error_set(err, ENOTSUP, "a file flag is set that libkiln " KILN_VERSION " does not have");
-    return 0;
+    return operation->sets_attributes ? check_attributes(options->attribute_prefix, options->attributes, err)
+                                      : 0;
+}
+
+/* A program that was built before write, make_folder and move had entries does not expect any from them. */
+static bool wants_description(const struct operation *operation, const struct kiln_file_options *options) {
+    if (operation->on_request == SHOWS_CHANGED_ENTRIES) return options->on_changed_entry;
+    return operation->on_request == SHOWS_OUTCOME && options->on_entry &&
+           options->size > offsetof(struct kiln_file_options, attribute_prefix);
+}
+
+static struct start start_of(const struct operation *operation, const struct kiln_file_options *options) {
+    bool describe = wants_description(operation, options);
+    bool has_entries =
+        describe || (operation->form == AS_RECORDS && operation->on_request == SHOWS_NOTHING_MORE);
+    return (struct start){
+        .operation = operation->name,
+        .user = options->user,
+        .window = operation->form == AS_RECORDS ? COMMAND_WINDOW_BYTES : BULK_WINDOW_BYTES,
+        .input = operation->has_input,
+        .path = options->path,
+        .new_path = operation->form == AS_STREAM ? options->other_path : NULL, /* a host path stays here */
+        .recursive = options->flags & KILN_FILE_RECURSIVE,
+        .depth = OR_DEFAULT(options->depth, 1),
+        .describe = describe,
+        .attribute_prefix = has_entries || operation->sets_attributes ? options->attribute_prefix : NULL,
+        .attributes = operation->sets_attributes ? options->attributes : NULL,
+    };
 }
 
 static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
@@ -25,18 +75,10 @@ static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
     if (options_copy(&options, sizeof options, given, err) < 0 || check_options(operation, &options, err) < 0)
         return -1;
 
-    struct start start = {
-        .operation = operation->name,
-        .user = options.user,
-        .window = operation->form == AS_RECORDS ? COMMAND_WINDOW_BYTES : BULK_WINDOW_BYTES,
-        .input = operation->has_input,
-        .path = options.path,
-        .new_path = operation->form == AS_STREAM ? options.other_path : NULL, /* a host path stays here */
-        .recursive = options.flags & KILN_FILE_RECURSIVE,
-        .depth = OR_DEFAULT(options.depth, 1),
-    };
+    struct start start = start_of(operation, &options);
     struct job_setup setup = {
         .kind = &stream_kind,
+        .needs_describe = start.describe || (start.attribute_prefix && start.attribute_prefix[0]),
         .timeout_ms = options.timeout_ms,
         .max_output_bytes = options.max_bytes,
         .on_start = options.on_start,
@@ -45,12 +87,12 @@ static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
         .on_done = options.on_done,
         .data = options.data,
     };
+    struct record_callbacks callbacks = {.on_entry = options.on_entry,
+                                         .on_change = options.on_change,
+                                         .on_changed_entry = options.on_changed_entry};
+    if (operation->form == AS_RECORDS || start.describe)
+        return records_start(sandbox, &start, setup, callbacks, job, err);
     if (operation->form == AS_STREAM) return job_create(sandbox, &start, &setup, job, err);
-    if (operation->form == AS_RECORDS)
-        return records_start(
-            sandbox, &start, setup,
-            (struct record_callbacks){.on_entry = options.on_entry, .on_change = options.on_change}, job,
-            err);
     return transfer_start(sandbox, &start, setup, operation->form == AS_PUT ? TO_GUEST : TO_HOST,
                           options.other_path, OR_DEFAULT(options.max_bytes, sandbox->default_get_bytes), job,
                           err);
@@ -66,12 +108,15 @@ static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
     }
 
 FILE_CALL(kiln_file_read, "read", .form = AS_STREAM)
-FILE_CALL(kiln_file_write, "write", .form = AS_STREAM, .has_input = true)
-FILE_CALL(kiln_file_make_folder, "make_folder", .form = AS_STREAM)
-FILE_CALL(kiln_file_move, "move", .form = AS_STREAM, .has_other_path = true)
+FILE_CALL(kiln_file_write, "write", .form = AS_STREAM, .on_request = SHOWS_OUTCOME, .has_input = true,
+          .sets_attributes = true)
+FILE_CALL(kiln_file_make_folder, "make_folder", .form = AS_STREAM, .on_request = SHOWS_OUTCOME)
+FILE_CALL(kiln_file_move, "move", .form = AS_STREAM, .on_request = SHOWS_OUTCOME, .has_other_path = true)
 FILE_CALL(kiln_file_remove, "remove", .form = AS_STREAM)
 FILE_CALL(kiln_file_stat, "stat", .form = AS_RECORDS)
 FILE_CALL(kiln_file_list, "list", .form = AS_RECORDS)
-FILE_CALL(kiln_file_watch, "watch", .form = AS_RECORDS)
+FILE_CALL(kiln_file_watch, "watch", .form = AS_RECORDS, .on_request = SHOWS_CHANGED_ENTRIES)
 FILE_CALL(kiln_file_put, "unpack", .form = AS_PUT, .has_input = true, .has_other_path = true)
 FILE_CALL(kiln_file_get, "pack", .form = AS_GET, .has_other_path = true)
+FILE_CALL(kiln_file_pack, "pack", .form = AS_STREAM)
+FILE_CALL(kiln_file_unpack, "unpack", .form = AS_STREAM, .has_input = true)

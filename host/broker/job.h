@@ -26,7 +26,8 @@ extern const struct job_kind stream_kind;
 
 struct job_setup {
     const struct job_kind *kind;
-    void *state; /* the kind's own */
+    void *state;         /* the kind's own */
+    bool needs_describe; /* the capability, without which a guest would skip a part of the job unsaid */
     uint64_t soft_timeout_ms, soft_signal, timeout_ms, max_output_bytes;
     kiln_job_cb on_start, on_writable, on_soft_timeout;
     kiln_output_cb on_output;

@@ -92,9 +92,19 @@ static bool next_order(kiln_job *job, struct message *message) {
     return message->type != MSG_UNKNOWN;
 }
 
+static bool refuse_if_beyond_guest(kiln_job *job) {
+    if (!job->setup.needs_describe || job->sandbox->can_describe) return false;
+    job_abort(job, KILN_FAILED,
+              &(struct error){ENOTSUP,
+                              "the guest's supervisor lacks the capability \"" CAN_DESCRIBE
+                              "\", for extended attributes and the entries of changed files",
+                              "bake the image again with this version of kiln"});
+    return true;
+}
+
 int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
     if (job->presence == JOB_UNSENT) {
-        if (!job_may_start(job)) return 0;
+        if (!job_may_start(job) || refuse_if_beyond_guest(job)) return 0;
         job->presence = JOB_PRESENT;
         struct bytes frame = buffer_bytes(&job->start_frame);
         return buffer_append(&wire->out, frame.data, frame.len) < 0 ? error_no_memory(err) : 1;

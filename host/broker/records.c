@@ -14,22 +14,55 @@ struct records {
     struct stats previous;
 };
 
-static void pass_entry(kiln_job *job, const struct records *records, const struct file_entry *from) {
-    struct kiln_entry entry = {
+static enum kiln_file_type type_of(uint64_t type) {
+    return type >= ENTRY_FILE && type < ENTRY_SPECIAL ? (enum kiln_file_type)type : KILN_SPECIAL;
+}
+
+static struct kiln_entry entry_of(const struct file_entry *from) {
+    return (struct kiln_entry){
         .path = from->path,
         .target = from->target,
         .owner = from->owner,
         .group = from->group,
-        .type = from->type >= ENTRY_FILE && from->type < ENTRY_SPECIAL ? (enum kiln_file_type)from->type
-                                                                       : KILN_SPECIAL,
+        .type = type_of(from->type),
         .mode = from->mode & ALLPERMS,
         .uid = (uint32_t)from->uid,
         .gid = (uint32_t)from->gid,
         .size_bytes = from->size_bytes,
         .modified_s = from->modified_s,
         .modified_ns = (uint32_t)MIN(from->modified_ns, 999999999),
+        .target_type = from->target_type ? type_of(from->target_type) : 0,
+        .target_mode = from->target_mode & ALLPERMS,
+        .attributes = from->attributes,
     };
-    records->callbacks.on_entry(job, &entry, job->setup.data);
+}
+
+/* Callers may rely on the "=". */
+static int check_entry(const struct file_entry *entry, struct error *err) {
+    for (const char *const *attribute = entry->attributes; *attribute; attribute++)
+        if (!strchr(*attribute, '=')) return error_set(err, EPROTO, "an attribute has no value");
+    return 0;
+}
+
+static int pass_entry(kiln_job *job, const struct record_callbacks *callbacks, const struct file_entry *from,
+                      struct error *err) {
+    if (check_entry(from, err) < 0) return -1;
+    struct kiln_entry entry = entry_of(from);
+    if (callbacks->on_entry) callbacks->on_entry(job, &entry, job->setup.data);
+    return 0;
+}
+
+static int pass_change(kiln_job *job, const struct record_callbacks *callbacks, const struct change *from,
+                       struct error *err) {
+    if (from->kind < CHANGE_CREATED || from->kind > CHANGE_ATTRIBUTES) return 0;
+    if (check_entry(&from->entry, err) < 0) return -1;
+    enum kiln_change change = (enum kiln_change)from->kind;
+    struct kiln_entry entry = entry_of(&from->entry);
+    if (callbacks->on_change) callbacks->on_change(job, change, from->path, job->setup.data);
+    if (callbacks->on_changed_entry && !job->discards_output)
+        callbacks->on_changed_entry(job, change, from->path, from->entry.type ? &entry : NULL,
+                                    job->setup.data);
+    return 0;
 }
 
 static double cpu_percent(const struct stats *before, const struct stats *now) {
@@ -56,21 +89,20 @@ static void pass_stats(kiln_job *job, struct records *records, const struct stat
     records->callbacks.on_stats(job, &stats, job->setup.data);
 }
 
-static void pass_record(kiln_job *job, struct records *records, const struct record *record) {
+static int pass_record(kiln_job *job, struct records *records, const struct record *record,
+                       struct error *err) {
     const struct record_callbacks *callbacks = &records->callbacks;
-    const struct change *change = &record->change;
-    if (record->type == RECORD_ENTRY && callbacks->on_entry) pass_entry(job, records, &record->entry);
+    if (record->type == RECORD_ENTRY) return pass_entry(job, callbacks, &record->entry, err);
+    if (record->type == RECORD_CHANGE) return pass_change(job, callbacks, &record->change, err);
     if (record->type == RECORD_STATS && callbacks->on_stats) pass_stats(job, records, &record->stats);
-    if (record->type == RECORD_CHANGE && callbacks->on_change && change->kind >= CHANGE_CREATED &&
-        change->kind <= CHANGE_ATTRIBUTES)
-        callbacks->on_change(job, (enum kiln_change)change->kind, change->path, job->setup.data);
+    return 0;
 }
 
 /* Returns 1 after a step, and 0 once all that has arrived is used up. */
 static int step(kiln_job *job, struct records *records, struct error *err) {
     struct record record;
     int got = frame_read(&records->reader, &records->in, &record_vocabulary, &record, err);
-    if (got > 0) pass_record(job, records, &record);
+    if (got > 0 && pass_record(job, records, &record, err) < 0) return -1;
     if (got != 0) return got;
     if (job->outputs[0].ring.len > 0)
         return ring_move(&job->outputs[0].ring, &records->in) < 0 ? error_no_memory(err) : 1;

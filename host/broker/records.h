@@ -6,6 +6,8 @@
 struct record_callbacks {
     void (*on_entry)(kiln_job *job, const struct kiln_entry *entry, void *data);
     void (*on_change)(kiln_job *job, enum kiln_change change, const char *path, void *data);
+    void (*on_changed_entry)(kiln_job *job, enum kiln_change change, const char *path,
+                             const struct kiln_entry *entry, void *data);
     void (*on_stats)(kiln_job *job, const struct kiln_stats *stats, void *data);
 };
 

@@ -46,6 +46,7 @@ void sandbox_expire(kiln_sandbox *sandbox) {
 static int on_greeting(struct link *link, const struct hello *hello, struct error *err) {
     kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
     sandbox->can_freeze = hello_offers(hello, CAN_FREEZE);
+    sandbox->can_describe = hello_offers(hello, CAN_DESCRIBE);
     sandbox_wake(sandbox);
     /* A sandbox that is ending keeps its link only to be shut down. */
     if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);

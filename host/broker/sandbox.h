@@ -47,7 +47,7 @@ struct kiln_sandbox {
     struct link link;
     struct alarm *grace; /* for a shutdown */
     struct saving saving;
-    bool has_own_silence, can_freeze;
+    bool has_own_silence, can_freeze, can_describe;
     bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;

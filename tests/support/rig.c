@@ -225,10 +225,14 @@ static void on_entry(kiln_job *job, const struct kiln_entry *entry, void *data) 
     static const char letters[] = {
         [KILN_FILE] = 'f', [KILN_FOLDER] = 'd', [KILN_SYMLINK] = 'l', [KILN_SPECIAL] = 's'};
     struct run *run = data;
-    fprintf(run->out.stream, "%c %s:%s %s%s%s\n", letters[entry->type], entry->owner, entry->group,
-            entry->path, entry->target[0] ? " -> " : "", entry->target);
+    fprintf(run->out.stream, "%c %s:%s %s%s%s", letters[entry->type], entry->owner, entry->group, entry->path,
+            entry->target[0] ? " -> " : "", entry->target);
+    for (const char *const *attribute = entry->attributes; *attribute; attribute++)
+        fprintf(run->out.stream, " [%s]", *attribute);
+    fputc('\n', run->out.stream);
     run->entry = *entry;
     run->entry.path = run->entry.target = run->entry.owner = run->entry.group = NULL;
+    run->entry.attributes = NULL;
     note(run, job, ON_OUTPUT);
 }
 
@@ -241,6 +245,12 @@ static void on_change(kiln_job *job, enum kiln_change change, const char *path, 
     struct run *run = data;
     fprintf(run->out.stream, "%s %s\n", names[change], path);
     note(run, job, ON_OUTPUT);
+}
+
+static void on_changed_entry(kiln_job *job, enum kiln_change change, const char *path,
+                             const struct kiln_entry *entry, void *data) {
+    on_change(job, change, path, data);
+    if (entry) on_entry(job, entry, data);
 }
 
 static void on_stats(kiln_job *job, const struct kiln_stats *stats, void *data) {
@@ -323,7 +333,10 @@ struct run *run_file_call(kiln_file_call *call, struct kiln_file_options options
     struct run *run = run_new();
     options.size = sizeof options;
     options.on_entry = on_entry;
-    options.on_change = on_change;
+    if (options.attribute_prefix)
+        options.on_changed_entry = on_changed_entry;
+    else
+        options.on_change = on_change;
     options.on_start = on_start;
     options.on_output = on_output;
     options.on_writable = on_writable;

@@ -132,7 +132,7 @@ void box_fork(struct box *source, size_t count, struct box **copies);
 /* These take a script for sh, or NULL to use .argv, and then a kiln_job_options' members. */
 #define START(script, ...) run_command(script, (struct kiln_job_options){.data = NULL, __VA_ARGS__})
 #define RUN(...) finished(START(__VA_ARGS__))
-/* As in FILE_JOB(read, "notes", .user = "root"). */
+/* As in FILE_JOB(read, "notes", .user = "root"). A watch with an attribute_prefix shows entries too. */
 #define FILE_JOB(verb, guest_path, ...) \
     run_file_call(kiln_file_##verb, (struct kiln_file_options){.path = (guest_path), __VA_ARGS__})
 

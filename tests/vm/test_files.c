@@ -7,6 +7,8 @@
     kiln_file_##verb(current_sandbox(), \
                      &(struct kiln_file_options){sizeof(struct kiln_file_options), __VA_ARGS__}, NULL, &err)
 
+#define OURS .attribute_prefix = "user.ours."
+
 static struct run *write_text(const char *path, const char *text) {
     return fed(FILE_JOB(write, path), text, strlen(text));
 }
@@ -139,6 +141,10 @@ static void bad_options_are_refused_at_once(void **state) {
     assert_refused(CALL(get, .path = "a", .other_path = ""), EINVAL);
     assert_refused(CALL(list, .path = "a", .flags = 1 << 20), ENOTSUP);
     assert_refused(CALL(list, .path = "a", .timeout_ms = UINT64_MAX), EINVAL);
+    assert_refused(CALL(write, .path = "a", .attributes = LIST("no=prefix")), EINVAL);
+    assert_refused(CALL(write, .path = "a", OURS, .attributes = LIST("no value")), EINVAL);
+    assert_refused(CALL(write, .path = "a", OURS, .attributes = LIST("=no name")), EINVAL);
+    assert_refused(CALL(write, .path = "a", OURS, .attributes = LIST(formatted("%0246d=", 0))), EINVAL);
 }
 
 static void stat_gives_every_field(void **state) {
@@ -266,6 +272,97 @@ static void a_watch_fails_when_its_folder_goes(void **state) {
     assert_fails(moved, ENOENT);
 }
 
+static void a_symlink_shows_what_it_leads_to_in_the_end(void **state) {
+    (void)state;
+    assert_succeeds(START("ln -s /tmp first; ln -s first second; ln -s nowhere dangling"));
+    struct run *second = finished(FILE_JOB(stat, "second")), *dangling = finished(FILE_JOB(stat, "dangling"));
+    assert_int_equal(second->entry.target_type, KILN_FOLDER);
+    assert_int_equal(second->entry.target_mode, 01777);
+    assert_int_equal(dangling->entry.type, KILN_SYMLINK);
+    assert_int_equal(dangling->entry.target_type, 0);
+}
+
+static void what_was_made_is_described_by_its_plainest_path(void **state) {
+    (void)state;
+    struct run *write = write_text("made/./sub/..//file", "12345");
+    assert_prints(write, "f user:user /home/user/made/file\n");
+    assert_int_equal(write->entry.size_bytes, 5);
+    assert_prints(FILE_JOB(make_folder, "/../tmp/made/"), "d user:user /tmp/made\n");
+    assert_succeeds(START("ln -s /tmp/made made/link"));
+    assert_prints(FILE_JOB(move, "made/file", .other_path = "made/link/../arrived"),
+                  "f user:user /tmp/arrived\n");
+}
+
+static void make_folder_shows_what_is_in_its_way(void **state) {
+    (void)state;
+    struct run *folder = FILE_JOB(make_folder, "/"), *file = FILE_JOB(make_folder, "/etc/passwd/");
+    assert_fails(folder, EEXIST);
+    assert_string_equal(folder->out.text, "d root:root /\n");
+    assert_fails(file, EEXIST);
+    assert_string_equal(file->out.text, "f root:root /etc/passwd\n");
+}
+
+static struct run *write_attributes(const char *path, const char *const *attributes) {
+    return fed(FILE_JOB(write, path, OURS, .attributes = attributes), "x", 1);
+}
+
+static void a_write_replaces_the_attributes_of_its_prefix_and_no_others(void **state) {
+    (void)state;
+    assert_succeeds(fed(
+        FILE_JOB(write, "/tmp/x/a", .attribute_prefix = "user.", .attributes = LIST("other=kept")), "x", 1));
+    assert_prints(write_attributes("/tmp/x/a", LIST("old=")), "f user:user /tmp/x/a [old=]\n");
+    assert_prints(write_attributes("/tmp/x/a", LIST("new=b=c d")), "f user:user /tmp/x/a [new=b=c d]\n");
+    assert_prints(write_text("/tmp/x/a", "with no prefix"), "f user:user /tmp/x/a\n");
+    assert_prints(FILE_JOB(list, "/tmp/x", OURS), "f user:user /tmp/x/a [new=b=c d]\n");
+    assert_succeeds(write_attributes("/tmp/x/a", NULL));
+    assert_prints(FILE_JOB(stat, "/tmp/x/a", .attribute_prefix = "user."),
+                  "f user:user /tmp/x/a [other=kept]\n");
+    assert_succeeds(write_attributes("/dev/null", NULL));
+    assert_fails(write_attributes("/dev/null", LIST("a=b")), EPERM);
+}
+
+static void attributes_that_cannot_fit_are_not_blamed_on_the_disk(void **state) {
+    (void)state;
+    char big[4 * KIB] = "a=";
+    memset(big + 2, 'x', 4000);
+    assert_succeeds(write_attributes("big", LIST(big)));
+    memset(big + 2, 'x', 4080);
+    assert_fails(write_attributes("big", LIST(big)), E2BIG);
+    assert_refused(CALL(write, .path = "big", OURS, .attributes = LIST(big, "more=bytes")), E2BIG);
+}
+
+static void a_move_to_another_file_system_keeps_everything(void **state) {
+    (void)state;
+    assert_succeeds(
+        START("mkdir across; cd across; echo text >file; chmod 640 file; ln file twin; mkfifo pipe"));
+    assert_prints(FILE_JOB(move, "across", .other_path = "/dev/shm/over/there"),
+                  "d user:user /dev/shm/over/there\n");
+    assert_prints(START("[ ! -e across ] && cd /dev/shm/over/there && stat -c '%n %A %h' *"),
+                  "file -rw-r----- 2\npipe prw-r--r-- 1\ntwin -rw-r----- 2\n");
+    assert_fails(FILE_JOB(move, "/dev/shm/over", .other_path = "/etc/over"), EACCES);
+    assert_succeeds(FILE_JOB(stat, "/dev/shm/over/there/file"));
+}
+
+static void a_packed_tree_can_be_relayed_to_unpack(void **state) {
+    (void)state;
+    struct run *pack = FILE_JOB(pack, "/etc/apt");
+    assert_succeeds(pack);
+    assert_succeeds(fed(FILE_JOB(unpack, "relayed"), pack->out.text, pack->out.len));
+    assert_succeeds(START("diff -r /etc/apt relayed"));
+    assert_fails(fed(FILE_JOB(unpack, "cut"), pack->out.text, pack->out.len - 1), EPROTO);
+}
+
+static void a_watch_gives_the_entry_of_what_is_still_there(void **state) {
+    (void)state;
+    assert_succeeds(write_attributes("/tmp/seen/a", LIST("k=v")));
+    struct run *watch = started(FILE_JOB(watch, "/tmp/seen", OURS));
+    assert_succeeds(START("cd /tmp/seen; mv a b; mkdir a"));
+    wait_for_output(watch, "/tmp/seen/a\n");
+    assert_string_equal(
+        watch->out.text,
+        "renamed a\ncreated b\nf user:user /tmp/seen/b [k=v]\ncreated a\nd user:user /tmp/seen/a\n");
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     const struct CMUnitTest tests[] = {
@@ -292,6 +389,14 @@ int main(int argc, char **argv) {
         TEST(a_recursive_watch_follows_old_new_and_moved_folders),
         TEST(a_watch_sees_changes_to_the_images_own_files),
         TEST(a_watch_fails_when_its_folder_goes),
+        TEST(a_symlink_shows_what_it_leads_to_in_the_end),
+        TEST(what_was_made_is_described_by_its_plainest_path),
+        TEST(make_folder_shows_what_is_in_its_way),
+        TEST(a_write_replaces_the_attributes_of_its_prefix_and_no_others),
+        TEST(attributes_that_cannot_fit_are_not_blamed_on_the_disk),
+        TEST(a_move_to_another_file_system_keeps_everything),
+        TEST(a_packed_tree_can_be_relayed_to_unpack),
+        TEST(a_watch_gives_the_entry_of_what_is_still_there),
     };
     return RUN_TESTS(tests, argv);
 }
