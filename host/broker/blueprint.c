@@ -65,7 +65,7 @@ static int check_shape(const struct shape *shape, struct error *err) {
 }
 
 static int check_flags(const struct kiln_sandbox_options *options, struct error *err) {
-    if (options->flags & ~(uint64_t)(KILN_SANDBOX_COLD | KILN_SANDBOX_RESUME))
+    if (options->flags & ~(uint64_t)(KILN_SANDBOX_COLD | KILN_SANDBOX_RESUME | KILN_SANDBOX_DETACHED))
         return error_set(err, ENOTSUP, "a sandbox flag is set that libkiln " KILN_VERSION " does not have");
     if (options->flags & KILN_SANDBOX_RESUME && !options->snapshot)
         return error_set(err, EINVAL, "to resume a paused sandbox, give its id as the snapshot");
@@ -129,7 +129,7 @@ static int from_image(struct blueprint *blueprint, const struct paths *paths,
 static int check_needs(const struct manifest *manifest, const struct make *make, struct error *err) {
     char text[CPU_TEXT_BYTES];
     const char *cpu = backend_cpu(make->backend, text);
-    if (!manifest->has_memory) return error_set(err, ENOTSUP, "its memory could not be saved");
+    if (!manifest->has_memory) return error_set(err, ENOTSUP, "its memory was not saved");
     if (manifest->machine != MACHINE_VERSION)
         return error_set(err, ENOTSUP, "it needs the devices of a later kiln");
     if (strcmp(manifest->backend, make->backend->name) != 0)

@@ -42,6 +42,8 @@ static int check_options(const struct kiln_job_options *options, struct error *e
         return -1;
     if (check_range("a process count", options->max_processes, 1, MAX_PROCESSES, "", err) < 0 ||
         check_range("a signal number", options->soft_signal, 0, NSIG - 1, "", err) < 0 ||
+        check_range("a label", strlen(OR_DEFAULT(options->label, "")), 0, MAX_LABEL_BYTES, " bytes", err) <
+            0 ||
         check_duration("a CPU time", options->cpu_time_ms, err) < 0)
         return -1;
     return check_size(options->rows, options->columns, err);
@@ -85,6 +87,7 @@ static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *g
         .on_output = options.on_output,
         .on_done = options.on_done,
         .data = options.data,
+        .label = options.label,
     };
     return job_create(sandbox, &start, &setup, job, err);
 }
@@ -101,6 +104,16 @@ int kiln_job_pid(const kiln_job *job) {
 
 uint64_t kiln_job_id(const kiln_job *job) {
     return job->id;
+}
+
+const char *kiln_job_label(const kiln_job *job) {
+    return OR_DEFAULT(job->label, "");
+}
+
+uint64_t kiln_job_offset(const kiln_job *job, enum kiln_output output) {
+    const struct receiver *lane = &job->outputs[output == KILN_STDERR];
+    const struct hole *hole = &job->holes[output == KILN_STDERR];
+    return lane->received - lane->ring.len - (hole->after_bytes ? hole->len : 0);
 }
 
 size_t kiln_job_write(kiln_job *job, const void *bytes, size_t len) {

@@ -24,12 +24,32 @@ static int start(kiln_sandbox *sandbox, const void *data, struct error *err) {
                              options->snapshot);
         memcpy(sandbox->id, options->snapshot, SANDBOX_ID_LEN);
     }
-    if (sandbox_configure(sandbox, options, err) < 0) return -1;
-    kept_init(sandbox, &request->blueprint.make);
+    if (sandbox_configure(sandbox, options, err) < 0 || kept_init(sandbox, &request->blueprint.make, err) < 0)
+        return -1;
     sandbox->kept.is_background = request->is_background;
     sandbox->origin = options->snapshot ? "snapshot" : "boot";
     sandbox->last_job_id = request->blueprint.manifest.last_job_id;
     return kept_launch(sandbox, &request->blueprint, err);
+}
+
+static int request_open(struct request *request, const kiln_broker *broker,
+                        const struct kiln_sandbox_options *given, struct error *err) {
+    struct kiln_sandbox_options *options = &request->options;
+    if (options_copy(options, sizeof *options, given, err) < 0 ||
+        blueprint_make(&request->blueprint, &broker->paths, options, broker->paths.snapshots, err) < 0)
+        return -1;
+    return sandbox_check_options(options, err);
+}
+
+int kiln_sandbox_measure(kiln_broker *broker, struct kiln_sandbox_options *options, kiln_error *err) {
+    AUTO(request_close) struct request request = {0};
+    struct error fault = {EINVAL, "kiln_sandbox_measure needs options to fill in", ""};
+    if (!options || request_open(&request, broker, options, &fault) < 0) return error_export(&fault, err);
+    const struct shape *shape = &request.blueprint.make.shape;
+    options->cpus = shape->cpus;
+    options->memory_bytes = shape->memory_bytes;
+    options->disk_bytes = shape->disk_bytes;
+    return 0;
 }
 
 static int create(kiln_broker *broker, const struct kiln_sandbox_options *given, bool is_background,
@@ -37,10 +57,7 @@ static int create(kiln_broker *broker, const struct kiln_sandbox_options *given,
     AUTO(request_close) struct request request = {.is_background = is_background};
     const struct kiln_sandbox_options *options = &request.options;
     struct error fault;
-    if (options_copy(&request.options, sizeof request.options, given, &fault) < 0 ||
-        blueprint_make(&request.blueprint, &broker->paths, options, broker->paths.snapshots, &fault) < 0 ||
-        sandbox_check_options(options, &fault) < 0)
-        return error_export(&fault, err);
+    if (request_open(&request, broker, given, &fault) < 0) return error_export(&fault, err);
 
     kiln_sandbox *pooled = is_background ? NULL : pools_take(broker, &request.blueprint.make);
     if (!pooled) return sandbox_new(broker, start, &request, out, err);

@@ -9,6 +9,7 @@ static void job_free(kiln_job *job) {
     list_remove(&job->sending);
     alarm_close(&job->alarm);
     buffer_free(&job->start_frame);
+    free(job->label);
     ring_free(&job->input.ring);
     for (int i = 0; i < 2; i++) ring_free(&job->outputs[i].ring);
     free(job);
@@ -40,6 +41,10 @@ static kiln_job *job_new(kiln_sandbox *sandbox, uint64_t id, size_t window) {
     return NULL;
 }
 
+int job_set_label(kiln_job *job, const char *label) {
+    return label && label[0] && !(job->label = strdup(label)) ? -1 : 0;
+}
+
 static void enrol(kiln_job *job) {
     job->sandbox->job_count++;
     list_append(&job->sandbox->jobs, &job->in_sandbox);
@@ -60,7 +65,9 @@ int job_create(kiln_sandbox *sandbox, const struct start *start, const struct jo
     struct message message = {MSG_START, job->id, .start = *start};
     message.start.quiet_start = !setup->on_start;
     message.start.user = start->user && start->user[0] ? start->user : sandbox->image.user;
-    if (frame_write(&job->start_frame, &message_vocabulary, &message, err) < 0) {
+    if ((job_set_label(job, setup->label) < 0
+             ? error_no_memory(err)
+             : frame_write(&job->start_frame, &message_vocabulary, &message, err)) < 0) {
         job_free(job);
         return error_wrap(err, "start a job");
     }
@@ -119,12 +126,15 @@ int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct 
 }
 
 static void deliver(kiln_job *job, struct ring *ring, enum kiln_output from) {
+    struct hole *hole = &job->holes[from == KILN_STDERR];
     struct bytes bytes = ring_peek(ring, 0);
+    if (hole->after_bytes) bytes.len = MIN(bytes.len, hole->after_bytes);
     uint64_t allowed = OR_DEFAULT(job->setup.max_output_bytes, UINT64_MAX) - job->delivered_bytes;
     size_t len = MIN(bytes.len, allowed);
     job->delivered_bytes += len;
     if (len && job->setup.on_output) job->setup.on_output(job, from, bytes.data, len, job->setup.data);
     ring_consume(ring, len);
+    if (hole->after_bytes) hole->after_bytes -= len;
     if (len == bytes.len) return;
 
     struct error err;

@@ -13,6 +13,7 @@
 #define COMMAND_WINDOW_BYTES (256 * KIB)
 #define BULK_WINDOW_BYTES (2 * MIB)
 #define MAX_QUEUED_SIGNALS 16
+#define MAX_LABEL_BYTES (64 * KIB)
 
 /* What the caller gets out of a job, and how. */
 struct job_kind {
@@ -33,6 +34,13 @@ struct job_setup {
     kiln_output_cb on_output;
     kiln_done_cb on_done;
     void *data;
+    const char *label; /* read only by job_create; may be NULL */
+};
+
+/* Bytes that the guest has dropped, between two that wait in a ring. */
+struct hole {
+    size_t after_bytes; /* 0 if there is no hole */
+    uint64_t len;
 };
 
 /* What the guest knows of the job. */
@@ -43,6 +51,7 @@ struct kiln_job {
     uint64_t id;
     struct list in_sandbox, due, sending;
     struct job_setup setup;
+    char *label; /* NULL if it is empty */
     bool is_command, is_terminal;
     bool is_own;       /* the broker's, which runs before the sandbox is ready */
     bool is_unclaimed; /* inherited, and not adopted yet */
@@ -58,6 +67,7 @@ struct kiln_job {
 
     /* Towards the caller. */
     struct receiver outputs[2];
+    struct hole holes[2];
     bool is_paused[2];
     uint64_t delivered_bytes;
     int pid;
@@ -85,6 +95,8 @@ void job_serve(kiln_job *job);
 /* The first reason counts. `err` may be NULL. */
 void job_abort(kiln_job *job, enum kiln_reason reason, const struct error *err);
 int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct error *err);
+/* Returns -1 when out of memory. */
+int job_set_label(kiln_job *job, const char *label);
 
 static inline bool job_has_ended(const kiln_job *job) {
     return job->has_exited || job->is_aborted;

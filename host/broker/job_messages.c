@@ -11,10 +11,24 @@ static int on_started(kiln_job *job, const struct message *message, struct error
     return 0;
 }
 
+/* A ring has room for one hole. A second takes the bytes between the two along. */
+static void note_hole(struct receiver *output, struct hole *hole, uint64_t len) {
+    if (!hole->after_bytes) *hole = (struct hole){.after_bytes = output->ring.len};
+    size_t between = output->ring.len - hole->after_bytes;
+    output->ring.len -= between;
+    output->dropped_bytes += between;
+    hole->len += between + len;
+}
+
 static int on_output(kiln_job *job, const struct message *message, struct error *err) {
     uint64_t lane = message->flow.lane;
     if (lane != LANE_STDOUT && lane != LANE_STDERR) return error_set(err, EPROTO, "output on no output lane");
-    return receiver_accept(&job->outputs[lane - LANE_STDOUT], message, err);
+    struct receiver *output = &job->outputs[lane - LANE_STDOUT];
+    uint64_t dropped_before = output->dropped_bytes;
+    if (receiver_accept(output, message, err) < 0) return -1;
+    uint64_t gap_bytes = output->dropped_bytes - dropped_before;
+    if (gap_bytes) note_hole(output, &job->holes[lane - LANE_STDOUT], gap_bytes);
+    return 0;
 }
 
 static int on_credit(kiln_job *job, const struct message *message, struct error *err) {

@@ -21,7 +21,19 @@ static uint64_t life_left_ms(const kiln_sandbox *sandbox) {
 }
 
 static void order_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
-    vm_order(&sandbox->kept.vm, &(struct control){CONTROL_LIFETIME, .lifetime = {left_ms}});
+    struct kept *kept = &sandbox->kept;
+    bool is_callers = sandbox->options.on_lifetime;
+    if (is_callers && left_ms)
+        alarm_set(kept->life_alarm, left_ms);
+    else
+        alarm_stop(kept->life_alarm);
+    vm_order(&kept->vm, &(struct control){CONTROL_LIFETIME, .lifetime = {is_callers ? 0 : left_ms}});
+}
+
+static void on_life_alarm(void *data) {
+    kiln_sandbox *sandbox = data;
+    sandbox->kept.owes_on_lifetime = true;
+    sandbox_wake(sandbox);
 }
 
 void kept_stop_lifetime(kiln_sandbox *sandbox) {
@@ -37,6 +49,7 @@ void kept_start_lifetime(kiln_sandbox *sandbox) {
 
 static void set_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
     sandbox->kept.life_left_ms = left_ms;
+    sandbox->kept.owes_on_lifetime = false;
     if (sandbox->kept.life_since_ms) kept_start_lifetime(sandbox);
 }
 
@@ -171,15 +184,18 @@ static void on_vm_gone(struct vm *vm, const struct ended *ended) {
 
 /* ---- Starting ---- */
 
-void kept_init(kiln_sandbox *sandbox, const struct make *make) {
+int kept_init(kiln_sandbox *sandbox, const struct make *make, struct error *err) {
     static const struct owner keeper = {kill_vm, let_go, set_lifetime, is_ready, recover};
     sandbox->owner = &keeper;
+    sandbox->kept.life_alarm = alarm_open(sandbox->broker->loop, on_life_alarm, sandbox);
+    if (!sandbox->kept.life_alarm) return error_no_memory(err);
     sandbox->kept.make = *make;
     sandbox->kept.life_left_ms = sandbox->options.lifetime_ms;
     kept_start_lifetime(sandbox);
     sandbox->backend_name = make->backend->name;
     sandbox->default_processes = make->shape.memory_bytes / MIB;
     sandbox->default_get_bytes = GET_LIMIT_IN_DISKS * make->shape.disk_bytes;
+    return 0;
 }
 
 static int write_command_line(struct arguments *args, const struct blueprint *blueprint, bool boots,
@@ -214,7 +230,7 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
         .cpus = make->shape.cpus,
         .memory_bytes = make->shape.memory_bytes,
         .disk_bytes = make->shape.disk_bytes,
-        .lifetime_ms = kept->life_since_ms ? life_left_ms(sandbox) : 0,
+        .lifetime_ms = kept->life_since_ms && !sandbox->options.on_lifetime ? life_left_ms(sandbox) : 0,
         .patience_ms = sandbox->options.silence_ms,
         .snapshots = paths->snapshots,
         .templates = paths->templates,

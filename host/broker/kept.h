@@ -17,12 +17,15 @@ struct kept {
     uint64_t life_left_ms;  /* 0 for no limit */
     uint64_t life_since_ms; /* since when that has been running down; 0 while it stands still */
 
+    struct alarm *life_alarm; /* for on_lifetime */
+    bool owes_on_lifetime;
+
     struct seed *seed;   /* of a copy that has yet to start */
     struct list waiting; /* in the seed's list, or a pool's */
 };
 
 /* For a sandbox's `start`, after sandbox_configure. */
-void kept_init(kiln_sandbox *sandbox, const struct make *make);
+int kept_init(kiln_sandbox *sandbox, const struct make *make, struct error *err);
 /* Starts a VM, and takes the blueprint's image. */
 int kept_launch(kiln_sandbox *sandbox, struct blueprint *blueprint, struct error *err);
 /* The same from a snapshot, with the options that the sandbox was made with. */

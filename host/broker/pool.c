@@ -159,7 +159,7 @@ kiln_sandbox *pools_take(kiln_broker *broker, const struct make *make) {
 
 static int name_pool(kiln_pool *pool, struct error *err) {
     const struct kiln_sandbox_options *options = &pool->sandbox;
-    if (options->snapshot || options->rootfs || options->flags)
+    if (options->snapshot || options->rootfs || options->flags & ~(uint64_t)KILN_SANDBOX_DETACHED)
         return error_set(err, EINVAL, "a pool is of an image: give it no snapshot, rootfs or flags");
     AUTO(blueprint_close) struct blueprint blueprint;
     if (blueprint_make(&blueprint, &pool->broker->paths, options, NULL, err) < 0) return -1;
@@ -183,7 +183,7 @@ static int set_up(kiln_pool *pool, const struct kiln_pool_options *given, struct
         return -1;
 
     sandbox->size = sizeof *sandbox;
-    sandbox->lifetime_ms = sandbox->compression = 0;
+    sandbox->lifetime_ms = sandbox->compression = sandbox->flags = 0;
     sandbox->on_ready = on_member_ready;
     sandbox->on_end = on_member_end;
     sandbox->data = pool;

@@ -100,6 +100,8 @@ static void take_terms(kiln_sandbox *sandbox, const struct kiln_sandbox_options 
     own->silence_ms = sandbox->link.silence_ms = OR_DEFAULT(options->silence_ms, DEFAULT_SILENCE_MS);
     own->on_ready = options->on_ready;
     own->on_end = options->on_end;
+    own->on_lifetime = options->on_lifetime;
+    own->flags = options->flags;
     own->data = options->data;
     sandbox->link.compress = options->compression == KILN_COMPRESS_ALWAYS;
 }
@@ -143,6 +145,7 @@ static void sandbox_free(kiln_sandbox *sandbox) {
     alarm_close(&sandbox->attachment.alarm);
     free(sandbox->attachment.user);
     alarm_close(&sandbox->saving.deadline);
+    alarm_close(&sandbox->kept.life_alarm);
     buffer_free(&sandbox->kept.session);
     free(sandbox->strings);
     free(sandbox->console);
@@ -206,6 +209,11 @@ void sandbox_serve(kiln_sandbox *sandbox) {
     if (sandbox->is_ready && !sandbox->told_ready && !sandbox->is_ending) {
         sandbox->told_ready = true;
         if (sandbox->options.on_ready) sandbox->options.on_ready(sandbox, sandbox->options.data);
+    }
+    if (sandbox->kept.owes_on_lifetime && sandbox->told_ready && !sandbox->is_ending &&
+        !sandbox->is_leaving) {
+        sandbox->owner->set_lifetime(sandbox, 0);
+        sandbox->options.on_lifetime(sandbox, sandbox->options.data);
     }
     saving_serve(sandbox);
     jobs_serve(sandbox);

@@ -186,7 +186,7 @@ int saving_begin(kiln_sandbox *sandbox, enum purpose purpose, const char *name, 
     saving->phase = FREEZING;
     saving->purpose = purpose;
     saving->last_job_id = sandbox->last_job_id;
-    saving->is_freeze_sent = false;
+    saving->is_freeze_sent = saving->is_of_disk_alone = false;
     snprintf(saving->name, sizeof saving->name, "%s", name);
     alarm_set(saving->deadline, sandbox->options.silence_ms);
     sandbox_wake(sandbox);
@@ -208,7 +208,7 @@ bool saving_has_sent_freeze(const kiln_sandbox *sandbox) {
 
 int saving_on_frozen(kiln_sandbox *sandbox, struct error *err) {
     if (!saving_has_sent_freeze(sandbox)) return error_set(err, EPROTO, "it froze without being asked");
-    begin_writing(sandbox, true);
+    begin_writing(sandbox, !sandbox->saving.is_of_disk_alone);
     return 0;
 }
 
@@ -285,6 +285,15 @@ int kiln_sandbox_pause(kiln_sandbox *sandbox, kiln_saved_cb on_done, void *data,
     if (save(sandbox, FOR_PAUSE, sandbox->id, on_done, data, &fault) < 0) return error_export(&fault, err);
     kept_stop_lifetime(sandbox);
     jobs_stop_clocks(sandbox);
+    return 0;
+}
+
+int kiln_sandbox_save_disk(kiln_sandbox *sandbox, const char *name, kiln_saved_cb on_done, void *data,
+                           kiln_error *err) {
+    if ((name ? kiln_sandbox_snapshot(sandbox, name, on_done, data, err)
+              : kiln_sandbox_pause(sandbox, on_done, data, err)) < 0)
+        return -1;
+    sandbox->saving.is_of_disk_alone = true;
     return 0;
 }
 

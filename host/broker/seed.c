@@ -73,9 +73,9 @@ static int prepare_copy(kiln_sandbox *copy, const void *data, struct error *err)
     const struct order *order = data;
     const kiln_sandbox *source = order->source;
     if (sandbox_configure(copy, &order->options, err) < 0 ||
-        image_from_settings(&copy->image, source->image.manifest, err) < 0)
+        image_from_settings(&copy->image, source->image.manifest, err) < 0 ||
+        kept_init(copy, &source->kept.make, err) < 0)
         return -1;
-    kept_init(copy, &source->kept.make);
     copy->origin = "fork";
     copy->kept.is_forked = true;
     copy->last_job_id = source->last_job_id;
@@ -93,7 +93,8 @@ static int check_order(struct order *order, const struct kiln_sandbox_options *g
         return -1;
     if (options->image || options->backend || options->cpus || options->memory_bytes || options->disk_bytes ||
         options->disk_bytes_per_s || options->disk_ops_per_s || options->rootfs || options->kernel ||
-        options->initrd || options->kernel_args || options->snapshot || options->flags)
+        options->initrd || options->kernel_args || options->snapshot ||
+        options->flags & ~(uint64_t)KILN_SANDBOX_DETACHED)
         return error_set(err, EINVAL,
                          "copies are made as their source is: give them only times and callbacks");
     /* For a boot from its disk, should a copy be paused. */

@@ -19,6 +19,7 @@ struct saved_command {
     uint64_t input_offset, stdout_offset, stderr_offset;
     struct bytes input; /* what the guest has not credited */
     bool is_input_closed;
+    const char *label;
 };
 
 struct entry {
@@ -37,7 +38,7 @@ static const struct field *const fields[ENTRY_COUNT] = {
         OF_COMMAND(pid), OF_COMMAND(window), OF_COMMAND(signals), OF_COMMAND(is_terminal), OF_COMMAND(wall_ms),
         OF_COMMAND(soft_timeout_ms), OF_COMMAND(soft_signal), OF_COMMAND(timeout_ms), OF_COMMAND(max_output_bytes),
         OF_COMMAND(delivered_bytes), OF_COMMAND(soft_timeout), OF_COMMAND(input_offset), OF_COMMAND(stdout_offset),
-        OF_COMMAND(stderr_offset), OF_COMMAND(input), OF_COMMAND(is_input_closed)),
+        OF_COMMAND(stderr_offset), OF_COMMAND(input), OF_COMMAND(is_input_closed), OF_COMMAND(label)),
 };
 /* clang-format on */
 
@@ -69,6 +70,7 @@ static int write_command(const kiln_job *job, struct buffer *out, struct error *
         .stderr_offset = consumed(&job->outputs[1]),
         .input = buffer_bytes(&input),
         .is_input_closed = job->input.closed,
+        .label = job->label,
     };
     return frame_write(out, &vocabulary, &(struct entry){ENTRY_COMMAND, job->id, .command = command}, err);
 }
@@ -109,6 +111,7 @@ static int inherit_command(kiln_job *job, const struct saved_command *command, s
     }
     job->input.start = job->input.sent = job->input.credited = command->input_offset;
     job->input.closed = command->is_input_closed;
+    if (job_set_label(job, command->label) < 0) return error_no_memory(err);
     if (command->input.len > job->input.ring.capacity)
         return error_set(err, EBADMSG, "a job has too much input");
     return ring_append(&job->input.ring, command->input.data, command->input.len) < 0 ? error_no_memory(err)

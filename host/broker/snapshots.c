@@ -84,6 +84,8 @@ int kiln_snapshot_list(kiln_broker *broker,
             .name = entry->d_name, .sandbox_id = "", .image = "", .error = &damage};
         if (snapshots_find(&manifest, folder, shelf, entry->d_name, &fault) == 0)
             snapshot = snapshots_describe(entry->d_name, &manifest, snapshot_stored_bytes(AT_FDCWD, folder));
+        else if (access(folder, F_OK) < 0 && errno == ENOENT)
+            continue; /* removed meanwhile */
         else
             error_export(&fault, &damage);
         if (on_snapshot) on_snapshot(&snapshot, data);
