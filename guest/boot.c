@@ -7,7 +7,6 @@
 #include "protocol/boot.h"
 #include <fcntl.h>
 #include <glob.h>
-#include <limits.h>
 #include <linux/magic.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -23,7 +22,7 @@
 #define DISK STAGE "/disk"
 #define NEW_ROOT STAGE "/root"
 
-static bool look_for_disk(const char *serial, char device[static PATH_MAX]) {
+bool boot_look_for_disk(const char *serial, char device[static PATH_MAX]) {
     AUTO_CLOSEDIR DIR *disks = opendir("/sys/block");
     for (struct dirent *disk; disks && (disk = readdir(disks));) {
         char path[PATH_MAX], found[64];
@@ -36,7 +35,8 @@ static bool look_for_disk(const char *serial, char device[static PATH_MAX]) {
 }
 
 static int find_disk(const char *serial, char device[static PATH_MAX], struct error *err) {
-    for (uint64_t deadline_ms = monotonic_ms() + DISK_WAIT_MS; !look_for_disk(serial, device); usleep(5000))
+    for (uint64_t deadline_ms = monotonic_ms() + DISK_WAIT_MS; !boot_look_for_disk(serial, device);
+         usleep(5000))
         if (monotonic_ms() > deadline_ms) return kernel_lacks("CONFIG_VIRTIO_BLK or CONFIG_VIRTIO_PCI", err);
     return 0;
 }
@@ -90,12 +90,12 @@ static int switch_to_overlay(const char *lower, bool has_disk, struct error *err
     if (mount_one("tmpfs", &(struct mount){"tmpfs", STAGE, 0, "mode=755"}, err) < 0 ||
         (!lower && mount_image(err) < 0) || (has_disk && mount_writable_disk(err) < 0))
         return -1;
-    if (make_folders(DISK "/upper", 0755) < 0 || make_folders(DISK "/work", 0755) < 0)
+    if (make_folders(DISK UPPER_LAYER, 0755) < 0 || make_folders(DISK "/work", 0755) < 0)
         return error_errno(err, "prepare the writable layer");
 
     char options[128];
     snprintf(options, sizeof options,
-             "lowerdir=%s,upperdir=" DISK "/upper,workdir=" DISK "/work,redirect_dir=on",
+             "lowerdir=%s,upperdir=" DISK UPPER_LAYER ",workdir=" DISK "/work,redirect_dir=on",
              OR_DEFAULT(lower, IMAGE));
     if (mount_one("overlay", &(struct mount){"overlay", NEW_ROOT, MS_NOATIME, options}, err) < 0) return -1;
     return mounts_switch_root(NEW_ROOT, err);

@@ -8,6 +8,13 @@
 #pragma once
 
 #include "protocol/base/error.h"
+#include <limits.h>
+#include <stdbool.h>
+
+/* The folder of the writable disk that holds the changes to the image. */
+#define UPPER_LAYER "/upper"
 
 /* Does not return if the root has an init of its own to go on with: a baked supervisor, or systemd. */
 int boot_root(struct error *err);
+
+bool boot_look_for_disk(const char *serial, char device[static PATH_MAX]);

@@ -19,6 +19,8 @@ static const struct field *const fields[RECORD_COUNT] = {
         FIELD(struct stats, memory_cache_bytes), FIELD(struct stats, disk_total_bytes),
         FIELD(struct stats, disk_used_bytes), FIELD(struct stats, read_bytes),
         FIELD(struct stats, written_bytes)),
+    [RECORD_TRACE] = FIELDS(
+        FIELD(struct trace, deed), FIELD(struct trace, pid), FIELD(struct trace, path), FIELD(struct trace, argv)),
 };
 /* clang-format on */
 

@@ -1,4 +1,4 @@
-/* Records: the frames that file operations and stats send inside a job's own byte stream. */
+/* Records: the frames that file operations, stats and traces send inside a job's own byte stream. */
 #pragma once
 
 #include "protocol/frame.h"
@@ -12,10 +12,12 @@ enum record_type {
     RECORD_FINISH,
     RECORD_CHANGE,
     RECORD_STATS,
+    RECORD_TRACE,
     RECORD_COUNT,
 };
 enum entry_type { ENTRY_FILE = 1, ENTRY_FOLDER, ENTRY_SYMLINK, ENTRY_SPECIAL };
 enum change_kind { CHANGE_CREATED = 1, CHANGE_WRITTEN, CHANGE_REMOVED, CHANGE_RENAMED, CHANGE_ATTRIBUTES };
+enum deed { DEED_PROCESS_STARTED = 1, DEED_FILE_CHANGED, DEEDS_MISSED };
 
 struct file_entry {
     const char *path; /* in a tree, one name */
@@ -44,6 +46,12 @@ struct stats {
     uint64_t disk_total_bytes, disk_used_bytes, read_bytes, written_bytes;
 };
 
+struct trace {
+    uint64_t deed, pid;
+    const char *path;
+    const char *const *argv;
+};
+
 struct record {
     FRAME_HEAD;
     union {
@@ -51,6 +59,7 @@ struct record {
         struct content content;
         struct change change;
         struct stats stats;
+        struct trace trace;
     };
 };
 

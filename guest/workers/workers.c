@@ -11,7 +11,7 @@ static const struct {
     {"read", work_read},   {"write", work_write},   {"make_folder", work_make_folder},
     {"move", work_move},   {"remove", work_remove}, {"stat", work_stat},
     {"list", work_list},   {"pack", work_pack},     {"unpack", work_unpack},
-    {"watch", work_watch}, {"stats", work_stats},
+    {"watch", work_watch}, {"stats", work_stats},   {"trace", work_trace},
 };
 
 const char *const *worker_capabilities(void) {

@@ -27,4 +27,4 @@ worker work_read, work_write, work_make_folder, work_move, work_remove;
 worker work_stat, work_list;
 worker work_pack, work_unpack;
 worker work_watch;
-worker work_stats;
+worker work_stats, work_trace;

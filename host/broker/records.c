@@ -4,7 +4,8 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/record.h"
 
-_Static_assert((int)KILN_SPECIAL == ENTRY_SPECIAL && (int)KILN_ATTRIBUTES == CHANGE_ATTRIBUTES,
+_Static_assert((int)KILN_SPECIAL == ENTRY_SPECIAL && (int)KILN_ATTRIBUTES == CHANGE_ATTRIBUTES &&
+                   (int)KILN_DEEDS_MISSED == DEEDS_MISSED,
                "these pass as they are");
 
 struct records {
@@ -89,12 +90,19 @@ static void pass_stats(kiln_job *job, struct records *records, const struct stat
     records->callbacks.on_stats(job, &stats, job->setup.data);
 }
 
+static void pass_trace(kiln_job *job, const struct record_callbacks *callbacks, const struct trace *from) {
+    if (from->deed < DEED_PROCESS_STARTED || from->deed > DEEDS_MISSED) return;
+    struct kiln_trace trace = {(enum kiln_deed)from->deed, (uint32_t)from->pid, from->path, from->argv};
+    callbacks->on_trace(job, &trace, job->setup.data);
+}
+
 static int pass_record(kiln_job *job, struct records *records, const struct record *record,
                        struct error *err) {
     const struct record_callbacks *callbacks = &records->callbacks;
     if (record->type == RECORD_ENTRY) return pass_entry(job, callbacks, &record->entry, err);
     if (record->type == RECORD_CHANGE) return pass_change(job, callbacks, &record->change, err);
     if (record->type == RECORD_STATS && callbacks->on_stats) pass_stats(job, records, &record->stats);
+    if (record->type == RECORD_TRACE && callbacks->on_trace) pass_trace(job, callbacks, &record->trace);
     return 0;
 }
 
@@ -157,4 +165,20 @@ int kiln_stats_watch(kiln_sandbox *sandbox, const struct kiln_stats_options *opt
                      kiln_error *err) {
     struct error fault;
     return watch_stats(sandbox, options, job, &fault) < 0 ? error_export(&fault, err) : 0;
+}
+
+static int watch_trace(kiln_sandbox *sandbox, const struct kiln_trace_options *given, kiln_job **job,
+                       struct error *err) {
+    struct kiln_trace_options options;
+    if (options_copy(&options, sizeof options, given, err) < 0) return -1;
+    struct start start = {.operation = "trace", .user = "0", .window = COMMAND_WINDOW_BYTES};
+    struct job_setup setup = {.on_start = options.on_start, .on_done = options.on_done, .data = options.data};
+    return records_start(sandbox, &start, setup, (struct record_callbacks){.on_trace = options.on_trace}, job,
+                         err);
+}
+
+int kiln_trace_watch(kiln_sandbox *sandbox, const struct kiln_trace_options *options, kiln_job **job,
+                     kiln_error *err) {
+    struct error fault;
+    return watch_trace(sandbox, options, job, &fault) < 0 ? error_export(&fault, err) : 0;
 }

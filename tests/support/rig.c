@@ -221,15 +221,18 @@ static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, s
     note(run, job, ON_OUTPUT);
 }
 
+static void end_line_with(const struct run *run, const char *const *texts) {
+    for (; *texts; texts++) fprintf(run->out.stream, " [%s]", *texts);
+    fputc('\n', run->out.stream);
+}
+
 static void on_entry(kiln_job *job, const struct kiln_entry *entry, void *data) {
     static const char letters[] = {
         [KILN_FILE] = 'f', [KILN_FOLDER] = 'd', [KILN_SYMLINK] = 'l', [KILN_SPECIAL] = 's'};
     struct run *run = data;
     fprintf(run->out.stream, "%c %s:%s %s%s%s", letters[entry->type], entry->owner, entry->group, entry->path,
             entry->target[0] ? " -> " : "", entry->target);
-    for (const char *const *attribute = entry->attributes; *attribute; attribute++)
-        fprintf(run->out.stream, " [%s]", *attribute);
-    fputc('\n', run->out.stream);
+    end_line_with(run, entry->attributes);
     run->entry = *entry;
     run->entry.path = run->entry.target = run->entry.owner = run->entry.group = NULL;
     run->entry.attributes = NULL;
@@ -251,6 +254,16 @@ static void on_changed_entry(kiln_job *job, enum kiln_change change, const char 
                              const struct kiln_entry *entry, void *data) {
     on_change(job, change, path, data);
     if (entry) on_entry(job, entry, data);
+}
+
+static void on_trace(kiln_job *job, const struct kiln_trace *trace, void *data) {
+    static const char *const names[] = {
+        [KILN_PROCESS_STARTED] = "started", [KILN_FILE_CHANGED] = "changed", [KILN_DEEDS_MISSED] = "missed"};
+    struct run *run = data;
+    fprintf(run->out.stream, "%s %s", names[trace->deed], trace->path);
+    end_line_with(run, trace->argv);
+    run->traced_pid = trace->pid;
+    note(run, job, ON_OUTPUT);
 }
 
 static void on_stats(kiln_job *job, const struct kiln_stats *stats, void *data) {
@@ -351,6 +364,13 @@ struct run *run_stats(uint64_t interval_ms) {
     struct kiln_stats_options options = {sizeof options, interval_ms, on_stats, on_done, run};
     kiln_error err;
     return accepted(run, kiln_stats_watch(run->box->sandbox, &options, &run->job, &err), &err);
+}
+
+struct run *run_trace(void) {
+    struct run *run = run_new();
+    struct kiln_trace_options options = {sizeof options, on_start, on_trace, on_done, run};
+    kiln_error err;
+    return accepted(run, kiln_trace_watch(run->box->sandbox, &options, &run->job, &err), &err);
 }
 
 static void fail_with(const struct run *run, const char *expectation) {

@@ -58,11 +58,12 @@ enum event { ON_START, ON_OUTPUT, ON_WRITABLE, ON_SOFT_TIMEOUT, ON_DONE, EVENT_C
 
 struct run {
     kiln_job *job;          /* NULL once it is done */
-    struct output out, err; /* `out` also gets a line for each entry and change */
+    struct output out, err; /* `out` also gets a line for each entry, change and deed */
     size_t calls[EVENT_COUNT];
     int pid;
     struct kiln_entry entry; /* the latest, without its texts */
     struct kiln_stats stats; /* the latest */
+    uint32_t traced_pid;     /* the latest */
     struct kiln_result result;
     kiln_error error; /* zeros for none */
 
@@ -140,6 +141,7 @@ struct run *run_command(const char *script, struct kiln_job_options options);
 struct run *run_file_call(kiln_file_call *call, struct kiln_file_options options);
 struct run *run_adopt(uint64_t id);
 struct run *run_stats(uint64_t interval_ms);
+struct run *run_trace(void);
 
 /* These wait, and return their argument. */
 struct run *started(struct run *run);
