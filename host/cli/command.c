@@ -17,11 +17,11 @@ const struct command command_kiln = {
                                                    &command_doctor, &command_help, NULL},
 };
 
-static const char *name_of(const struct command *subcommand) {
+const char *command_name(const struct command *subcommand) {
     return strrchr(subcommand->path, ' ') + 1;
 }
 
-static const struct option_group *const *options_of(const struct command *command) {
+const struct option_group *const *command_options(const struct command *command) {
     static const struct option_group *const only_help[] = {&settings_help, NULL};
     return command->options ? command->options : only_help;
 }
@@ -29,8 +29,8 @@ static const struct option_group *const *options_of(const struct command *comman
 const struct command *command_find(const struct command *parent, const char *name, struct error *err) {
     struct suggestion nearest = {.typed = name};
     for (const struct command *const *sub = parent->subcommands; sub && *sub; sub++) {
-        if (strcmp(name_of(*sub), name) == 0) return *sub;
-        suggestion_offer(&nearest, name_of(*sub));
+        if (strcmp(command_name(*sub), name) == 0) return *sub;
+        suggestion_offer(&nearest, command_name(*sub));
     }
     error_format(err, EINVAL, "unknown command '%s'", name);
     if (nearest.best)
@@ -40,14 +40,19 @@ const struct command *command_find(const struct command *parent, const char *nam
     return NULL;
 }
 
-void command_print_help(const struct command *command, FILE *out) {
+void command_print_usage(const struct command *command, FILE *out) {
     const char *operands = command->subcommands ? "COMMAND ..." : command->operands;
-    fprintf(out, "%s.\n\nUsage: %s [options]", command->summary, command->path);
-    fprintf(out, "%s%s\n", operands ? " " : "", OR_DEFAULT(operands, ""));
+    fprintf(out, "%s [options]%s%s", command->path, operands ? " " : "", OR_DEFAULT(operands, ""));
+}
+
+void command_print_help(const struct command *command, FILE *out) {
+    fprintf(out, "%s.\n\nUsage: ", command->summary);
+    command_print_usage(command, out);
+    fputc('\n', out);
     if (command->subcommands) fputs("\nCommands:\n", out);
     for (const struct command *const *sub = command->subcommands; sub && *sub; sub++)
-        fprintf(out, "  %-21s %s\n", name_of(*sub), (*sub)->summary);
-    options_print(options_of(command), out);
+        fprintf(out, "  %-21s %s\n", command_name(*sub), (*sub)->summary);
+    options_print(command_options(command), out);
     if (command->details) fprintf(out, "\n%s", command->details);
 }
 
@@ -66,13 +71,27 @@ static int check_operands(const struct command *command, char **operands, struct
     return error_remedy(err, "write %s [options] %s", command->path, command->operands);
 }
 
+/* Takes the options out from among the operands, and leaves *args at those. */
+static int parse_arguments(const struct command *command, char ***args, struct settings *settings,
+                           struct error *err) {
+    char **operands = *args, **rest = *args;
+    int count = 0;
+    for (;;) {
+        if (options_parse(command_options(command), &rest, settings, &settings->given, err) < 0) return -1;
+        bool has_met_dashes = rest > operands && strcmp(rest[-1], "--") == 0;
+        if (!*rest || has_met_dashes || command->subcommands || count + 1 == command->command_operand) break;
+        operands[count++] = *rest++;
+    }
+    *args = memmove(rest - count, operands, (size_t)count * sizeof *operands);
+    return 0;
+}
+
 int command_dispatch(char **args) {
     AUTO(settings_free) struct settings settings = {0};
     struct error err;
     for (const struct command *command = &command_kiln; command;
          command = command_find(command, *args++, &err)) {
-        if (options_parse(options_of(command), &args, &settings, &err) < 0)
-            return refuse_usage(command, &err);
+        if (parse_arguments(command, &args, &settings, &err) < 0) return refuse_usage(command, &err);
         if (settings.version) {
             printf("kiln %s\n", kiln_version());
             return 0;

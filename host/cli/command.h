@@ -16,6 +16,7 @@ struct command {
     const struct option_group *const *options; /* ends with NULL; default: only --help */
     const struct command *const *subcommands;  /* ends with NULL */
     int least_operands, most_operands;
+    int command_operand; /* which one, from 1, begins a command line, and so ends the options; 0 for none */
     int (*run)(struct settings *settings, char **operands); /* returns the exit status */
 };
 
@@ -24,6 +25,12 @@ extern const struct command command_kiln, command_run, command_shell, command_do
 
 /* Returns NULL, and suggests the nearest, if `parent` has no such subcommand. */
 const struct command *command_find(const struct command *parent, const char *name, struct error *err);
+
+/* The last word of its path. */
+const char *command_name(const struct command *subcommand);
+const struct option_group *const *command_options(const struct command *command);
+/* Prints its usage line, with no newline. */
+void command_print_usage(const struct command *command, FILE *out);
 
 void command_print_help(const struct command *command, FILE *out);
 

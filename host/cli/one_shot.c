@@ -11,16 +11,13 @@
 #include "host/cli/ending.h"
 #include "host/cli/interrupt.h"
 #include "host/cli/library.h"
+#include "host/cli/local_relay.h"
 #include "host/cli/relay.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
-#include <inttypes.h>
 #include <string.h>
-
-#define DEFAULT_GRACE_MS 10000
-#define SIGNAL_GRACE_MS 3000 /* someone is waiting, so this default is shorter */
 
 /* The slowest pace at which a put still counts as moving. */
 #define PUT_MS_PER_MIB 1000
@@ -209,7 +206,7 @@ static void on_command_start(kiln_job *job, void *data) {
     run->is_command_running = true;
     if (run->settings->job.timeout_ms)
         run->output_deadline_ms = monotonic_ms() + run->settings->job.timeout_ms;
-    relay_start(job);
+    local_relay_start(job, run->settings->terminal);
 }
 
 static void on_soft_timeout(kiln_job *job, void *data) {
@@ -231,10 +228,7 @@ static void take_command_result(struct run *run) {
     } else if (run->last.error.message[0]) {
         outcome_fail(&run->outcome, result->reason, result->exit_code, &run->last.error);
     }
-    if (result->oom_kills > 0 && result->reason != KILN_OUT_OF_MEMORY && !run->settings->quiet)
-        say("warning: the VM ran out of memory and killed %" PRIu64
-            " of the command's processes; see --memory",
-            result->oom_kills);
+    if (!run->settings->quiet) outcome_warn(&run->outcome);
 }
 
 static void run_command(struct run *run, const char *const *argv) {
@@ -246,7 +240,7 @@ static void run_command(struct run *run, const char *const *argv) {
     options.on_soft_timeout = on_soft_timeout;
     options.on_done = on_job_done;
     options.data = run;
-    relay_configure(&options, run->settings->terminal);
+    local_relay_configure(&options, run->settings->terminal);
 
     kiln_error cause = {.code = ESRCH, .message = "the VM has ended"};
     if (run->sandbox && kiln_job_start(run->sandbox, &options, &run->job, &cause) == 0)

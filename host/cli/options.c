@@ -80,7 +80,7 @@ static const struct option_spec *find_spec(const struct option_group *const *gro
 
 /* Takes one option off *args, with the next word if that is its value. */
 static int parse_one(const struct option_group *const *groups, char ***args, void *target,
-                     struct error *err) {
+                     struct words *given, struct error *err) {
     const char *word = *(*args)++;
     size_t name_len = strcspn(word, "=");
     AUTO_FREE char *typed = strndup(word, name_len);
@@ -98,18 +98,32 @@ static int parse_one(const struct option_group *const *groups, char ***args, voi
     }
     if (spec->store(spec, value, (char *)target + spec->offset, err) < 0)
         return error_wrap(err, "--%s", spec->name);
-    return 0;
+    return words_append(given, spec->name, err);
 }
 
-int options_parse(const struct option_group *const *groups, char ***args, void *target, struct error *err) {
+int options_parse(const struct option_group *const *groups, char ***args, void *target, struct words *given,
+                  struct error *err) {
     while (**args && (**args)[0] == '-' && (**args)[1] != '\0') {
         if (strcmp(**args, "--") == 0) {
             (*args)++;
             break;
         }
-        if (parse_one(groups, args, target, err) < 0) return -1;
+        if (parse_one(groups, args, target, given, err) < 0) return -1;
     }
     return 0;
+}
+
+static bool has_option(const struct option_group *const *groups, const char *name) {
+    for (; *groups; groups++)
+        for (const struct option_spec *spec = (*groups)->specs; spec->name; spec++)
+            if (strcmp(spec->name, name) == 0) return true;
+    return false;
+}
+
+const char *options_find_stray(const struct option_group *const *groups, const struct words *given) {
+    for (size_t i = 0; i < given->count; i++)
+        if (!has_option(groups, given->items[i])) return given->items[i];
+    return NULL;
 }
 
 static void print_spec(const struct option_spec *spec, FILE *out) {

@@ -41,8 +41,13 @@ struct option_group {
     const struct option_spec *specs; /* ends with a zeroed row */
 };
 
-/* Reads options up to "--" or the first other word, and leaves *args at what follows them. Both `groups` and
- * *args end with NULL. Names are never abbreviated, so a new option cannot break an old command line. */
-int options_parse(const struct option_group *const *groups, char ***args, void *target, struct error *err);
+/* Reads options up to "--" or the first other word, adds their names to `given`, and leaves *args at what
+ * follows them. Both `groups` and *args end with NULL. Names are never abbreviated, so a new option cannot
+ * break an old command line. */
+int options_parse(const struct option_group *const *groups, char ***args, void *target, struct words *given,
+                  struct error *err);
+
+/* The first of the names in `given` that none of the groups has, or NULL. */
+const char *options_find_stray(const struct option_group *const *groups, const struct words *given);
 
 void options_print(const struct option_group *const *groups, FILE *out);

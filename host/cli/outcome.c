@@ -4,6 +4,7 @@
 #include "host/cli/library.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
+#include <inttypes.h>
 
 void outcome_of_job(struct outcome *outcome, const struct kiln_result *result) {
     *outcome = (struct outcome){.result = *result};
@@ -23,4 +24,11 @@ void outcome_signal(struct outcome *outcome, int signal) {
     outcome->result.reason = KILN_SIGNALED;
     outcome->result.signal = signal;
     outcome->result.exit_code = STATUS_SIGNALED + signal;
+}
+
+void outcome_warn(const struct outcome *outcome) {
+    const struct kiln_result *result = &outcome->result;
+    if (result->oom_kills == 0 || result->reason == KILN_OUT_OF_MEMORY) return;
+    say("warning: the VM ran out of memory and killed %" PRIu64 " of the command's processes; see --memory",
+        result->oom_kills);
 }

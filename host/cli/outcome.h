@@ -21,3 +21,6 @@ void outcome_fail(struct outcome *outcome, enum kiln_reason reason, int exit_cod
 
 /* Records that the run was ended by a signal, whatever else happened. */
 void outcome_signal(struct outcome *outcome, int signal);
+
+/* Says what went wrong that the exit status does not show. */
+void outcome_warn(const struct outcome *outcome);

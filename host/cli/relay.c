@@ -19,7 +19,8 @@ struct output {
 };
 
 static struct {
-    kiln_job *job; /* while it runs */
+    const struct relay_calls *calls;
+    void *job; /* while it runs */
     struct output outputs[KILN_STDERR + 1];
     struct error failure;
     bool is_failure_taken;
@@ -29,10 +30,10 @@ static struct {
     uv_timer_t tick;
 } relay;
 
-static void fail(const struct error *err) {
+void relay_fail(const struct error *err) {
     if (relay.failure.code) return;
     relay.failure = *err;
-    if (relay.job) kiln_job_cancel(relay.job);
+    if (relay.job) relay.calls->cancel(relay.job);
 }
 
 static void pace_output(enum kiln_output which) {
@@ -42,10 +43,10 @@ static void pace_output(enum kiln_output which) {
     if (failure) {
         struct error err;
         error_format(&err, failure, "write to %s: %s", output->name, strerror(failure));
-        fail(&err);
+        relay_fail(&err);
     } else if (relay.job && outlet_is_full(output->outlet) != output->is_paused) {
         output->is_paused = !output->is_paused;
-        (output->is_paused ? kiln_job_pause : kiln_job_resume)(relay.job, which);
+        relay.calls->hold(relay.job, which, output->is_paused);
     }
 }
 
@@ -54,10 +55,9 @@ static void pace_outputs(void) {
     pace_output(KILN_STDERR);
 }
 
-static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
-    (void)job, (void)data;
+void relay_output(enum kiln_output from, struct bytes output) {
     relay.outputs[from].is_used = true;
-    outlet_write(relay.outputs[from].outlet, bytes, len);
+    outlet_write(relay.outputs[from].outlet, output.data, output.len);
     pace_output(from);
 }
 
@@ -66,30 +66,27 @@ static void end_input(int failure) {
     if (failure) {
         struct error err;
         error_format(&err, failure, "read stdin: %s", strerror(failure));
-        fail(&err);
+        relay_fail(&err);
     } else if (!relay.has_terminal) {
-        kiln_job_close_input(relay.job);
+        relay.calls->close_input(relay.job);
     }
 }
 
-static void feed_input(void) {
+void relay_feed(void) {
+    if (!relay.job) return;
     struct bytes input = inlet_peek();
-    size_t taken = input.len ? kiln_job_write(relay.job, input.data, input.len) : 0;
+    size_t taken = input.len ? relay.calls->write(relay.job, input) : 0;
     if (taken > 0) relay.is_mid_line = input.data[taken - 1] != '\n' && input.data[taken - 1] != '\r';
     inlet_consume(taken);
     int failure;
     if (inlet_has_ended(&failure)) end_input(failure);
 }
 
-static void on_writable(kiln_job *job, void *data) {
-    (void)job, (void)data;
-    if (relay.job) feed_input();
-}
-
 /* A terminal's end-of-file key counts only at the start of a line. */
 static void type_end_of_file(void) {
-    if (relay.is_mid_line) relay.is_mid_line = kiln_job_write(relay.job, "\n", 1) == 0;
-    if (!relay.is_mid_line) kiln_job_close_input(relay.job);
+    const struct bytes newline = {(const uint8_t *)"\n", 1};
+    if (relay.is_mid_line) relay.is_mid_line = relay.calls->write(relay.job, newline) == 0;
+    if (!relay.is_mid_line) relay.calls->close_input(relay.job);
 }
 
 static void on_tick(uv_timer_t *tick) {
@@ -104,7 +101,7 @@ static void on_tick(uv_timer_t *tick) {
 static void pass_size(void) {
     uint32_t rows = 0, columns = 0;
     terminal_get_size(&rows, &columns);
-    if (rows) kiln_job_resize(relay.job, rows, columns, NULL);
+    if (rows) relay.calls->resize(relay.job, rows, columns);
 }
 
 /* While kiln was stopped, a shell may have set the modes and the window may have changed. */
@@ -144,22 +141,13 @@ int relay_open(struct error *err) {
     return 0;
 }
 
-void relay_configure(struct kiln_job_options *options, bool on_terminal) {
-    relay.has_terminal = on_terminal;
-    if (on_terminal) {
-        options->flags |= KILN_JOB_TERMINAL;
-        terminal_get_size(&options->rows, &options->columns);
-    }
-    if (!inlet_is_null()) options->flags |= KILN_JOB_INPUT;
-    options->on_output = on_output;
-    options->on_writable = on_writable;
-}
-
-void relay_start(kiln_job *job) {
+void relay_start(const struct relay_calls *calls, void *job, bool on_terminal) {
+    relay.calls = calls;
     relay.job = job;
-    if (relay.has_terminal) follow_terminal();
+    relay.has_terminal = on_terminal;
+    if (on_terminal) follow_terminal();
     struct error err;
-    if (!inlet_is_null() && inlet_start(feed_input, &err) < 0) fail(&err);
+    if (calls->write && !inlet_is_null() && inlet_start(relay_feed, &err) < 0) relay_fail(&err);
 }
 
 void relay_stop(void) {

@@ -1,18 +1,31 @@
 /* Connects a job to kiln's own stdin, stdout and stderr. There is one of each, so this serves one job. */
 #pragma once
 
+#include "protocol/base/buffer.h"
 #include "protocol/base/error.h"
 #include <kiln.h>
+
+/* How to reach the job, which is the library's or a server's. */
+struct relay_calls {
+    size_t (*write)(void *job, struct bytes input); /* returns how much there was room for */
+    void (*close_input)(void *job);
+    void (*resize)(void *job, uint32_t rows, uint32_t columns);
+    void (*hold)(void *job, enum kiln_output output, bool is_held);
+    void (*cancel)(void *job);
+};
 
 /* From here on, kiln's own words are queued too: let the outlets drain before exiting. */
 int relay_open(struct error *err);
 
-/* Fills in the flags, the terminal's size, on_output and on_writable. */
-void relay_configure(struct kiln_job_options *options, bool on_terminal);
-/* For the job's on_start and on_done. */
-void relay_start(kiln_job *job);
+/* For when the job has started, and when it has ended. Without `write`, stdin is left alone. */
+void relay_start(const struct relay_calls *calls, void *job, bool on_terminal);
 void relay_stop(void);
 
-/* True, once, if some of the job's input or output could not be passed on; EPIPE means that a reader has
- * left. The relay cancels a job that is still running when that happens. */
+void relay_output(enum kiln_output from, struct bytes output);
+/* For when there is room again after a short write. */
+void relay_feed(void);
+
+/* Records that input or output could not be passed on, and cancels the job if it still runs. */
+void relay_fail(const struct error *err);
+/* True, once, after such a failure; EPIPE means that a reader has left. */
 bool relay_take_failure(struct error *err);

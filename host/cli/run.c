@@ -21,5 +21,6 @@ const struct command command_run = {
     .options = settings_one_shot,
     .least_operands = 1,
     .most_operands = ANY_OPERANDS,
+    .command_operand = 1,
     .run = run_command,
 };

@@ -17,7 +17,8 @@ static const char *host_variable(const char *name) {
     return entry ? *entry : NULL;
 }
 
-static int store_variable(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+int settings_store_variable(const struct option_spec *spec, const char *value, void *field,
+                            struct error *err) {
     if (value[0] == '=') {
         error_format(err, EINVAL, "the variable has no name");
         return error_remedy(err, "write --%s %s", spec->name, spec->value_name);
@@ -43,30 +44,37 @@ int settings_complete(struct settings *settings, struct error *err) {
     return words_append(&settings->env, OR_DEFAULT(host_variable("TERM"), "TERM=xterm"), err);
 }
 
+bool settings_has(const struct settings *settings, const char *option) {
+    for (size_t i = 0; i < settings->given.count; i++)
+        if (strcmp(settings->given.items[i], option) == 0) return true;
+    return false;
+}
+
 void settings_free(struct settings *settings) {
+    words_free(&settings->given);
     words_free(&settings->env);
     words_free(&settings->puts);
     words_free(&settings->gets);
 }
-
-#define INTO(field, how) .store = (how), .offset = offsetof(struct settings, field)
-#define FLAG(field) INTO(field, option_flag)
-#define TEXT(field) INTO(field, option_text)
-#define NUMBER(field, parser, floor) INTO(field, option_quantity), .quantity = (parser), .least = (floor)
 
 static const struct option_spec sandbox_specs[] = {
     {"image", "NAME", "the image to start from (default: base)", TEXT(sandbox.image)},
     {"cpus", "N", "virtual CPUs (default: 1)", NUMBER(sandbox.cpus, quantity_count, 1)},
     {"memory", "SIZE", "memory (default: 512M)", NUMBER(sandbox.memory_bytes, quantity_bytes, MIB)},
     {"disk", "SIZE", "writable disk (default: 4G)", NUMBER(sandbox.disk_bytes, quantity_bytes, MIB)},
+    {"snapshot", "NAME", "start as a copy of this snapshot, in place of an image", TEXT(sandbox.snapshot)},
+    {"cold", NULL, "boot, using no template; with --snapshot, from its disk alone", FLAG(cold)},
+    {0},
+};
+
+/* Of a served sandbox, these are the operator's to set. */
+static const struct option_spec machine_specs[] = {
     {"disk-rate", "SIZE", "most disk bytes a second", NUMBER(sandbox.disk_bytes_per_s, quantity_rate, KIB)},
     {"disk-iops", "N", "most disk operations a second", NUMBER(sandbox.disk_ops_per_s, quantity_count, 1)},
     {"lifetime", "TIME", "end the VM this long after its start", NUMBER(sandbox.lifetime_ms, quantity_ms, 0)},
     {"grace", "TIME", "how long to wait for a guest after a timeout (default: 10s)",
      NUMBER(sandbox.grace_ms, quantity_ms, 1)},
     {"backend", "NAME", "auto (the default), qemu, qemu-kvm or qemu-tcg", TEXT(sandbox.backend)},
-    {"snapshot", "NAME", "start as a copy of this snapshot, in place of an image", TEXT(sandbox.snapshot)},
-    {"cold", NULL, "boot, using no template; with --snapshot, from its disk alone", FLAG(cold)},
     {0},
 };
 
@@ -89,7 +97,8 @@ static const struct option_spec bake_specs[] = {
 };
 
 static const struct option_spec job_specs[] = {
-    {"env", "NAME[=VALUE]", "set a variable, or pass on the host's; repeatable", INTO(env, store_variable)},
+    {"env", "NAME[=VALUE]", "set a variable, or pass on the host's; repeatable",
+     INTO(env, settings_store_variable)},
     {"workdir", "PATH", "where it starts (default: the image's, else home)", TEXT(job.workdir)},
     {"user", "USER[:GROUP]", "who runs it (default: the image's user)", TEXT(job.user)},
     {"tty", NULL, "run it on a terminal", FLAG(terminal), .letter = 't'},
@@ -129,7 +138,8 @@ static const struct option_spec help_specs[] = {{"help", NULL, "show this help",
 static const struct option_spec version_specs[] = {{"version", NULL, "show the version", FLAG(version)}, {0}};
 
 const struct option_group settings_sandbox = {"The sandbox", sandbox_specs};
-static const struct option_group settings_own = {"Your own VM", own_specs};
+const struct option_group settings_machine = {NULL, machine_specs};
+const struct option_group settings_own = {"Your own VM", own_specs};
 const struct option_group settings_bake = {"Baking", bake_specs};
 const struct option_group settings_job = {"The command", job_specs};
 const struct option_group settings_limits = {"The command's limits", limit_specs};
@@ -140,6 +150,6 @@ const struct option_group settings_json = {NULL, json_specs};
 const struct option_group settings_version = {NULL, version_specs};
 
 const struct option_group *const settings_one_shot[] = {
-    &settings_sandbox, &settings_job,  &settings_limits,    &settings_copies,
-    &settings_own,     &settings_help, &settings_reporting, NULL,
+    &settings_sandbox, &settings_machine,   &settings_job, &settings_limits, &settings_copies, &settings_own,
+    &settings_help,    &settings_reporting, NULL,
 };

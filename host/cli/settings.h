@@ -5,6 +5,9 @@
 #include "host/cli/options.h"
 #include <kiln.h>
 
+#define DEFAULT_GRACE_MS 10000
+#define SIGNAL_GRACE_MS 3000 /* someone is waiting, so this default is shorter */
+
 struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
@@ -19,15 +22,29 @@ struct settings {
     const char *report, *output;
     bool service;
     bool quiet, json, help, version;
+
+    struct words given; /* the names of the options on the command line */
 };
 
-extern const struct option_group settings_sandbox, settings_job, settings_limits, settings_copies,
-    settings_reporting, settings_json, settings_help, settings_version, settings_bake;
+/* For the rows of a group. */
+#define INTO(field, how) .store = (how), .offset = offsetof(struct settings, field)
+#define FLAG(field) INTO(field, option_flag)
+#define TEXT(field) INTO(field, option_text)
+#define NUMBER(field, parser, floor) INTO(field, option_quantity), .quantity = (parser), .least = (floor)
+
+option_store settings_store_variable; /* struct words; NAME=VALUE, or NAME for the host's value */
+
+extern const struct option_group settings_sandbox, settings_machine, settings_own, settings_job,
+    settings_limits, settings_copies, settings_reporting, settings_json, settings_help, settings_version,
+    settings_bake;
 
 /* The groups of a command that runs one job in a sandbox of its own. */
 extern const struct option_group *const settings_one_shot[];
 
 /* For a command that runs a job: refuses options that make no sense together, and adds what they imply. */
 int settings_complete(struct settings *settings, struct error *err);
+
+/* For an option whose 0 differs from its default. */
+bool settings_has(const struct settings *settings, const char *option);
 
 void settings_free(struct settings *settings);

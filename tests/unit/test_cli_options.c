@@ -15,7 +15,8 @@
 /* Returns the words after the options. */
 static char **parse(char **args, struct settings *settings) {
     struct error err;
-    if (options_parse(settings_one_shot, &args, settings, &err) < 0 || settings_complete(settings, &err) < 0)
+    if (options_parse(settings_one_shot, &args, settings, &settings->given, &err) < 0 ||
+        settings_complete(settings, &err) < 0)
         fail_msg("%s", err.message);
     return args;
 }
@@ -23,7 +24,7 @@ static char **parse(char **args, struct settings *settings) {
 static void refuses(char **args, const char *message, const char *remedy) {
     SETTINGS settings = {0};
     struct error err = {0};
-    assert_true(options_parse(settings_one_shot, &args, &settings, &err) < 0 ||
+    assert_true(options_parse(settings_one_shot, &args, &settings, &settings.given, &err) < 0 ||
                 settings_complete(&settings, &err) < 0);
     assert_string_equal(err.message, message);
     assert_string_equal(err.remedy, remedy);
