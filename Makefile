@@ -17,9 +17,14 @@ endif
 # $(call helpers_at,FOLDER,WAY): where paths.c looks, after trying the way from the file that holds it.
 helpers_at = -DKILN_HELPERS_FOLDER='"$(1)"' -DKILN_HELPERS_NEARBY='"$(2)"'
 
+# Debian 12 has llhttp only as source, which is then compiled here, as strict as later versions always are.
+LLHTTP_LIBS := $(shell pkg-config --libs libllhttp 2>/dev/null)
+LLHTTP := $(if $(LLHTTP_LIBS),,$(addprefix llhttp/,api.c http.c llhttp.c))
+LLHTTP_FLAGS := $(if $(LLHTTP),-isystem /usr/share/include/llhttp -DLLHTTP_STRICT_MODE=1)
+
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Werror -Wshadow -Wformat=2 -Wvla -Wstrict-prototypes -Wmissing-prototypes
-DIALECT := -std=gnu17 -D_GNU_SOURCE -I. -Ihost/include
+DIALECT := -std=gnu17 -D_GNU_SOURCE -I. -Ihost/include $(LLHTTP_FLAGS)
 BUILT_HELPERS := $(call helpers_at,$(abspath $(HELPERS)),libexec/kiln)
 LANGUAGE := $(DIALECT) $(BUILT_HELPERS)
 COMMON := $(LANGUAGE) $(WARNINGS) -MMD -MP
@@ -35,7 +40,7 @@ MSGPACK_LIBS := $(strip $(shell { pkg-config --libs msgpack-c || pkg-config --li
 PROTOCOL_LIBS := $(MSGPACK_LIBS) -lzstd
 PRIVATE_LIBS := -ljansson $(PROTOCOL_LIBS)
 LIBRARY_LIBS := -luv $(PRIVATE_LIBS)
-CLI_LIBS := -lsqlite3 -lssl -lcrypto -lz $(LIBRARY_LIBS)
+CLI_LIBS := -lsqlite3 -lssl -lcrypto -lz $(LLHTTP_LIBS) $(LIBRARY_LIBS)
 SHARED := -shared -Xlinker -soname=$(SONAME) -z defs $(LIBRARY_LIBS)
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
@@ -47,7 +52,7 @@ GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/disk host/keeper)
 LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c) $(call sources,host/disk host/vmm host/loop host/broker)
-SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api)
+SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api) $(LLHTTP)
 CLI := $(call sources,host/cli) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
@@ -89,6 +94,10 @@ help: ## list the targets
 $(BUILD)/obj/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(COMPILE) $(BUILT_HELPERS) -MMD -MP -c $< -o $@
+
+$(BUILD)/obj/llhttp/%.o: /usr/share/llhttp/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) -w -c $< -o $@
 
 # The jail runs helpers under a user id of its own, so they are readable by all whatever the umask.
 link = mkdir -p $(@D) && $(LINK) $^ $(1) -o $@ && chmod 755 $@

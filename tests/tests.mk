@@ -11,12 +11,20 @@ $(BUILD)/asan/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	$(CC) $(COMMON) $(SANITIZERS) -c $< -o $@
 
+$(BUILD)/asan/llhttp/%.o: /usr/share/llhttp/%.c
+	@mkdir -p $(@D)
+	$(CC) $(LLHTTP_FLAGS) $(SANITIZERS) -c $< -o $@
+
+$(BUILD)/fuzz/llhttp/%.o: /usr/share/llhttp/%.c
+	@mkdir -p $(@D)
+	clang $(LLHTTP_FLAGS) $(SANITIZERS) -fsanitize=fuzzer-no-link -c $< -o $@
+
 $(BUILD)/fuzz/%.o: %.c Makefile
 	@mkdir -p $(@D)
 	clang $(COMMON) $(SANITIZERS) -fsanitize=fuzzer-no-link -c $< -o $@
 
 $(BUILD)/asan/tested.a: $(call objects,asan,$(TESTED))
-$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/vsock/% tests/support/vsock_%,$(TESTED)))
+$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/http/% llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
 $(BUILD)/asan/tested.a $(BUILD)/fuzz/tested.a:
 	rm -f $@ && $(AR) rcs $@ $^
 

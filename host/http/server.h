@@ -17,8 +17,11 @@ struct http_header {
     const char *name, *value;
 };
 
-/* A list of headers ends with a zeroed one. */
+/* A list of headers ends with a zeroed one. One whose value is NULL is not sent. */
 #define HTTP_HEADERS(...) ((const struct http_header[]){__VA_ARGS__, {0}})
+
+/* The first value of a header in a list, whatever the case of its name; or NULL. */
+const char *http_find_header(const struct http_header *headers, const char *name);
 
 struct http_server_options {
     const char *address;           /* "HOST:PORT" or "[V6]:PORT"; port 0 takes a free one */
@@ -56,7 +59,8 @@ const struct http_header *http_headers(const struct http_exchange *exchange);
 /* The client's address, without its port. */
 const char *http_peer(const struct http_exchange *exchange);
 
-/* Any of these may be NULL. */
+/* Any of these may be NULL. With neither on_body nor on_body_end, the body waits for another http_watch; with
+ * only the latter, it is discarded. */
 struct http_events {
     /* Offers the body's next bytes, unchunked and inflated, and returns how many were taken. After taking
      * fewer, call http_resume_body to be offered the rest. */
@@ -79,7 +83,7 @@ void http_resume_body(struct http_exchange *exchange);
 void http_reply(struct http_exchange *exchange, int status, const struct http_header *headers,
                 struct bytes body);
 
-/* A reply in pieces. */
+/* A reply in pieces: chunked, unless the headers have a Content-Length. */
 void http_begin(struct http_exchange *exchange, int status, const struct http_header *headers);
 void http_write(struct http_exchange *exchange, struct bytes bytes);
 void http_end(struct http_exchange *exchange);

@@ -1,0 +1,36 @@
+/* Reads one request or reply as it arrives, with llhttp and no I/O. */
+#pragma once
+
+#include "host/http/server.h"
+#include <llhttp.h>
+
+struct incoming {
+    enum { INCOMING_HEAD, INCOMING_BODY, INCOMING_WHOLE } stage;
+    llhttp_t parser;
+    bool answers_head; /* set this for the reply to a HEAD request */
+    size_t head_bytes, max_head_bytes;
+
+    /* Once the head has arrived. */
+    char *target; /* of a request */
+    struct http_header *headers;
+    bool keeps_alive;
+    struct bytes body; /* the next of it, unchunked, where the input was; take from it with bytes_skip */
+
+    /* The rest is private. */
+    struct buffer texts; /* the target, then each name and value, with NULs between */
+    size_t header_count;
+};
+
+void incoming_init(struct incoming *incoming, llhttp_type_t type, size_t max_head_bytes);
+/* Consumes input, up to the end of the head or else of the message. Does nothing while `body` holds bytes.
+ * Fails with E2BIG if the head is too long. */
+int incoming_parse(struct incoming *incoming, struct buffer *input, struct error *err);
+/* Says that no more input will come, which is how some replies end. */
+void incoming_finish(struct incoming *incoming);
+/* How much of the body is known to be still to come. */
+uint64_t incoming_awaited_bytes(const struct incoming *incoming);
+void incoming_free(struct incoming *incoming);
+
+static inline void bytes_skip(struct bytes *bytes, size_t len) {
+    if (len) *bytes = (struct bytes){bytes->data + len, bytes->len - len};
+}
