@@ -58,7 +58,7 @@ void transcript_read(struct clerk *clerk, const char *sandbox, uint64_t job, uin
 struct audit_query {
     const char *owner, *sandbox;
     const char *kinds; /* with commas between them */
-    const char *words; /* found in the text, the detail or the output, in any case */
+    const char *words; /* each found in the text, the detail or the output, in any case */
     uint64_t job;
     int64_t since_ms, until_ms; /* since 1970 */
     uint64_t before_id;         /* for the next page */
@@ -70,5 +70,6 @@ struct audit_query {
 
 /* Sees all earlier orders, and holds up no later one. The result is an array, oldest first, of
  * {id, time, kind, owner, actor, sandbox, job, text, guests_word, ended, duration_ms, detail}, with null for
- * what is not known, and `stdout`, `stderr` and `omitted_bytes` if asked for. */
+ * what is not known, and `stdout`, `stderr` and `omitted_bytes` if asked for. A page ends early once it holds
+ * 16 MiB, so only an empty one is the last. */
 void audit_search(struct clerk *clerk, const struct audit_query *query, clerk_done *done, void *data);

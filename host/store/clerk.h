@@ -20,7 +20,8 @@ struct clerk_options {
     void *data;
 };
 
-/* `failure` is NULL once the order has been committed, and then `result` is set for those that have one. */
+/* `failure` is NULL once the order has been committed, and then `result` is set for those that have one. It
+ * is only lent. An order for which there is no memory at all fails from inside its call. */
 typedef void clerk_done(void *data, json_t *result, const struct error *failure);
 
 /* Blocks, to make or migrate the database. An idle clerk does not keep the loop running. */
@@ -28,6 +29,13 @@ int clerk_open(uv_loop_t *loop, const char *home, const struct clerk_options *op
                struct error *err);
 /* Carries out the orders that are left, and frees the clerk. Run the loop to let that finish. */
 void clerk_close(struct clerk *clerk);
+/* For a program that must not wait for its log. The first leaves opening the database to the thread, so that
+ * it is the orders that fail. After the second, the orders that are left do not keep the loop running. */
+int clerk_open_lazily(uv_loop_t *loop, const char *home, const struct clerk_options *options,
+                      struct clerk **clerk, struct error *err);
+void clerk_abandon(struct clerk *clerk);
+/* Calls back once all earlier orders have been carried out, or have failed. */
+void clerk_sync(struct clerk *clerk, clerk_done *done, void *data);
 /* Whether so much is waiting to be written that no more work should be taken on. */
 bool clerk_is_behind(const struct clerk *clerk);
 

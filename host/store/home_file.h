@@ -6,6 +6,7 @@
 
 #define DATABASE_FILE "kiln.db"
 #define KEYS_FILE "keys.json"
+#define KEYS_LOCK_FILE "keys.lock"
 #define SAVED_KEY_FILE "api-key"
 #define CONFIG_FILE "kiln.conf"
 #define SERVER_LOCK_FILE "server.lock"

@@ -3,9 +3,12 @@
 #pragma once
 
 #include "protocol/base/error.h"
+#include <jansson.h>
 #include <stdbool.h>
 
 #define KEY_NAME_BYTES 64
+#define KEY_SECRET_BYTES 44
+#define DEFAULT_OWNER "default" /* of the first key, which has that name too */
 
 struct keyring;
 
@@ -14,10 +17,21 @@ struct api_key {
     char owner[KEY_NAME_BYTES + 1]; /* keys with one owner see the same objects */
 };
 
-/* Blocks. In a home that has never had a key, makes the first and leaves it for `kiln env`. */
+/* Blocks. In a home that has never had a key for `kiln env`, makes one and leaves it there. */
 int keyring_open(const char *home, struct keyring **keyring, struct error *err);
 void keyring_close(struct keyring *keyring);
 
 /* These two see every change that has been finished, and know only keys that are not revoked. */
 bool keyring_find(struct keyring *keyring, const char *secret, struct api_key *key);
 bool keyring_has_owner(struct keyring *keyring, const char *owner);
+
+/* ---- For `kiln key`. These block. A key is described as {name, owner, created, revoked}. ---- */
+
+/* Returns an array of all keys, revoked ones too, oldest first; or NULL. */
+json_t *keyring_list(const char *home, struct error *err);
+/* These return the key's description, or NULL. */
+json_t *keyring_add(const char *home, const char *name, const char *owner,
+                    char secret[static KEY_SECRET_BYTES + 1], struct error *err);
+json_t *keyring_revoke(const char *home, const char *name, struct error *err);
+/* Leaves a key for `kiln env`. */
+int keyring_save(const char *home, const char *secret, struct error *err);

@@ -68,12 +68,17 @@ json_t *value_of_time(int64_t ms) {
     return json_sprintf("%s.%03dZ", text, thousandths);
 }
 
+json_t *value_of_members(const struct member *members, size_t count) {
+    json_auto_t *object = json_object();
+    int failed = 0;
+    for (size_t i = 0; i < count; i++)
+        failed |= json_object_set_new(object, members[i].name, members[i].value);
+    return failed ? NULL : TAKE(object);
+}
+
 json_t *value_of_result(const struct kiln_result *result) {
     const kiln_error *error = result->error;
-    const struct {
-        const char *name;
-        json_t *value;
-    } members[] = {
+    const struct member members[] = {
         {"reason", json_string(kiln_reason_name(result->reason))},
         {"exit_code", json_integer(result->exit_code)},
         {"signal", result->signal ? json_integer(result->signal) : json_null()},
@@ -88,11 +93,7 @@ json_t *value_of_result(const struct kiln_result *result) {
         {"oom_kills", value_of_count(result->oom_kills)},
         {"dropped_bytes", value_of_count(result->dropped_bytes)},
     };
-    json_auto_t *object = json_object();
-    int failed = 0;
-    for (size_t i = 0; i < COUNT_OF(members); i++)
-        failed |= json_object_set_new(object, members[i].name, members[i].value);
-    return failed ? NULL : TAKE(object);
+    return value_of_members(members, COUNT_OF(members));
 }
 
 json_t *value_of_error(const kiln_error *error) {

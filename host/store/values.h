@@ -26,6 +26,13 @@ json_t *value_of_result(const struct kiln_result *result);
 /* {code, message, remedy}; null for NULL. */
 json_t *value_of_error(const kiln_error *error);
 
+struct member {
+    const char *name;
+    json_t *value; /* is taken over */
+};
+
+json_t *value_of_members(const struct member *members, size_t count);
+
 /* Milliseconds since 1970. */
 int64_t time_now_ms(void);
 /* Reads RFC 3339, or just a date. Seconds may be left out, and with no zone it is UTC. */

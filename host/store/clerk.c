@@ -1,0 +1,246 @@
+/* The loop's side of the clerk. An order goes to the writer and comes back; one that looks something up then
+ * takes its turn on libuv's thread pool; and then it is finished here. */
+#include "host/store/writer.h"
+#include "protocol/base/io.h"
+#include <string.h>
+
+#define BEHIND_BYTES (32 * MIB)
+#define FULL_BYTES (64 * MIB)
+#define MOST_LOOKUPS 64
+#define LOOKUP_MS 30000
+#define STEPS_BETWEEN_CLOCKS 1000
+#define COMPLAINT_GAP_MS 1000
+
+struct clerk {
+    uv_async_t wake;
+    char *home;
+    struct clerk_options options;
+    struct writer writer;
+
+    size_t backlog_bytes; /* of all orders that are not finished */
+    size_t holds;
+    uint64_t quiet_until_ms;
+    bool is_closing;
+
+    struct list lookups; /* that wait for their turn */
+    struct order *lookup;
+    size_t lookup_count;
+    uv_work_t work;
+};
+
+uv_loop_t *clerk_loop(const struct clerk *clerk) {
+    return clerk->wake.loop;
+}
+
+uint64_t clerk_output_bytes(const struct clerk *clerk) {
+    return clerk->options.output_bytes;
+}
+
+size_t clerk_backlog_bytes(const struct clerk *clerk) {
+    return clerk->backlog_bytes;
+}
+
+bool clerk_is_behind(const struct clerk *clerk) {
+    return clerk->backlog_bytes >= BEHIND_BYTES;
+}
+
+void clerk_complain(struct clerk *clerk, const struct error *failure) {
+    uint64_t now_ms = monotonic_ms();
+    if (!clerk->options.on_failure || now_ms < clerk->quiet_until_ms) return;
+    clerk->quiet_until_ms = now_ms + COMPLAINT_GAP_MS;
+    clerk->options.on_failure(clerk->options.data, failure);
+}
+
+/* ---- Orders ---- */
+
+void *order_make(struct clerk *clerk, const struct order_kind *kind, size_t size, clerk_done *done,
+                 void *data) {
+    struct order *order = calloc(1, size);
+    if (order)
+        *order = (struct order){.kind = kind, .done = done, .data = data, .weight_bytes = size};
+    else if (done)
+        done(data, NULL, &NO_MEMORY);
+    else
+        clerk_complain(clerk, &NO_MEMORY);
+    return order;
+}
+
+static const char *hold_text(struct order *order, char *text) {
+    if (text)
+        order->weight_bytes += strlen(text);
+    else
+        order->failure = NO_MEMORY;
+    return order->texts[order->text_count++] = text;
+}
+
+const char *order_keep(struct order *order, const char *text) {
+    return text ? hold_text(order, strdup(text)) : NULL;
+}
+
+/* Text, as the value may share members with others that the loop goes on changing. */
+const char *order_keep_json(struct order *order, const json_t *object) {
+    return object ? hold_text(order, json_dumps(object, JSON_COMPACT)) : NULL;
+}
+
+static void refuse(struct order *order, const char *cause) {
+    error_format(&order->failure, EAGAIN, "%s", cause);
+    error_format_remedy(&order->failure, "try again in a moment");
+}
+
+void order_give(struct clerk *clerk, struct order *order) {
+    if (clerk->backlog_bytes >= FULL_BYTES)
+        refuse(order, "too much is waiting to be written to the database");
+    if (order->kind->look_up && ++clerk->lookup_count > MOST_LOOKUPS)
+        refuse(order, "too many searches are waiting");
+    clerk->backlog_bytes += order->weight_bytes;
+    uv_ref((uv_handle_t *)&clerk->wake);
+    writer_give(&clerk->writer, order);
+}
+
+static void finish(struct clerk *clerk, struct order *order) {
+    const struct error *failure = order->failure.code ? &order->failure : NULL;
+    clerk->backlog_bytes -= order->weight_bytes;
+    if (order->kind->look_up) clerk->lookup_count--;
+    if (order->done)
+        order->done(order->data, failure ? NULL : order->result, failure);
+    else if (failure && !order->is_answered_by_finish)
+        clerk_complain(clerk, failure);
+    if (order->kind->finish) order->kind->finish(order, failure);
+
+    json_decref(order->result);
+    for (size_t i = 0; i < order->text_count; i++) free(order->texts[i]);
+    free(order);
+}
+
+void clerk_sync(struct clerk *clerk, clerk_done *done, void *data) {
+    static const struct order_kind nothing = {0};
+    struct order *order = order_make(clerk, &nothing, sizeof *order, done, data);
+    if (order) order_give(clerk, order);
+}
+
+/* ---- Lookups, one at a time, so that the pool's other threads are left to the broker ---- */
+
+static int is_overdue(void *deadline_ms) {
+    return monotonic_ms() > *(uint64_t *)deadline_ms;
+}
+
+static void look_up(uv_work_t *work) {
+    struct clerk *clerk = work->data;
+    struct order *order = clerk->lookup;
+    uint64_t deadline_ms = monotonic_ms() + LOOKUP_MS;
+    AUTO(database_close) struct database database;
+    struct error err;
+    if (database_open(&database, clerk->home, &err) < 0) {
+        order->failure = err;
+        return;
+    }
+    sqlite3_progress_handler(database.connection, STEPS_BETWEEN_CLOCKS, is_overdue, &deadline_ms);
+    order->kind->look_up(order, &database);
+    if (database_check(&database, &order->failure) == 0 || order->failure.code != ECANCELED) return;
+    error_format(&order->failure, ETIMEDOUT, "the search took more than %d s", LOOKUP_MS / 1000);
+    error_format_remedy(&order->failure, "narrow it by sandbox, kind or time");
+}
+
+static void on_looked_up(uv_work_t *work, int status) {
+    (void)status;
+    struct clerk *clerk = work->data;
+    finish(clerk, TAKE(clerk->lookup));
+    uv_async_send(&clerk->wake);
+}
+
+static void start_lookup(struct clerk *clerk) {
+    if (clerk->lookup || list_is_empty(&clerk->lookups)) return;
+    clerk->lookup = CONTAINER_OF(list_pop(&clerk->lookups), struct order, in_queue);
+    uv_queue_work(clerk_loop(clerk), &clerk->work, look_up, on_looked_up);
+}
+
+int clerk_connect(struct clerk *clerk, struct database *database, struct error *err) {
+    writer_drain(&clerk->writer);
+    return database_open(database, clerk->home, err);
+}
+
+/* ---- Its life ---- */
+
+static void on_closed(uv_handle_t *handle) {
+    struct clerk *clerk = handle->data;
+    database_close(&clerk->writer.database);
+    free(clerk->home);
+    free(clerk);
+}
+
+static void on_wake(uv_async_t *wake) {
+    struct clerk *clerk = wake->data;
+    struct list done;
+    writer_take_done(&clerk->writer, &done);
+    while (!list_is_empty(&done)) {
+        struct order *order = CONTAINER_OF(list_pop(&done), struct order, in_queue);
+        if (order->kind->look_up && !order->failure.code)
+            list_append(&clerk->lookups, &order->in_queue);
+        else
+            finish(clerk, order);
+    }
+    start_lookup(clerk);
+
+    if (clerk->backlog_bytes > 0) return;
+    uv_unref((uv_handle_t *)wake);
+    if (!clerk->is_closing || clerk->holds > 0) return;
+    writer_stop(&clerk->writer);
+    uv_close((uv_handle_t *)wake, on_closed);
+}
+
+static int start(struct clerk *clerk, bool is_lazy, struct error *err) {
+    if (!clerk->home) return error_no_memory(err);
+    clerk->writer = (struct writer){.home = clerk->home, .options = &clerk->options, .wake = &clerk->wake};
+    if (!is_lazy && database_open(&clerk->writer.database, clerk->home, err) < 0) return -1;
+    return writer_start(&clerk->writer, err);
+}
+
+static int open_clerk(uv_loop_t *loop, const char *home, const struct clerk_options *options, bool is_lazy,
+                      struct clerk **opened, struct error *err) {
+    AUTO_FREE struct clerk *made = calloc(1, sizeof *made);
+    if (!made) return error_no_memory(err);
+    errno = -uv_async_init(loop, &made->wake, on_wake);
+    if (errno) return error_errno(err, "start a thread");
+
+    struct clerk *clerk = TAKE(made);
+    clerk->wake.data = clerk->work.data = clerk;
+    clerk->home = strdup(home);
+    clerk->options = *options;
+    list_init(&clerk->lookups);
+    uv_unref((uv_handle_t *)&clerk->wake);
+    if (start(clerk, is_lazy, err) < 0) {
+        uv_close((uv_handle_t *)&clerk->wake, on_closed);
+        return -1;
+    }
+    *opened = clerk;
+    return 0;
+}
+
+int clerk_open(uv_loop_t *loop, const char *home, const struct clerk_options *options, struct clerk **clerk,
+               struct error *err) {
+    return open_clerk(loop, home, options, false, clerk, err);
+}
+
+int clerk_open_lazily(uv_loop_t *loop, const char *home, const struct clerk_options *options,
+                      struct clerk **clerk, struct error *err) {
+    return open_clerk(loop, home, options, true, clerk, err);
+}
+
+void clerk_abandon(struct clerk *clerk) {
+    uv_unref((uv_handle_t *)&clerk->wake);
+}
+
+void clerk_close(struct clerk *clerk) {
+    if (!clerk) return;
+    clerk->is_closing = true;
+    uv_ref((uv_handle_t *)&clerk->wake);
+    uv_async_send(&clerk->wake);
+}
+
+void clerk_hold(struct clerk *clerk) {
+    clerk->holds++;
+}
+
+void clerk_release(struct clerk *clerk) {
+    if (--clerk->holds == 0 && clerk->is_closing) clerk_close(clerk);
+}

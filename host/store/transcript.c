@@ -1,0 +1,136 @@
+/* Gathers output on the loop, so that what gives way never reaches the database at all. */
+#include "host/loop/handles.h"
+#include "host/store/order.h"
+#include "host/store/output.h"
+#include <string.h>
+
+#define PROMPT_MS 200
+/* After a large flush the next one waits longer, so that a flood costs the disk about a MiB a second. */
+#define DELAY_MS_PER_KIB 1
+#define LONGEST_DELAY_MS 2000
+#define MOST_GATHERED_BYTES (2 * MIB)
+/* With this much ordered, output that can wait does, since a sandbox's start would queue behind it. */
+#define BUSY_BYTES (2 * MIB)
+#define MOST_OFFSET (1ULL << 60) /* a guest can claim to have dropped any amount */
+
+struct transcript {
+    struct clerk *clerk;
+    uint64_t job;
+    struct passage gathered;
+    uint64_t seen_bytes, delay_ms;
+    struct alarm *alarm; /* only while there is something to flush */
+    char sandbox[];
+};
+
+struct output_order {
+    struct order order;
+    const char *sandbox;
+    uint64_t job, cap_bytes;
+    struct passage passage;
+};
+
+static void store_output(struct order *order, struct database *database) {
+    const struct output_order *output = (struct output_order *)order;
+    int64_t event = output_find_event(database, output->sandbox, output->job);
+    if (event) output_store(database, event, &output->passage, output->cap_bytes);
+}
+
+static void free_output(struct order *order, const struct error *failure) {
+    (void)failure;
+    passage_clear(&((struct output_order *)order)->passage);
+}
+
+static size_t memory_of(const struct passage *passage) {
+    return passage->strands[0].bytes.capacity + passage->strands[1].bytes.capacity + passage->turns.capacity;
+}
+
+/* The emptied passage still says how much was printed. */
+static void give_way(struct transcript *transcript) {
+    static const struct error behind = {EAGAIN, "the database is behind, so some output is left out", ""};
+    passage_clear(&transcript->gathered);
+    clerk_complain(transcript->clerk, &behind);
+}
+
+static void order_gathered(struct transcript *transcript) {
+    static const struct order_kind storing = {.carry_out = store_output, .finish = free_output};
+    struct clerk *clerk = transcript->clerk;
+    if (clerk_is_behind(clerk)) give_way(transcript);
+    struct output_order *output = order_make(clerk, &storing, sizeof *output, NULL, NULL);
+    if (!output) {
+        passage_clear(&transcript->gathered);
+        return;
+    }
+    output->sandbox = order_keep(&output->order, transcript->sandbox);
+    output->job = transcript->job;
+    output->cap_bytes = clerk_output_bytes(clerk);
+    output->passage = passage_move(&transcript->gathered);
+    output->order.weight_bytes += memory_of(&output->passage);
+    transcript->delay_ms = MIN(passage_len(&output->passage) / KIB * DELAY_MS_PER_KIB, LONGEST_DELAY_MS);
+    order_give(clerk, &output->order);
+}
+
+void transcript_flush(struct transcript *transcript) {
+    if (!transcript || !transcript->alarm) return;
+    alarm_close(&transcript->alarm);
+    order_gathered(transcript);
+}
+
+static void on_due(void *data) {
+    struct transcript *transcript = data;
+    if (clerk_backlog_bytes(transcript->clerk) >= BUSY_BYTES)
+        alarm_set(transcript->alarm, PROMPT_MS);
+    else
+        transcript_flush(transcript);
+}
+
+/* Makes room for a new passage. A guest decides how often, so this must not fill the queue. */
+static void flush_early(struct transcript *transcript) {
+    if (clerk_is_behind(transcript->clerk))
+        give_way(transcript);
+    else
+        order_gathered(transcript);
+}
+
+static bool schedule(struct transcript *transcript) {
+    if (transcript->alarm) return true;
+    transcript->alarm = alarm_open(clerk_loop(transcript->clerk), on_due, transcript);
+    if (transcript->alarm) alarm_set(transcript->alarm, MAX(transcript->delay_ms, PROMPT_MS));
+    return transcript->alarm;
+}
+
+void transcript_add(struct transcript *transcript, enum kiln_output from, uint64_t offset,
+                    struct bytes bytes) {
+    if (!transcript || bytes.len == 0 || offset > MOST_OFFSET || !schedule(transcript)) return;
+    struct passage *gathered = &transcript->gathered;
+    struct strand *strand = passage_strand(gathered, from);
+    if (offset != strand_end(strand)) {
+        if (passage_len(gathered) > 0) flush_early(transcript);
+        strand->offset = offset;
+    }
+    if (passage_add(gathered, from, bytes) < 0) return;
+
+    uint64_t cap_bytes = clerk_output_bytes(transcript->clerk), head_bytes = output_head_bytes(cap_bytes);
+    bool was_in_head = transcript->seen_bytes < head_bytes;
+    transcript->seen_bytes += bytes.len;
+    size_t len = passage_len(gathered);
+    if (!was_in_head) passage_drop(gathered, len - MIN(len, cap_bytes - head_bytes));
+    bool has_left_head = was_in_head && transcript->seen_bytes >= head_bytes;
+    if (has_left_head || passage_len(gathered) > MOST_GATHERED_BYTES) flush_early(transcript);
+}
+
+struct transcript *transcript_open(struct clerk *clerk, const char *sandbox, uint64_t job) {
+    size_t size = strlen(sandbox) + 1;
+    struct transcript *transcript = malloc(sizeof *transcript + size);
+    if (!transcript) return NULL;
+    *transcript = (struct transcript){.clerk = clerk, .job = job};
+    memcpy(transcript->sandbox, sandbox, size);
+    clerk_hold(clerk);
+    return transcript;
+}
+
+void transcript_close(struct transcript *transcript) {
+    if (!transcript) return;
+    transcript_flush(transcript);
+    clerk_release(transcript->clerk);
+    free(transcript);
+}

@@ -1,0 +1,32 @@
+/* The clerk's thread: it carries out orders in batches, and prunes between them. */
+#pragma once
+
+#include "host/store/checkpointer.h"
+#include "host/store/order.h"
+
+/* Set the first three and zero the rest. The database may be opened beforehand. */
+struct writer {
+    const char *home;
+    const struct clerk_options *options;
+    uv_async_t *wake; /* is sent to when orders are done */
+
+    struct database database;
+    struct checkpointer checkpointer;
+    int log_pages;
+    uint64_t pruned_ms;
+    bool has_more_to_prune, has_unpruned_writes;
+    pthread_t thread;
+
+    pthread_mutex_t lock; /* guards what follows */
+    pthread_cond_t changed;
+    struct list waiting, done;
+    bool is_busy, is_stopping;
+};
+
+int writer_start(struct writer *writer, struct error *err);
+/* An order that has failed already goes straight to those that are done. */
+void writer_give(struct writer *writer, struct order *order);
+void writer_take_done(struct writer *writer, struct list *done);
+/* These block: until all orders are done, and until the thread has ended. */
+void writer_drain(struct writer *writer);
+void writer_stop(struct writer *writer);
