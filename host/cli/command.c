@@ -1,6 +1,7 @@
 /* Leads from a command line to the command it names. */
 #include "host/cli/command.h"
 
+#include "host/cli/remote/commands.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
 #include "host/cli/suggest.h"
@@ -13,8 +14,12 @@ const struct command command_kiln = {
     .details = "`kiln help COMMAND` describes a command. For a start:\n"
                "  kiln run -- python3 -c 'print(6 * 7)'\n",
     .options = (const struct option_group *const[]){&settings_help, &settings_version, NULL},
-    .subcommands = (const struct command *const[]){&command_run, &command_shell, &command_image,
-                                                   &command_doctor, &command_help, NULL},
+    .subcommands =
+        (const struct command *const[]){&command_run, &command_shell, &command_create, &command_ls,
+                                        &command_exec, &command_logs, &command_cp, &command_stats,
+                                        &command_extend, &command_pause, &command_resume, &command_snapshot,
+                                        &command_fork, &command_kill, &command_image, &command_doctor,
+                                        &command_completion, &command_help, NULL},
 };
 
 const char *command_name(const struct command *subcommand) {
@@ -40,15 +45,19 @@ const struct command *command_find(const struct command *parent, const char *nam
     return NULL;
 }
 
-void command_print_usage(const struct command *command, FILE *out) {
-    const char *operands = command->subcommands ? "COMMAND ..." : command->operands;
-    fprintf(out, "%s [options]%s%s", command->path, operands ? " " : "", OR_DEFAULT(operands, ""));
+/* The tree is two levels deep. */
+void command_visit(void (*visit)(const struct command *command, FILE *out), FILE *out) {
+    visit(&command_kiln, out);
+    for (const struct command *const *command = command_kiln.subcommands; *command; command++) {
+        visit(*command, out);
+        for (const struct command *const *sub = (*command)->subcommands; sub && *sub; sub++) visit(*sub, out);
+    }
 }
 
 void command_print_help(const struct command *command, FILE *out) {
-    fprintf(out, "%s.\n\nUsage: ", command->summary);
-    command_print_usage(command, out);
-    fputc('\n', out);
+    const char *operands = command->subcommands ? "COMMAND ..." : command->operands;
+    fprintf(out, "%s.\n\nUsage: %s [options]", command->summary, command->path);
+    fprintf(out, "%s%s\n", operands ? " " : "", OR_DEFAULT(operands, ""));
     if (command->subcommands) fputs("\nCommands:\n", out);
     for (const struct command *const *sub = command->subcommands; sub && *sub; sub++)
         fprintf(out, "  %-21s %s\n", command_name(*sub), (*sub)->summary);

@@ -6,6 +6,11 @@
 
 #define ANY_OPERANDS INT_MAX
 
+/* A command's groups of options, and a group that only it has. */
+#define OPTIONS(...) ((const struct option_group *const[]){__VA_ARGS__, NULL})
+#define GROUP(title, ...) \
+    (&(const struct option_group){title, (const struct option_spec[]){__VA_ARGS__, {0}}})
+
 /* A command has either subcommands or a function to run. */
 struct command {
     const char *path;     /* all its words, such as "kiln image prepare" */
@@ -21,7 +26,7 @@ struct command {
 };
 
 extern const struct command command_kiln, command_run, command_shell, command_doctor, command_image,
-    command_help;
+    command_help, command_completion;
 
 /* Returns NULL, and suggests the nearest, if `parent` has no such subcommand. */
 const struct command *command_find(const struct command *parent, const char *name, struct error *err);
@@ -29,8 +34,8 @@ const struct command *command_find(const struct command *parent, const char *nam
 /* The last word of its path. */
 const char *command_name(const struct command *subcommand);
 const struct option_group *const *command_options(const struct command *command);
-/* Prints its usage line, with no newline. */
-void command_print_usage(const struct command *command, FILE *out);
+/* Calls back with kiln itself, and then with every command below it. */
+void command_visit(void (*visit)(const struct command *command, FILE *out), FILE *out);
 
 void command_print_help(const struct command *command, FILE *out);
 

@@ -1,7 +1,6 @@
 /* Checks the host's side of each --put and --get. */
 #include "host/cli/copy_plan.h"
 
-#include "host/cli/copy_spec.h"
 #include "host/cli/host_path.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/walk.h"
@@ -70,6 +69,15 @@ static int plan_get(struct planned_copy *copy, struct copy_spec *spec, struct er
     return check_writable(copy->host_path, err);
 }
 
+int planned_copy_make(struct planned_copy *copy, struct copy_spec *spec, struct error *err) {
+    return (copy->direction == COPY_PUT ? plan_put : plan_get)(copy, spec, err);
+}
+
+void planned_copy_free(struct planned_copy *copy) {
+    free(copy->guest_path);
+    free(copy->host_path);
+}
+
 /* One get can bring a symlink to where the other's path then leads through it. */
 static int check_apart(const struct planned_copy *copy, const struct planned_copy *other, struct error *err) {
     if (!host_path_is_within(copy->host_path, other->host_path) &&
@@ -83,9 +91,8 @@ static int plan_last_copy(struct copy_plan *plan, struct error *err) {
     struct planned_copy *copy = &plan->copies[plan->count - 1];
     AUTO(copy_spec_free) struct copy_spec spec = {0};
     if (copy_spec_parse(copy->text, copy->direction == COPY_PUT, &spec, err) < 0) return -1;
-    if (copy->direction == COPY_PUT) return plan_put(copy, &spec, err);
-
-    if (plan_get(copy, &spec, err) < 0) return -1;
+    if (planned_copy_make(copy, &spec, err) < 0) return -1;
+    if (copy->direction == COPY_PUT) return 0;
     for (const struct planned_copy *other = plan->copies; other < copy; other++)
         if (check_apart(copy, other, err) < 0) return -1;
     return 0;
@@ -105,10 +112,7 @@ int copy_plan_make(struct copy_plan *plan, enum copy_direction direction, const 
 }
 
 void copy_plan_free(struct copy_plan *plan) {
-    for (size_t i = 0; i < plan->count; i++) {
-        free(plan->copies[i].guest_path);
-        free(plan->copies[i].host_path);
-    }
+    for (size_t i = 0; i < plan->count; i++) planned_copy_free(&plan->copies[i]);
     free(plan->copies);
     *plan = (struct copy_plan){0};
 }

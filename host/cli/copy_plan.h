@@ -1,6 +1,7 @@
 /* Copies into or out of a sandbox, checked as far as the host can before any VM starts. */
 #pragma once
 
+#include "host/cli/copy_spec.h"
 #include "host/cli/options.h"
 
 enum copy_direction { COPY_PUT, COPY_GET };
@@ -12,6 +13,11 @@ struct planned_copy {
     char *host_path;         /* resolved, so that no symlink made later can lead it elsewhere */
     uint64_t bytes, entries; /* what a put has to move */
 };
+
+/* Completes a copy that has its direction, with paths that it takes from the spec. Free it after a failure
+ * too. */
+int planned_copy_make(struct planned_copy *copy, struct copy_spec *spec, struct error *err);
+void planned_copy_free(struct planned_copy *copy);
 
 struct copy_plan {
     struct planned_copy *copies;

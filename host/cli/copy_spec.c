@@ -63,17 +63,22 @@ static const char *last_name(const char *path, int *len) {
     return name;
 }
 
-/* As with cp, a source that has no name of its own, such as "kit/.", gives the folder its contents. */
-static char *place_copy(const char *source, const char *destination) {
-    int destination_len, name_len;
-    last_name(destination, &destination_len);
-    bool ends_in_slash = destination[strlen(destination) - 1] == '/';
-    if (destination_len > 0 && !ends_in_slash) return strdup(destination);
+static bool ends_in_slash(const char *path) {
+    return path[strlen(path) - 1] == '/';
+}
 
-    const char *name = last_name(source, &name_len);
+char *copy_spec_inside(const char *folder, const char *source) {
+    int name_len;
+    const char *name = last_name(source, &name_len), *slash = ends_in_slash(folder) ? "" : "/";
     char *inside;
-    return asprintf(&inside, "%s%s%.*s", destination, ends_in_slash ? "" : "/", name_len, name) < 0 ? NULL
-                                                                                                    : inside;
+    return asprintf(&inside, "%s%s%.*s", folder, slash, name_len, name) < 0 ? NULL : inside;
+}
+
+static char *place_copy(const char *source, const char *destination) {
+    int name_len;
+    last_name(destination, &name_len);
+    return name_len > 0 && !ends_in_slash(destination) ? strdup(destination)
+                                                       : copy_spec_inside(destination, source);
 }
 
 static int refuse_half(const char *half, struct error *err) {

@@ -58,7 +58,7 @@ static void on_signal(uv_signal_t *handle, int signal) {
     }
     interrupt.signal = signal;
     interrupt.received_ms = uv_now(handle->loop);
-    interrupt.is_urgent = !interrupt.forward(signal, interrupt.data);
+    interrupt.is_urgent = !interrupt.forward || !interrupt.forward(signal, interrupt.data);
     uv_timer_start(&interrupt.grace, on_grace_over, interrupt.grace_ms, 0);
 }
 

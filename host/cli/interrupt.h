@@ -10,7 +10,7 @@ extern const int interrupt_signals[INTERRUPT_COUNT];
 /* For the time before the loop runs: `handler` is a real signal handler. */
 void interrupt_catch_early(void (*handler)(int signal));
 
-/* Offers the first signal to `forward`, on the loop, which returns whether a job took it. */
+/* Offers the first signal to `forward`, on the loop, which returns whether a job took it. It may be NULL. */
 void interrupt_catch(bool (*forward)(int signal, void *data), void *data, uint64_t grace_ms);
 
 /* The first signal that came, or 0. */

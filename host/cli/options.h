@@ -30,7 +30,7 @@ struct option_spec {
     const char *help;
     option_store *store;
     size_t offset; /* of the field, in the struct being filled */
-    char letter;   /* a flag's short form, if it has one */
+    char letter;   /* its short form, if it has one */
 
     quantity_parser *quantity;
     uint64_t least;

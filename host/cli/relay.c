@@ -44,7 +44,7 @@ static void pace_output(enum kiln_output which) {
         struct error err;
         error_format(&err, failure, "write to %s: %s", output->name, strerror(failure));
         relay_fail(&err);
-    } else if (relay.job && outlet_is_full(output->outlet) != output->is_paused) {
+    } else if (relay.job && relay.calls->hold && outlet_is_full(output->outlet) != output->is_paused) {
         output->is_paused = !output->is_paused;
         relay.calls->hold(relay.job, which, output->is_paused);
     }
@@ -59,6 +59,11 @@ void relay_output(enum kiln_output from, struct bytes output) {
     relay.outputs[from].is_used = true;
     outlet_write(relay.outputs[from].outlet, output.data, output.len);
     pace_output(from);
+}
+
+bool relay_is_full(void) {
+    return outlet_is_full(relay.outputs[KILN_STDOUT].outlet) ||
+           outlet_is_full(relay.outputs[KILN_STDERR].outlet);
 }
 
 static void end_input(int failure) {
@@ -147,7 +152,7 @@ void relay_start(const struct relay_calls *calls, void *job, bool on_terminal) {
     relay.has_terminal = on_terminal;
     if (on_terminal) follow_terminal();
     struct error err;
-    if (calls->write && !inlet_is_null() && inlet_start(relay_feed, &err) < 0) relay_fail(&err);
+    if (!inlet_is_null() && inlet_start(relay_feed, &err) < 0) relay_fail(&err);
 }
 
 void relay_stop(void) {
@@ -155,6 +160,10 @@ void relay_stop(void) {
     relay.job = NULL;
     inlet_stop();
     if (relay.has_terminal) leave_terminal();
+}
+
+bool relay_has_failed(void) {
+    return relay.failure.code;
 }
 
 bool relay_take_failure(struct error *err) {

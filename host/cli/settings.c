@@ -52,6 +52,7 @@ bool settings_has(const struct settings *settings, const char *option) {
 
 void settings_free(struct settings *settings) {
     words_free(&settings->given);
+    words_free(&settings->remote.metadata);
     words_free(&settings->env);
     words_free(&settings->puts);
     words_free(&settings->gets);
@@ -128,6 +129,10 @@ static const struct option_spec copy_specs[] = {
 
 static const struct option_spec reporting_specs[] = {
     {"report", "FILE", "write how it ended and what it used, as JSON", TEXT(report)},
+    {0},
+};
+
+static const struct option_spec quiet_specs[] = {
     {"quiet", NULL, "print errors only: no progress, notes or warnings", FLAG(quiet), .letter = 'q'},
     {0},
 };
@@ -146,10 +151,11 @@ const struct option_group settings_limits = {"The command's limits", limit_specs
 const struct option_group settings_copies = {"Files", copy_specs};
 const struct option_group settings_help = {"General", help_specs};
 const struct option_group settings_reporting = {NULL, reporting_specs};
+const struct option_group settings_quiet = {NULL, quiet_specs};
 const struct option_group settings_json = {NULL, json_specs};
 const struct option_group settings_version = {NULL, version_specs};
 
 const struct option_group *const settings_one_shot[] = {
-    &settings_sandbox, &settings_machine,   &settings_job, &settings_limits, &settings_copies, &settings_own,
-    &settings_help,    &settings_reporting, NULL,
+    &settings_sandbox, &settings_machine, &settings_job,       &settings_limits, &settings_copies,
+    &settings_own,     &settings_help,    &settings_reporting, &settings_quiet,  NULL,
 };

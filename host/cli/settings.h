@@ -3,6 +3,7 @@
 
 #include "host/cli/operator.h"
 #include "host/cli/options.h"
+#include "host/cli/remote/choices.h"
 #include <kiln.h>
 
 #define DEFAULT_GRACE_MS 10000
@@ -13,6 +14,7 @@ struct settings {
     bool cold;
     const char *attach, *kill_command, *secret_file;
     struct operator_settings operating;
+    struct remote_choices remote;
 
     struct kiln_job_options job;
     struct words env; /* "NAME=value", one for each name */
@@ -21,7 +23,7 @@ struct settings {
     struct words puts, gets;
     const char *report, *output;
     bool service;
-    bool quiet, json, help, version;
+    bool quiet, json, help, man, version;
 
     struct words given; /* the names of the options on the command line */
 };
@@ -35,8 +37,8 @@ struct settings {
 option_store settings_store_variable; /* struct words; NAME=VALUE, or NAME for the host's value */
 
 extern const struct option_group settings_sandbox, settings_machine, settings_own, settings_job,
-    settings_limits, settings_copies, settings_reporting, settings_json, settings_help, settings_version,
-    settings_bake;
+    settings_limits, settings_copies, settings_reporting, settings_quiet, settings_json, settings_help,
+    settings_version, settings_bake;
 
 /* The groups of a command that runs one job in a sandbox of its own. */
 extern const struct option_group *const settings_one_shot[];

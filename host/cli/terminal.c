@@ -3,6 +3,8 @@
 
 #include "protocol/base/macros.h"
 #include <signal.h>
+#include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 #include <unistd.h>
@@ -62,4 +64,8 @@ void terminal_make_raw(void) {
     struct termios raw = original;
     cfmakeraw(&raw);
     tcsetattr(STDIN_FILENO, TCSANOW, &raw);
+}
+
+bool terminal_can_redraw(int fd) {
+    return isatty(fd) && strcmp(OR_DEFAULT(getenv("TERM"), ""), "dumb") != 0;
 }

@@ -12,3 +12,6 @@ void terminal_get_size(uint32_t *rows, uint32_t *columns);
 void terminal_make_raw(void);
 void terminal_restore(void);
 bool terminal_is_raw(void);
+
+/* Whether the descriptor is a terminal that can move its cursor. */
+bool terminal_can_redraw(int fd);

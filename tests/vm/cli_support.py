@@ -131,6 +131,14 @@ class Kiln:
     def start_script(self, script: str, *options: str | Path, **popen) -> Running:
         return self.start("run", *options, "--", "bash", "-c", script, **popen)
 
+    def complete(self, *words: str) -> list[str]:
+        """What Tab offers in bash for the last of the words that follow `kiln`."""
+        script = 'source <("$1" completion); COMP_WORDS=("$@") COMP_CWORD=$(($# - 1)); _kiln'
+        shell = ("bash", "-c", script + '; printf "%s\\n" "${COMPREPLY[@]}"', "bash")
+        done = self.start(*words, through=shell).expect(0)
+        assert done.err == ""
+        return done.out.decode().split()
+
     def report(self) -> dict:
         return json.loads((self.folder / "report.json").read_text())
 

@@ -1,16 +1,15 @@
-"""Help, `kiln doctor`, and all that kiln refuses before it starts a VM."""
+"""`kiln doctor`, and all that kiln refuses before it starts a VM."""
 
 import fcntl
 import json
 import os
 import re
 import signal
+import socket
 from pathlib import Path
 
 import pytest
-from cli_support import ROOT, subset, wait_until
-
-COMMANDS = [(), ("run",), ("shell",), ("doctor",), ("image",), ("image", "prepare"), ("help",)]
+from cli_support import subset, wait_until
 
 # Without these two capabilities, mode bits bind root too.
 UNPRIVILEGED = ("setpriv", "--bounding-set=-dac_override,-dac_read_search") if os.geteuid() == 0 else ()
@@ -24,15 +23,6 @@ def refusal(kiln, *args, **popen) -> str:
     assert kiln.sandboxes() == []
     assert list(Path(kiln.env["KILN_IMAGES"]).glob("*")) == []
     return done.err
-
-
-@pytest.mark.parametrize("command", COMMANDS, ids=lambda words: " ".join(("kiln", *words)))
-def test_every_way_of_asking_for_help_gives_the_same_page(bare_kiln, command):
-    ways = [("help", *command), (*command, "--help"), (*command, "-h")]
-    (page,) = {bare_kiln.start(*way).expect(0).out.decode() for way in ways}
-    assert f"Usage: {' '.join(('kiln', *command))} [options]" in page
-    manual = (ROOT / "docs/cli.md").read_text()
-    assert [option for option in re.findall(r"--[a-z][a-z-]+", page) if option not in manual] == []
 
 
 def test_version_is_printed(bare_kiln):
@@ -58,7 +48,8 @@ def test_help_that_cannot_be_written_is_a_failure(bare_kiln):
         ("image prepar", "did you mean `kiln image prepare`?"),
         ("image prepare absent", "absent"),
         ("run", "kiln run [options] [--] CMD"),
-        ("shell ls", "unexpected argument 'ls'"),
+        ("shell ls -l", "unknown option '-l'"),
+        ("shell abc ls", "unexpected argument 'ls'"),
         ("run --timout 3 true", "did you mean --timeout?"),
         ("run --banana true", "see `kiln run --help`"),
         ("run --memory 512 true", "--memory 512M"),
@@ -83,6 +74,22 @@ def test_help_that_cannot_be_written_is_a_failure(bare_kiln):
         ("run --report /proc/report.json true", "--report /proc/report.json"),
         ("run --report folder true", "Is a directory"),
         ("run --report /dev/fd/9 true", "Bad file descriptor"),
+        ("shell abc --memory 1G", "--memory is for a shell without an ID"),
+        ("shell --new", "--new is for a shell with an ID"),
+        ("create --metadata red", "write --metadata KEY=VALUE"),
+        ("create --image base --snapshot old", "a snapshot has its own image"),
+        ("exec abc", "kiln exec [options] ID [--] CMD"),
+        ("exec abc --json true", "add --detach"),
+        ("exec abc --detach --report file true", "--detach does not wait"),
+        ("logs abc last", "the job's number"),
+        ("extend abc soon", "'soon' is not a time"),
+        ("cp file folder", "write one as ID:PATH"),
+        ("cp abc:a def:b", "each of the two paths"),
+        ("cp absent abc:", "absent: No such file"),
+        ("cp folder abc:", "add -r"),
+        ("fork abc -n 0", "cannot be zero"),
+        ("kill", "kiln kill --all"),
+        ("kill abc --all", "cannot tell what to kill"),
     ],
 )
 def test_a_mistake_is_refused_before_anything_is_built_or_started(bare_kiln, line, words):
@@ -93,6 +100,28 @@ def test_a_mistake_is_refused_before_anything_is_built_or_started(bare_kiln, lin
     os.mkfifo(bare_kiln.folder / "fifo")
     assert words in refusal(bare_kiln, *line.split())
     assert sorted(os.listdir(bare_kiln.folder)) == ["alias", "fifo", "file", "folder", "link"]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        *("create", "ls", "ls --snapshots", "exec abc true", "exec abc -d true", "shell abc", "logs abc"),
+        *("cp abc:a .", "cp -r . abc:", "stats abc", "extend abc 1h", "pause abc", "resume abc"),
+        *("snapshot abc", "snapshot --remove a b", "fork abc", "kill abc def", "kill --all"),
+    ],
+)
+def test_with_no_server_a_command_says_how_to_start_one(bare_kiln, line):
+    assert refusal(bare_kiln, *line.split()).count("start one with `kiln serve &`") == 1
+
+
+def test_a_url_where_nobody_listens_is_named(bare_kiln):
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{held.getsockname()[1]}"
+        bare_kiln.env["KILN_URL"] = url
+        assert "KILN_API_KEY is not" in refusal(bare_kiln, "ls")
+        bare_kiln.env["KILN_API_KEY"] = "key"
+        assert f"no server is running at {url}\n" in refusal(bare_kiln, "ls")
 
 
 def test_missing_permissions_are_found_before_the_run(bare_kiln):
