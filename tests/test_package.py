@@ -254,6 +254,15 @@ def test_shared_library_looks_for_helpers_from_where_it_lies(from_clone):
     assert f"{moved}/libexec/kiln/kiln-keeper" in words
 
 
+@needs_namespaces
+def test_man_page_and_completion_are_installed(installed):
+    run, share = installed.user.run, installed.prefix / "share"
+    (page,) = run("find", share / "man/man1", "-name", "kiln.*").split()
+    assert run("zcat", "--force", page) == run(installed.prefix / "bin/kiln", "help", "--man")
+    script = share / "bash-completion/completions/kiln"
+    assert "-F _kiln kiln" in run("bash", "-c", 'source "$0" && complete -p kiln', script)
+
+
 def test_library_has_its_soname_and_links(user, made):
     libdir = made.prefix / "lib/deeper"
     assert os.readlink(libdir / "libkiln.so") == "libkiln.so.0"

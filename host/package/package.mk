@@ -62,6 +62,9 @@ stage: helpers $(PLACELESS) $(CLI_OBJECTS)
 	ln -s $(SONAME) $(STAGED_LIBDIR)/libkiln.so
 	$(call pkg_config_file,$(PREFIX)/include,$(LIBDIR)) > $(STAGED_LIBDIR)/pkgconfig/kiln.pc
 	cp host/include/kiln.h $(STAGED)/include
+	mkdir -p $(STAGED)/share/man/man1 $(STAGED)/share/bash-completion/completions
+	$(STAGED)/bin/kiln help --man > $(STAGED)/share/man/man1/kiln.1
+	$(STAGED)/bin/kiln completion > $(STAGED)/share/bash-completion/completions/kiln
 	mkdir -p $(STAGED)/libexec/kiln
 	cd $(HELPERS) && cp --parents $(HELPER_FILES:$(HELPERS)/%=%) '$(abspath $(STAGED))/libexec/kiln'
 	cp $(DOCS) $(STAGED)/share/doc/kiln
