@@ -14,8 +14,7 @@ enum phase {
     AWAITING,   /* a request's head */
     EXCHANGING, /* until the reply is over */
     FINISHING,  /* sending the rest of the reply, and discarding the rest of the request */
-    LINGERING,  /* until the client closes: to close on unread input would reset it, and could lose the reply
-                 */
+    LINGERING,  /* until the client closes, since a close with unread input could lose the reply */
     DONE,
 };
 
@@ -104,6 +103,13 @@ static void refuse_surplus(struct connection *connection) {
     refuse(connection, 503, &why);
 }
 
+static void refuse_plain(struct connection *connection) {
+    struct error why;
+    error_set(&why, EPROTO, "this port is for TLS only");
+    error_remedy(&why, "begin the URL with https://");
+    refuse(connection, 400, &why);
+}
+
 static void open_exchange(struct connection *connection) {
     struct http_exchange *exchange = connection->exchange = malloc(sizeof *exchange);
     if (!exchange) return refuse(connection, 503, &NO_MEMORY);
@@ -127,6 +133,8 @@ static void await_head(struct connection *connection) {
     if (connection->request.stage == INCOMING_HEAD) {
         stream_send(connection->stream); /* TLS's handshake */
         if (connection->stream->has_ended) enter(connection, DONE);
+    } else if (connection->stream->has_declined_tls) {
+        refuse_plain(connection);
     } else if (connection->is_surplus) {
         refuse_surplus(connection);
     } else {
@@ -237,7 +245,7 @@ static void on_turn(void *data) {
 
 static void on_deadline(void *data) {
     struct connection *connection = data;
-    bool is_in_head = connection->phase == AWAITING && connection->request.head_bytes;
+    bool is_in_head = connection->phase == AWAITING && connection->request.framing_bytes;
     if (!is_in_head && connection->phase != EXCHANGING) return close_connection(connection);
 
     struct error why;

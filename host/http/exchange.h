@@ -38,8 +38,7 @@ bool request_is_starved(const struct http_exchange *exchange);
 void request_invite_body(struct http_exchange *exchange);
 void request_free(struct http_exchange *exchange);
 
-/* Answers with an error of the server's own, or cuts short a reply that has begun. The connection will close.
- */
+/* Answers with an error of the server's own, or cuts short a reply that has begun, and then closes. */
 void reply_refuse(struct http_exchange *exchange, int status, const struct error *why);
 /* Sends what it can, and says so if that was all. */
 void reply_send(struct http_exchange *exchange);

@@ -9,6 +9,23 @@ const char *http_find_header(const struct http_header *headers, const char *name
     return NULL;
 }
 
+#define NOT_HTTP "not valid HTTP/1.1 (%s)"
+
+/* Checks the bytes around the body. llhttp has no limit on them, and some of its versions take lines that a
+ * proxy in front of us could read otherwise. */
+static void check_framing(struct incoming *incoming, const char *end) {
+    for (; incoming->unchecked < end && !incoming->fault.code; incoming->unchecked++) {
+        char last = incoming->last_framing, next = incoming->last_framing = *incoming->unchecked;
+        if ((last == '\r') != (next == '\n'))
+            error_set(&incoming->fault, EPROTO, NOT_HTTP, "a line does not end with CR LF");
+        if (last == '\n' && (next == ' ' || next == '\t'))
+            error_set(&incoming->fault, EPROTO, NOT_HTTP, "a line is folded");
+        if (++incoming->framing_bytes > incoming->max_head_bytes)
+            error_set(&incoming->fault, E2BIG, "longer than %zu bytes outside its body",
+                      incoming->max_head_bytes);
+    }
+}
+
 /* Trailers come by the same callbacks as headers, and are dropped. */
 static int on_text(llhttp_t *parser, const char *text, size_t len) {
     struct incoming *incoming = parser->data;
@@ -45,7 +62,8 @@ static int on_head_end(llhttp_t *parser) {
         incoming->headers[i].name = take_text(&texts);
         incoming->headers[i].value = take_text(&texts);
     }
-    if (incoming->answers_head) parser->flags |= F_SKIPBODY;
+    if (incoming->answers_head || parser->status_code == 204 || parser->status_code == 304)
+        parser->flags |= F_SKIPBODY;
     incoming->keeps_alive = llhttp_should_keep_alive(parser);
     incoming->stage = INCOMING_BODY;
     return HPE_PAUSED;
@@ -53,7 +71,12 @@ static int on_head_end(llhttp_t *parser) {
 
 /* Moves each chunk up to the one before, so that all that was read at once is offered at once. */
 static int on_body(llhttp_t *parser, const char *data, size_t len) {
-    struct bytes *body = &((struct incoming *)parser->data)->body;
+    struct incoming *incoming = parser->data;
+    check_framing(incoming, data);
+    incoming->unchecked = data + len;
+    incoming->framing_bytes = 0;
+
+    struct bytes *body = &incoming->body;
     if (body->len)
         memmove((uint8_t *)body->data + body->len, data, len);
     else
@@ -85,29 +108,25 @@ void incoming_init(struct incoming *incoming, llhttp_type_t type, size_t max_hea
     incoming->parser.data = incoming;
 }
 
-static int execute(llhttp_t *parser, struct buffer *input, size_t len, struct error *err) {
+int incoming_parse(struct incoming *incoming, struct buffer *input, struct error *err) {
+    if (incoming->body.len || incoming->stage == INCOMING_WHOLE) return 0;
+    bool was_in_head = incoming->stage == INCOMING_HEAD;
+    size_t len = was_in_head ? MIN(input->len, incoming->max_head_bytes + 1) : input->len;
+
     /* Even with no input there is work: a message without a body ends right after its head. */
-    const char *start = len ? (const char *)buffer_bytes(input).data : "";
+    const char *start = incoming->unchecked = len ? (const char *)buffer_bytes(input).data : "";
+    llhttp_t *parser = &incoming->parser;
     llhttp_errno_t result = llhttp_execute(parser, start, len);
     if (result == HPE_PAUSED) {
         len = llhttp_get_error_pos(parser) - start;
         llhttp_resume(parser);
     } else if (result != HPE_OK) {
-        return error_set(err, EPROTO, "not valid HTTP/1.1 (%s)", llhttp_get_error_reason(parser));
+        return error_set(err, EPROTO, NOT_HTTP, llhttp_get_error_reason(parser));
     }
+    check_framing(incoming, start + len);
+    if (incoming->fault.code) return ERROR_RESULT(*err = incoming->fault);
+    if (was_in_head && incoming->stage != INCOMING_HEAD) incoming->framing_bytes = 0;
     buffer_consume(input, len);
-    return 0;
-}
-
-int incoming_parse(struct incoming *incoming, struct buffer *input, struct error *err) {
-    if (incoming->body.len || incoming->stage == INCOMING_WHOLE) return 0;
-    if (incoming->stage == INCOMING_BODY) return execute(&incoming->parser, input, input->len, err);
-
-    size_t len = MIN(input->len, incoming->max_head_bytes - incoming->head_bytes);
-    incoming->head_bytes += len;
-    if (execute(&incoming->parser, input, len, err) < 0) return -1;
-    if (incoming->stage == INCOMING_HEAD && incoming->head_bytes == incoming->max_head_bytes)
-        return error_set(err, E2BIG, "longer than %zu bytes before its body", incoming->max_head_bytes);
     return 0;
 }
 

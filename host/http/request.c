@@ -72,7 +72,31 @@ static int check_encoding(const struct http_exchange *exchange, const char *name
     return error_remedy(err, "send the body as it is, or with Content-Encoding: gzip");
 }
 
+static bool is_repeated(const struct http_exchange *exchange, const char *name) {
+    for (const struct http_header *header = http_headers(exchange); header->name; header++)
+        if (strcasecmp(header->name, name) == 0) return http_find_header(header + 1, name);
+    return false;
+}
+
+/* Names what llhttp lets by, and two readers could take in different ways; or returns NULL. */
+static const char *find_ambiguity(const struct http_exchange *exchange) {
+    const llhttp_t *parser = &exchange->request->parser;
+    const char *coding = http_header(exchange, "Transfer-Encoding");
+    if (parser->http_major != 1) return "a version other than HTTP/1.1 or 1.0";
+    if (http_header(exchange, "")) return "a header without a name";
+    if (coding && !*coding) return "an empty Transfer-Encoding";
+    if (coding && parser->http_minor == 0) return "a Transfer-Encoding, which HTTP/1.0 lacks";
+    if (is_repeated(exchange, "Transfer-Encoding")) return "more than one Transfer-Encoding";
+    return is_repeated(exchange, "Content-Encoding") ? "more than one Content-Encoding" : NULL;
+}
+
 int request_examine(struct http_exchange *exchange, struct error *err) {
+    const char *ambiguity = find_ambiguity(exchange);
+    if (ambiguity) {
+        error_set(err, EPROTO, "the request has %s", ambiguity);
+        error_remedy(err, "send plain HTTP/1.1");
+        return 400;
+    }
     const struct incoming *request = exchange->request;
     char *query = request->target;
     exchange->path = path_of(strsep(&query, "?"));

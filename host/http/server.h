@@ -67,8 +67,9 @@ struct http_events {
     size_t (*on_body)(void *data, struct bytes bytes);
     void (*on_body_end)(void *data); /* also when there is no body */
     void (*on_drain)(void *data);    /* all that was written has been sent */
-    /* Runs exactly once: when the reply has ended, when the client has left, which is noticed at once even
-     * while the body is held back, or when the server has itself refused a bad or stalled body. */
+    /* Runs exactly once: when the reply has ended, when the client has left, or when the server has itself
+     * refused a bad or stalled body. A leaving is noticed at once, unless the sockets are full of a body that
+     * is held back. */
     void (*on_close)(void *data);
 };
 

@@ -52,6 +52,13 @@ static void note_tls_stop(struct stream *stream, int result) {
     tls_explain(stream->tls, &stream->failure);
 }
 
+static void hear_first_byte(struct stream *stream) {
+    uint8_t byte;
+    if (recv(stream->fd, &byte, 1, MSG_PEEK) <= 0 || byte == SSL3_RT_HANDSHAKE) return;
+    SSL_free(TAKE(stream->tls));
+    stream->has_declined_tls = true;
+}
+
 /* Leaves no part of a record inside OpenSSL, where it would cause no event. */
 static size_t decrypt(struct stream *stream, uint8_t *room, size_t room_len) {
     size_t len = 0;
@@ -96,6 +103,7 @@ static void receive(struct stream *stream) {
         stream->has_ended = stream->is_hung_up = true;
         return fail(stream, ENOMEM);
     }
+    if (stream->tls && SSL_is_server(stream->tls) && SSL_in_before(stream->tls)) hear_first_byte(stream);
     size_t len = stream->tls ? decrypt(stream, room, room_len) : read_plain(stream, room, room_len);
     stream->input.len += len;
     if (len > RECORD_BYTES) stream->is_bulky = true;

@@ -9,11 +9,12 @@
 #include <uv.h>
 
 struct stream {
-    struct buffer input;  /* what is consumed stays readable until more input is asked for */
-    struct buffer output; /* written, and not yet sent */
-    bool is_hung_up;      /* the peer has closed, though input may be still to come */
-    bool has_ended;       /* no more input will come */
-    struct error failure; /* once this has a code, nothing more is sent */
+    struct buffer input;   /* what is consumed stays readable until more input is asked for */
+    struct buffer output;  /* written, and not yet sent */
+    bool is_hung_up;       /* the peer has closed, though input may be still to come */
+    bool has_ended;        /* no more input will come */
+    bool has_declined_tls; /* the client speaks plainly, and is answered so */
+    struct error failure;  /* once this has a code, nothing more is sent */
     uint64_t sent_bytes;
 
     /* The rest is private. */
