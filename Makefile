@@ -41,7 +41,7 @@ PROTOCOL_LIBS := $(MSGPACK_LIBS) -lzstd
 PRIVATE_LIBS := -ljansson $(PROTOCOL_LIBS)
 LIBRARY_LIBS := -luv $(PRIVATE_LIBS)
 CLI_LIBS := -lsqlite3 -lssl -lcrypto -lz $(LLHTTP_LIBS) $(LIBRARY_LIBS)
-SHARED := -shared -Xlinker -soname=$(SONAME) -z defs $(LIBRARY_LIBS)
+SHARED := -shared -Xlinker -soname=$(SONAME) -z defs -z nodelete $(LIBRARY_LIBS)
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
 objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
@@ -51,7 +51,7 @@ PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
 GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/disk host/keeper)
-LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c) $(call sources,host/disk host/vmm host/loop host/broker)
+LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(call sources,host/disk host/vmm host/loop host/broker)
 SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api) $(LLHTTP)
 CLI := $(call sources,host/cli host/cli/remote) $(SERVER)
 

@@ -36,7 +36,12 @@ static void set_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
         alarm_stop(sandbox->attachment.alarm);
 }
 
-/* The sandbox ends once its jobs' kills are confirmed; see sandbox_serve. */
+static void leave(kiln_sandbox *sandbox) {
+    if (sandbox->job_count) return; /* their kills are yet to be confirmed */
+    sandbox->attachment.is_spared = true;
+    sandbox_end(sandbox, KILN_CANCELLED, NULL);
+}
+
 static void let_go(kiln_sandbox *sandbox) {
     sandbox->is_leaving = true;
     jobs_cancel(sandbox);
@@ -59,7 +64,7 @@ static int set_address(kiln_sandbox *sandbox, const struct kiln_attach_options *
 }
 
 static int attach(kiln_sandbox *sandbox, const void *given, struct error *err) {
-    static const struct owner caller = {kill_vm, let_go, .set_lifetime = set_lifetime};
+    static const struct owner caller = {kill_vm, let_go, leave, .set_lifetime = set_lifetime};
     struct kiln_attach_options options;
     if (options_copy(&options, sizeof options, given, err) < 0) return -1;
     const struct kiln_sandbox_options terms = {

@@ -40,7 +40,7 @@ static int check_options(const struct kiln_job_options *options, struct error *e
     if (options->max_memory_bytes && check_range("a job's memory", options->max_memory_bytes,
                                                  MIN_JOB_MEMORY_BYTES, INT64_MAX, " bytes", err) < 0)
         return -1;
-    if (check_range("a process count", options->max_processes, 1, MAX_PROCESSES, "", err) < 0 ||
+    if (check_range("a process count", options->max_processes, 0, MAX_PROCESSES, "", err) < 0 ||
         check_range("a signal number", options->soft_signal, 0, NSIG - 1, "", err) < 0 ||
         check_range("a label", strlen(OR_DEFAULT(options->label, "")), 0, MAX_LABEL_BYTES, " bytes", err) <
             0 ||

@@ -24,8 +24,7 @@ static int start(kiln_sandbox *sandbox, const void *data, struct error *err) {
                              options->snapshot);
         memcpy(sandbox->id, options->snapshot, SANDBOX_ID_LEN);
     }
-    if (sandbox_configure(sandbox, options, err) < 0 || kept_init(sandbox, &request->blueprint.make, err) < 0)
-        return -1;
+    if (sandbox_configure(sandbox, options, err) < 0 || kept_init(sandbox, err) < 0) return -1;
     sandbox->kept.is_background = request->is_background;
     sandbox->origin = options->snapshot ? "snapshot" : "boot";
     sandbox->last_job_id = request->blueprint.manifest.last_job_id;

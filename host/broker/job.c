@@ -1,6 +1,7 @@
 #include "host/broker/job.h"
 
 #include "host/broker/boundary.h"
+#include "host/broker/holding.h"
 #include <inttypes.h>
 
 static void job_free(kiln_job *job) {
@@ -17,6 +18,10 @@ static void job_free(kiln_job *job) {
 
 static int admit(const kiln_sandbox *sandbox, const struct job_setup *setup, struct error *err) {
     if (sandbox->is_ending || sandbox->is_leaving) return error_set(err, ESHUTDOWN, "the sandbox has ended");
+    if (sandbox->kept.was_adopted && !sandbox->is_ready) {
+        error_format(err, EBUSY, "the sandbox is still being adopted");
+        return error_remedy(err, "wait for on_ready");
+    }
     if (sandbox->job_count >= MAX_JOBS) {
         error_format(err, EAGAIN, "the sandbox has its limit of %d jobs", MAX_JOBS);
         return error_remedy(err, "wait for some to end, or use another sandbox");
@@ -184,8 +189,10 @@ void job_serve(kiln_job *job) {
         if (job->setup.kind->advance(job) && job_has_ended(job)) finish(job);
     }
     if (job->presence != JOB_ABSENT) {
+        holding_update_job(job); /* even while the link is down */
         list_append(&job->sandbox->sending_jobs, &job->sending);
     } else if (job->is_done) {
+        holding_drop_job(job);
         job->sandbox->job_count--;
         job_free(job);
     }

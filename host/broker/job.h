@@ -56,12 +56,19 @@ struct kiln_job {
     bool is_own;       /* the broker's, which runs before the sandbox is ready */
     bool is_unclaimed; /* inherited, and not adopted yet */
 
+    /* Of a command that a keeper held. Its output begins wherever the guest's does, and until it has its
+     * marks from the guest, its input and its signals wait. */
+    bool is_recovered, lacks_marks;
+    bool is_overdue;     /* its timeout passed while it had no broker */
+    uint64_t held_state; /* what the keeper has been told of it; 0 for nothing */
+
     /* Towards the guest. */
     enum presence presence;
     struct buffer start_frame; /* kept until the guest has been heard from */
     struct sender input;
     struct signal signals[MAX_QUEUED_SIGNALS]; /* the latest, by sequence number */
     uint64_t signals_queued, signals_sent;
+    uint64_t signals_before; /* from earlier brokers */
     struct window_size size;
     bool is_detached, told_detached, owes_attach, owes_resize, owes_usage_request;
 
@@ -108,6 +115,7 @@ uint64_t job_elapsed_ms(const kiln_job *job);
 void job_start_clock(kiln_job *job);
 void job_stop_clock(kiln_job *job);
 void job_on_alarm(void *data);
+void job_time_out(kiln_job *job);
 
 /* job_messages.c: its talk with the guest. */
 int job_receive(kiln_job *job, const struct message *message, struct error *err);

@@ -1,5 +1,6 @@
 /* A job's deadlines, all on the host's clock and none in need of the guest's help. */
 #include "host/broker/job.h"
+#include <signal.h>
 
 /* Nobody waits for the guest at a hard timeout, so the job's totals are asked for this long before it. */
 #define USAGE_LEAD_MS 250
@@ -29,13 +30,25 @@ static void set_next_alarm(kiln_job *job) {
     if (next_ms != UINT64_MAX) alarm_set(job->alarm, next_ms - MIN(next_ms, now_ms));
 }
 
+/* The command may have exited in time. A signal to its process does nothing if so, and its exit then tells.
+ */
+static void settle_overdue(kiln_job *job) {
+    struct error ignored;
+    job->is_overdue = true;
+    job_queue_signal(job, SIGKILL, TARGET_PROCESS, &ignored);
+    alarm_set(job->alarm, job->sandbox->options.grace_ms);
+}
+
 void job_start_clock(kiln_job *job) {
     const kiln_sandbox *sandbox = job->sandbox;
     bool is_paused = sandbox->saving.phase != NOT_SAVING && sandbox->saving.purpose == FOR_PAUSE;
     if (job->is_timed || job_has_ended(job) || is_paused || !(sandbox->is_ready || job->is_own)) return;
     job->is_timed = true;
     job->started_ms = fresh_now_ms(sandbox->broker->loop) - job->result.wall_ms;
-    set_next_alarm(job);
+    if (job->is_recovered && job_elapsed_ms(job) >= hard_ms(job))
+        settle_overdue(job);
+    else
+        set_next_alarm(job);
 }
 
 void job_stop_clock(kiln_job *job) {
@@ -76,10 +89,14 @@ void job_on_alarm(void *data) {
         if (job->setup.soft_signal) job_queue_signal(job, job->setup.soft_signal, TARGET_GROUP, &err);
     }
     if (now_ms >= usage_ms(job)) job->has_asked_usage = job->owes_usage_request = true;
-    if (now_ms < hard_ms(job)) {
+    if (now_ms < hard_ms(job))
         set_next_alarm(job);
-        return;
-    }
+    else
+        job_time_out(job);
+}
+
+void job_time_out(kiln_job *job) {
+    struct error err;
     error_format(&err, ETIMEDOUT, "the job was killed at its timeout of %g s",
                  (double)job->setup.timeout_ms / 1000);
     error_format_remedy(&err, "give it a longer timeout");

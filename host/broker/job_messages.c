@@ -2,9 +2,17 @@
 #include "host/broker/job.h"
 #include <signal.h>
 
+/* What has been written and signalled meanwhile follows what the job has had already. */
+static void take_marks(kiln_job *job, const struct started *started) {
+    job->lacks_marks = false;
+    job->input.start = job->input.sent = started->input_offset;
+    job->signals_before = started->signal_sequence;
+}
+
 static int on_started(kiln_job *job, const struct message *message, struct error *err) {
     if (message->started.pid == 0 || message->started.pid > INT_MAX)
         return error_set(err, EPROTO, "an impossible process id");
+    if (job->lacks_marks) take_marks(job, &message->started);
     if (job->pid) return 0;
     job->pid = (int)message->started.pid;
     job->owes_on_start = true;
@@ -20,20 +28,33 @@ static void note_hole(struct receiver *output, struct hole *hole, uint64_t len) 
     hole->len += between + len;
 }
 
+/* What came before the guest's first byte went to an earlier broker. */
+static void begin_after_gap(kiln_job *job, struct receiver *output) {
+    uint64_t most_bytes = OR_DEFAULT(job->setup.max_output_bytes, UINT64_MAX);
+    job->delivered_bytes = MIN(job->delivered_bytes + output->received, most_bytes);
+    output->credited = output->received;
+    output->dropped_bytes = 0;
+    output->owes_credit = true;
+}
+
 static int on_output(kiln_job *job, const struct message *message, struct error *err) {
     uint64_t lane = message->flow.lane;
     if (lane != LANE_STDOUT && lane != LANE_STDERR) return error_set(err, EPROTO, "output on no output lane");
     struct receiver *output = &job->outputs[lane - LANE_STDOUT];
+    bool is_first = job->is_recovered && output->received == 0;
     uint64_t dropped_before = output->dropped_bytes;
     if (receiver_accept(output, message, err) < 0) return -1;
     uint64_t gap_bytes = output->dropped_bytes - dropped_before;
-    if (gap_bytes) note_hole(output, &job->holes[lane - LANE_STDOUT], gap_bytes);
+    if (gap_bytes && is_first)
+        begin_after_gap(job, output);
+    else if (gap_bytes)
+        note_hole(output, &job->holes[lane - LANE_STDOUT], gap_bytes);
     return 0;
 }
 
 static int on_credit(kiln_job *job, const struct message *message, struct error *err) {
     if (message->flow.lane != LANE_INPUT) return error_set(err, EPROTO, "credit on no input lane");
-    return sender_credit(&job->input, message->flow.offset, err);
+    return job->lacks_marks ? 0 : sender_credit(&job->input, message->flow.offset, err);
 }
 
 static int on_usage(kiln_job *job, const struct message *message, struct error *err) {
@@ -46,6 +67,11 @@ static int on_exit_report(kiln_job *job, const struct message *message, struct e
     const struct exit *exit = &message->exit;
     if (exit->code > 255 || exit->signal >= NSIG || exit->error > 4095)
         return error_set(err, EPROTO, "an impossible exit status");
+    if (job->is_overdue && exit->signal == SIGKILL && exit->cause == CAUSE_NONE) {
+        result_set_usage(&job->result, &exit->usage);
+        job_time_out(job);
+        return 0;
+    }
     job_stop_clock(job);
     job->has_exited = true;
     result_from_exit(&job->result, &job->error, exit);
@@ -94,9 +120,10 @@ static bool next_order(kiln_job *job, struct message *message) {
     } else if (job->is_detached && !job->told_detached) {
         job->told_detached = true;
         message->type = MSG_DETACH;
-    } else if (job->signals_sent < job->signals_queued) {
+    } else if (job->signals_sent < job->signals_queued && !job->lacks_marks) {
         message->type = MSG_SIGNAL;
         message->signal = job->signals[job->signals_sent++ % MAX_QUEUED_SIGNALS];
+        message->signal.sequence += job->signals_before;
     } else if (take(&job->owes_resize)) {
         message->type = MSG_RESIZE;
         message->resize = job->size;
@@ -127,7 +154,8 @@ int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
     bool has_one = job_has_ended(job)
                        ? next_of_ended_job(job, &message)
                        : next_order(job, &message) || receiver_next(&job->outputs[0], &message) ||
-                             receiver_next(&job->outputs[1], &message) || sender_next(&job->input, &message);
+                             receiver_next(&job->outputs[1], &message) ||
+                             (!job->lacks_marks && sender_next(&job->input, &message));
     return !has_one ? 0 : wire_send(wire, &message, err) < 0 ? -1 : 1;
 }
 

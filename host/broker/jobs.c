@@ -1,6 +1,7 @@
 #include "host/broker/jobs.h"
 
 #include "host/broker/boundary.h"
+#include "host/broker/holding.h"
 #include "host/broker/job.h"
 #include <inttypes.h>
 
@@ -10,12 +11,16 @@ void jobs_serve(kiln_sandbox *sandbox) {
     for (struct list *node; (node = list_pop(&batch));) job_serve(CONTAINER_OF(node, kiln_job, due));
 }
 
+void jobs_wake(kiln_sandbox *sandbox) {
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox) job_wake(job);
+}
+
 int jobs_send(kiln_sandbox *sandbox, struct error *err) {
     struct wire *wire = &sandbox->link.wire;
     for (struct list *node; wire_has_room(wire) && (node = list_pop(&sandbox->sending_jobs));) {
         kiln_job *job = CONTAINER_OF(node, kiln_job, sending);
         size_t before = wire->out.len;
-        int sent = job_send_next(job, wire, err);
+        int sent = holding_update_job(job) ? job_send_next(job, wire, err) : 0;
         if (sent < 0) return -1;
         if (job->presence == JOB_ABSENT) sandbox->link.idle_bytes += wire->out.len - before; /* a release */
         if (sent) list_append(&sandbox->sending_jobs, node);
@@ -98,6 +103,16 @@ void jobs_stop_clocks(kiln_sandbox *sandbox) {
 
 void jobs_cancel(kiln_sandbox *sandbox) {
     LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox) kiln_job_cancel(job);
+}
+
+void jobs_leave(kiln_sandbox *sandbox) {
+    struct error ignored;
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox) {
+        if (!job->is_command) kiln_job_cancel(job);
+        holding_update_job(job);
+        list_append(&sandbox->sending_jobs, &job->sending);
+    }
+    if (sandbox->link.phase == LINK_UP && jobs_send(sandbox, &ignored) == 0) link_flush(&sandbox->link);
 }
 
 size_t kiln_job_list_inherited(const kiln_sandbox *sandbox, uint64_t *ids, size_t most) {

@@ -4,6 +4,7 @@
 #include "host/broker/sandbox.h"
 
 void jobs_serve(kiln_sandbox *sandbox);
+void jobs_wake(kiln_sandbox *sandbox);
 /* Queues messages while the wire has room. */
 int jobs_send(kiln_sandbox *sandbox, struct error *err);
 /* Whether all that may start have been sent, and all kills confirmed. */
@@ -20,3 +21,5 @@ void jobs_abandon(kiln_sandbox *sandbox, enum kiln_reason reason, const struct e
 void jobs_lose_sent(kiln_sandbox *sandbox, const struct error *err);
 void jobs_stop_clocks(kiln_sandbox *sandbox);
 void jobs_cancel(kiln_sandbox *sandbox);
+/* Before a detached sandbox is left: cancels all but the commands, and sends what the link takes at once. */
+void jobs_leave(kiln_sandbox *sandbox);

@@ -1,6 +1,8 @@
 #include "host/broker/kept.h"
 
+#include "host/broker/adopt.h"
 #include "host/broker/console.h"
+#include "host/broker/holding.h"
 #include "host/broker/jobs.h"
 #include "host/broker/seed.h"
 #include "host/broker/session.h"
@@ -20,37 +22,47 @@ static uint64_t life_left_ms(const kiln_sandbox *sandbox) {
            MIN(fresh_now_ms(sandbox->broker->loop) - kept->life_since_ms, kept->life_left_ms - 1);
 }
 
-static void order_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
+void kept_queue_lifetime(kiln_sandbox *sandbox) {
+    struct lifetime lifetime = {sandbox->kept.is_overdue ? 1 : life_left_ms(sandbox),
+                                !sandbox->kept.life_since_ms, sandbox->options.on_lifetime};
+    vm_queue(&sandbox->kept.vm, &(struct control){CONTROL_LIFETIME, .lifetime = lifetime});
+}
+
+static void order_lifetime(kiln_sandbox *sandbox) {
     struct kept *kept = &sandbox->kept;
-    bool is_callers = sandbox->options.on_lifetime;
-    if (is_callers && left_ms)
-        alarm_set(kept->life_alarm, left_ms);
+    if (sandbox->options.on_lifetime && kept->life_left_ms && kept->life_since_ms)
+        alarm_set(kept->life_alarm, life_left_ms(sandbox));
     else
         alarm_stop(kept->life_alarm);
-    vm_order(&kept->vm, &(struct control){CONTROL_LIFETIME, .lifetime = {is_callers ? 0 : left_ms}});
+    kept_queue_lifetime(sandbox);
+    vm_flush(&kept->vm);
 }
 
 static void on_life_alarm(void *data) {
     kiln_sandbox *sandbox = data;
-    sandbox->kept.owes_on_lifetime = true;
+    sandbox->kept.life_left_ms = 0;
+    sandbox->kept.is_overdue = sandbox->kept.owes_on_lifetime = true;
     sandbox_wake(sandbox);
 }
 
 void kept_stop_lifetime(kiln_sandbox *sandbox) {
     sandbox->kept.life_left_ms = life_left_ms(sandbox);
     sandbox->kept.life_since_ms = 0;
-    order_lifetime(sandbox, 0);
+    order_lifetime(sandbox);
 }
 
 void kept_start_lifetime(kiln_sandbox *sandbox) {
     sandbox->kept.life_since_ms = fresh_now_ms(sandbox->broker->loop);
-    order_lifetime(sandbox, sandbox->kept.life_left_ms);
+    order_lifetime(sandbox);
 }
 
 static void set_lifetime(kiln_sandbox *sandbox, uint64_t left_ms) {
     sandbox->kept.life_left_ms = left_ms;
-    sandbox->kept.owes_on_lifetime = false;
-    if (sandbox->kept.life_since_ms) kept_start_lifetime(sandbox);
+    sandbox->kept.is_overdue = sandbox->kept.owes_on_lifetime = sandbox->kept.takes_keepers_lifetime = false;
+    if (sandbox->kept.life_since_ms)
+        kept_start_lifetime(sandbox);
+    else
+        order_lifetime(sandbox);
 }
 
 /* ---- Becoming ready ---- */
@@ -70,14 +82,37 @@ static void on_running(kiln_sandbox *sandbox, struct running how) {
         sandbox_lose(sandbox, &err);
 }
 
+static void on_answer(kiln_sandbox *sandbox, const struct answer *answer) {
+    struct kept *kept = &sandbox->kept;
+    struct error err;
+    if (adopt_check_answer(sandbox, answer, &err) < 0) {
+        vm_leave(&kept->vm);
+        sandbox_lose(sandbox, &err);
+        return;
+    }
+    sandbox->last_job_id = answer->last_job_id;
+    if (kept->takes_keepers_lifetime)
+        set_lifetime(sandbox, answer->life_left_ms);
+    else
+        order_lifetime(sandbox);
+}
+
 static void on_report(struct vm *vm, const struct control *report) {
     kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, kept.vm);
     const struct bytes *piece = &report->session.bytes;
+    struct error err;
     if (report->type == CONTROL_SAVED) saving_on_saved(sandbox, &report->saved);
+    if (report->type == CONTROL_ANSWER) on_answer(sandbox, &report->answer);
     if (sandbox->is_ending || sandbox->kept.failure.code) return;
+    if (report->type == CONTROL_HOLD && holding_take(sandbox, &report->hold, &err) < 0)
+        sandbox_lose(sandbox, &err);
     if (report->type == CONTROL_SESSION && buffer_append(&sandbox->kept.session, piece->data, piece->len) < 0)
         sandbox_lose(sandbox, &NO_MEMORY);
     if (report->type == CONTROL_RUNNING && !saving_on_running(sandbox)) on_running(sandbox, report->running);
+}
+
+static void on_room(struct vm *vm) {
+    jobs_wake(CONTAINER_OF(vm, kiln_sandbox, kept.vm));
 }
 
 /* Either way a greeting follows, and with it the sandbox is ready. */
@@ -96,7 +131,10 @@ static bool is_ready(kiln_sandbox *sandbox) {
     /* Once a caller may have used it, it must never become a template. */
     kept->how.makes_template &= kept->is_warming;
     if (kept->how.makes_template) return false;
-    if (!kept->told_keeper) vm_order(&kept->vm, &(struct control){.type = CONTROL_READY});
+    /* One order, so that no death can come between the removal of a pause and the VM's detaching. */
+    holding_begin(sandbox);
+    if (!kept->told_keeper && !kept->vm.is_detached)
+        vm_order(&kept->vm, &(struct control){.type = CONTROL_READY});
     kept->told_keeper = true;
     seed_leave(sandbox);
     return true;
@@ -123,7 +161,24 @@ static void kill_vm(kiln_sandbox *sandbox) {
         mark_gone(sandbox);
 }
 
+/* A detached sandbox ends later; see `leave`. */
 static void let_go(kiln_sandbox *sandbox) {
+    if (sandbox->kept.vm.is_detached && !sandbox->is_ending) {
+        sandbox->is_leaving = true;
+        sandbox_wake(sandbox);
+        return;
+    }
+    sandbox_end(sandbox, KILN_CANCELLED, NULL);
+    jobs_cancel(sandbox);
+}
+
+/* A save goes to its end first, since only the greeting after it thaws the jobs. */
+static void leave(kiln_sandbox *sandbox) {
+    const struct saving *saving = &sandbox->saving;
+    if (saving_owes_callback(sandbox) || (sandbox->is_ready && saving->was_held && saving->phase != PAUSED))
+        return;
+    jobs_leave(sandbox);
+    vm_leave(&sandbox->kept.vm);
     sandbox_end(sandbox, KILN_CANCELLED, NULL);
     jobs_cancel(sandbox);
 }
@@ -141,7 +196,7 @@ static int boot_after_all(kiln_sandbox *sandbox, struct error *err) {
 /* A template is only a cache, and a pause is still on disk. The next step is taken once the VM has gone. */
 static bool recover(kiln_sandbox *sandbox, const struct error *err) {
     struct kept *kept = &sandbox->kept;
-    bool is_templates_fault = kept->how.is_from_template && !sandbox->is_ready;
+    bool is_templates_fault = kept->how.is_from_template && !sandbox->is_ready && !kept->was_adopted;
     if (vm_is_there(&kept->vm) && saving_on_guest_lost(sandbox)) return true;
     if (!is_templates_fault && !saving_has_pause(sandbox)) return false;
     link_hold(&sandbox->link);
@@ -184,18 +239,42 @@ static void on_vm_gone(struct vm *vm, const struct ended *ended) {
 
 /* ---- Starting ---- */
 
-int kept_init(kiln_sandbox *sandbox, const struct make *make, struct error *err) {
-    static const struct owner keeper = {kill_vm, let_go, set_lifetime, is_ready, recover};
+int kept_init(kiln_sandbox *sandbox, struct error *err) {
+    static const struct owner keeper = {kill_vm, let_go, leave, set_lifetime, is_ready, recover};
     sandbox->owner = &keeper;
     sandbox->kept.life_alarm = alarm_open(sandbox->broker->loop, on_life_alarm, sandbox);
     if (!sandbox->kept.life_alarm) return error_no_memory(err);
-    sandbox->kept.make = *make;
     sandbox->kept.life_left_ms = sandbox->options.lifetime_ms;
     kept_start_lifetime(sandbox);
+    return 0;
+}
+
+void kept_set_make(kiln_sandbox *sandbox, const struct make *make) {
+    sandbox->kept.make = *make;
     sandbox->backend_name = make->backend->name;
     sandbox->default_processes = make->shape.memory_bytes / MIB;
     sandbox->default_get_bytes = GET_LIMIT_IN_DISKS * make->shape.disk_bytes;
+}
+
+/* Readies the sandbox for its next VM. */
+static int expect_vm(kiln_sandbox *sandbox, struct error *err) {
+    const struct paths *paths = &sandbox->broker->paths;
+    struct link *link = &sandbox->link;
+    char socket[PATH_MAX];
+    if (text_format(socket, sizeof socket, "%s/%s/" LINK_SOCKET, paths->sandboxes, sandbox->id) < 0)
+        return error_errno(err, "%s", paths->home);
+    if (!link->socket_path && !(link->socket_path = strdup(socket))) return error_no_memory(err);
+    sandbox->kept.vm = (struct vm){.on_report = on_report, .on_room = on_room, .on_gone = on_vm_gone};
     return 0;
+}
+
+int kept_adopt(kiln_sandbox *sandbox, int fd, struct error *err) {
+    AUTO_CLOSE int owned = fd;
+    sandbox->kept.takes_keepers_lifetime = !sandbox->options.lifetime_ms;
+    sandbox->kept.was_adopted = sandbox->link.was_up = true;
+    return expect_vm(sandbox, err) < 0
+               ? -1
+               : vm_adopt(&sandbox->kept.vm, sandbox->broker->loop, take_fd(&owned), err);
 }
 
 static int write_command_line(struct arguments *args, const struct blueprint *blueprint, bool boots,
@@ -247,26 +326,20 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
 int kept_launch(kiln_sandbox *sandbox, struct blueprint *blueprint, struct error *err) {
     kiln_broker *broker = sandbox->broker;
     struct kept *kept = &sandbox->kept;
-    struct link *link = &sandbox->link;
     struct arguments booting = {0}, restoring = {0};
     if (write_command_line(&booting, blueprint, true, err) < 0 ||
-        write_command_line(&restoring, blueprint, false, err) < 0)
+        write_command_line(&restoring, blueprint, false, err) < 0 || expect_vm(sandbox, err) < 0)
         return -1;
-    char socket[PATH_MAX];
-    if (text_format(socket, sizeof socket, "%s/%s/" LINK_SOCKET, broker->paths.sandboxes, sandbox->id) < 0)
-        return error_errno(err, "%s", broker->paths.home);
-    if (!link->socket_path && !(link->socket_path = strdup(socket))) return error_no_memory(err);
 
     struct plan plan = plan_of(sandbox, blueprint);
     plan.vmm = booting.argv;
     plan.restoring_vmm = restoring.argv;
-    kept->vm = (struct vm){.on_report = on_report, .on_gone = on_vm_gone};
     if (vm_start(&kept->vm, broker->loop, blueprint->keeper, &plan, err) < 0) return -1;
 
     broker->has_swept = true;
     kept->told_keeper = false;
-    kept->make = blueprint->make;
-    sandbox->backend_name = kept->make.backend->name;
+    kept->is_overdue &= kept->owes_on_lifetime; /* a pause has answered it */
+    kept_set_make(sandbox, &blueprint->make);
     image_close(&sandbox->image);
     sandbox->image = blueprint->image;
     blueprint->image = (struct image){0};

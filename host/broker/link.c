@@ -245,8 +245,10 @@ static void on_alarm(void *data) {
     struct link *link = data;
     if (link->socket)
         on_socket_ready(link);
-    else
+    else if (link->events->may_dial(link))
         dial(link);
+    else
+        link_cut(link);
 }
 
 static void report_silence(struct link *link) {

@@ -9,6 +9,7 @@ struct link;
 
 /* A callback that fails has found the guest breaking the protocol. */
 struct link_events {
+    bool (*may_dial)(struct link *link); /* and greet, with the secrets as they are now */
     int (*on_greeting)(struct link *link, const struct hello *hello, struct error *err);
     int (*on_message)(struct link *link, const struct message *message, struct error *err);
     void (*on_room)(struct link *link);

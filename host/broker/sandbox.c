@@ -1,6 +1,7 @@
 #include "host/broker/sandbox.h"
 
 #include "host/broker/boundary.h"
+#include "host/broker/holding.h"
 #include "host/broker/jobs.h"
 #include <sys/random.h>
 
@@ -61,6 +62,10 @@ static int on_message(struct link *link, const struct message *message, struct e
     return message->type == MSG_FROZEN ? saving_on_frozen(sandbox, err) : jobs_receive(sandbox, message, err);
 }
 
+static bool may_dial(struct link *link) {
+    return holding_update_link(CONTAINER_OF(link, kiln_sandbox, link));
+}
+
 static void on_room(struct link *link) {
     sandbox_wake(CONTAINER_OF(link, kiln_sandbox, link));
 }
@@ -107,8 +112,8 @@ static void take_terms(kiln_sandbox *sandbox, const struct kiln_sandbox_options 
 }
 
 int sandbox_configure(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options, struct error *err) {
-    static const struct link_events link_events = {on_greeting, on_message, on_room, boot_silences,
-                                                   on_link_failure};
+    static const struct link_events link_events = {may_dial, on_greeting,   on_message,
+                                                   on_room,  boot_silences, on_link_failure};
     kiln_broker *broker = sandbox->broker;
     if (sandbox_check_options(options, err) < 0) return -1;
     sandbox->link = (struct link){
@@ -206,22 +211,20 @@ static void send_messages(kiln_sandbox *sandbox) {
 }
 
 void sandbox_serve(kiln_sandbox *sandbox) {
-    if (sandbox->is_ready && !sandbox->told_ready && !sandbox->is_ending) {
+    if (sandbox->is_ready && !sandbox->told_ready && !sandbox->is_ending && !sandbox->is_leaving) {
+        holding_begin(sandbox); /* for one from a pool */
         sandbox->told_ready = true;
         if (sandbox->options.on_ready) sandbox->options.on_ready(sandbox, sandbox->options.data);
     }
     if (sandbox->kept.owes_on_lifetime && sandbox->told_ready && !sandbox->is_ending &&
         !sandbox->is_leaving) {
-        sandbox->owner->set_lifetime(sandbox, 0);
+        sandbox->kept.owes_on_lifetime = false;
         sandbox->options.on_lifetime(sandbox, sandbox->options.data);
     }
     saving_serve(sandbox);
     jobs_serve(sandbox);
     send_messages(sandbox);
-    if (sandbox->is_leaving && !sandbox->is_ending && sandbox->job_count == 0) {
-        sandbox->attachment.is_spared = true;
-        sandbox_end(sandbox, KILN_CANCELLED, NULL);
-    }
+    if (sandbox->is_leaving && !sandbox->is_ending) sandbox->owner->leave(sandbox);
     if (sandbox->is_gone && sandbox->job_count == 0 && !saving_owes_callback(sandbox)) finish(sandbox);
 }
 

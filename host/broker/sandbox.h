@@ -16,6 +16,8 @@
 struct owner {
     void (*kill)(kiln_sandbox *sandbox); /* is_gone follows, on a later turn */
     void (*close)(kiln_sandbox *sandbox);
+    /* On each turn after a close that has set is_leaving: ends the sandbox, if its VM can be left now. */
+    void (*leave)(kiln_sandbox *sandbox);
     void (*set_lifetime)(kiln_sandbox *sandbox, uint64_t left_ms);
     /* At each greeting: whether the sandbox may be given to the caller. NULL for always. */
     bool (*is_ready)(kiln_sandbox *sandbox);

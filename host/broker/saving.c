@@ -160,7 +160,7 @@ static void on_deadline(void *data) {
 
 int saving_check(const kiln_sandbox *sandbox, struct error *err) {
     if (sandbox->is_ending || sandbox->is_leaving) return error_set(err, ESHUTDOWN, "the sandbox has ended");
-    if (!sandbox->kept.make.backend)
+    if (sandbox->link.is_foreign)
         return error_set(err, ENOTSUP, "kiln can save only the VMs that it started");
     if (!sandbox->is_ready) {
         error_format(err, EBUSY, "the sandbox is still starting");
@@ -311,7 +311,8 @@ static int resume(kiln_sandbox *sandbox, uint64_t flags, struct error *err) {
     struct saving *saving = &sandbox->saving;
     if (flags & ~(uint64_t)KILN_SANDBOX_COLD)
         return error_set(err, ENOTSUP, "a resume takes only KILN_SANDBOX_COLD");
-    if (sandbox->is_ending || saving_owes_callback(sandbox)) return saving_check(sandbox, err);
+    if (sandbox->is_ending || sandbox->is_leaving || saving_owes_callback(sandbox))
+        return saving_check(sandbox, err);
     if (saving->phase != PAUSED) return error_set(err, EALREADY, "the sandbox is not paused");
     if (!saving_owns_pause(sandbox)) {
         error_format(err, ESTALE, "the sandbox has been resumed and paused again elsewhere");

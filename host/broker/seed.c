@@ -73,9 +73,9 @@ static int prepare_copy(kiln_sandbox *copy, const void *data, struct error *err)
     const struct order *order = data;
     const kiln_sandbox *source = order->source;
     if (sandbox_configure(copy, &order->options, err) < 0 ||
-        image_from_settings(&copy->image, source->image.manifest, err) < 0 ||
-        kept_init(copy, &source->kept.make, err) < 0)
+        image_from_settings(&copy->image, source->image.manifest, err) < 0 || kept_init(copy, err) < 0)
         return -1;
+    kept_set_make(copy, &source->kept.make);
     copy->origin = "fork";
     copy->kept.is_forked = true;
     copy->last_job_id = source->last_job_id;

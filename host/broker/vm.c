@@ -1,5 +1,6 @@
 #include "host/broker/vm.h"
 
+#include "host/broker/reaper.h"
 #include "host/keeper/programs.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -8,10 +9,25 @@
 #include <sys/socket.h>
 
 #define MAX_READS_A_TURN 16
+#define UNANSWERED                                                                                      \
+    ((struct ended){ENDING_FAULT, ENOENT, "the sandbox ended or was paused before it could be adopted", \
+                    .remedy = ""})
 
 static void send_orders(struct vm *vm) {
     if (buffer_send(&vm->out, vm->control->fd) < 0 || vm->out.len == 0) buffer_free(&vm->out);
-    watch_for_writing(vm->control, vm->out.len > 0);
+    vm->is_backed_up = vm->out.len > 0;
+    watch_for_writing(vm->control, vm->is_backed_up);
+    if (vm->is_leaving && !vm->is_backed_up) shutdown(vm->control->fd, SHUT_WR);
+}
+
+/* Takes no memory. */
+static void stop_keeper(struct vm *vm) {
+    if (!vm->is_detached)
+        shutdown(vm->control->fd, SHUT_WR);
+    else if (vm->awaits_answer || vm->is_leaving)
+        vm->is_leaving = shutdown(vm->control->fd, SHUT_RDWR) == 0; /* it may be another broker's */
+    else
+        pidfd_send_signal(vm->process->fd, SIGTERM, NULL, 0);
 }
 
 /* Returns whether there may be more to read. */
@@ -24,34 +40,24 @@ static bool read_reports(struct vm *vm) {
 
     struct error ignored;
     int got;
-    while ((got = frame_read(&vm->reader, &vm->in, &control_vocabulary, &vm->last, &ignored)) > 0)
+    while ((got = frame_read(&vm->reader, &vm->in, &control_vocabulary, &vm->last, &ignored)) > 0) {
+        vm->awaits_answer = false;
         if (vm->last.type != CONTROL_ENDED) vm->on_report(vm, &vm->last);
+    }
     vm->lacked_memory |= got < 0;
     if (vm->last.type != CONTROL_ENDED && vm->in.len == 0) {
         buffer_free(&vm->in);
         frame_reader_free(&vm->reader);
     }
-    /* Closing stops the VM, which is all that is left to do once a report has been missed. */
+    /* That is all that is left to do once a report has been missed. */
+    if (vm->lacked_memory) stop_keeper(vm);
     if (is_over || vm->lacked_memory) watch_close(&vm->control);
     return vm->control && len > 0;
 }
 
-static void on_control_ready(void *data) {
-    struct vm *vm = data;
-    send_orders(vm);
-    read_reports(vm);
-}
-
-/* Through a pidfd, since SIGCHLD belongs to the caller. */
-static void on_keeper_exit(void *data) {
-    struct vm *vm = data;
-    while (vm->control && read_reports(vm)) continue;
+static void finish(struct vm *vm, struct ended ended) {
     watch_close(&vm->control);
     watch_close(&vm->process);
-
-    struct error fault = {.message = "the VM's keeper left without a word"};
-    program_wait(vm->keeper, "the VM's keeper", &fault);
-    struct ended ended = {ENDING_FAULT, ECONNABORTED, fault.message, .remedy = ""};
     if (vm->last.type == CONTROL_ENDED) ended = vm->last.ended;
     if (vm->lacked_memory) ended = (struct ended){ENDING_FAULT, ENOMEM, "out of memory", .remedy = ""};
 
@@ -62,6 +68,27 @@ static void on_keeper_exit(void *data) {
     buffer_free(&past.in);
     buffer_free(&past.out);
     frame_reader_free(&past.reader);
+}
+
+static void on_control_ready(void *data) {
+    struct vm *vm = data;
+    bool was_backed_up = vm->is_backed_up;
+    send_orders(vm);
+    if (was_backed_up && !vm->is_backed_up) vm->on_room(vm);
+    read_reports(vm);
+    if (vm->control || !(vm->is_leaving || vm->awaits_answer)) return;
+    if (!vm->is_adopted) reap_later(vm->process->fd);
+    finish(vm, vm->awaits_answer ? UNANSWERED : (struct ended){.ending = ENDING_STOPPED});
+}
+
+/* Through a pidfd, since SIGCHLD belongs to the caller. */
+static void on_keeper_exit(void *data) {
+    struct vm *vm = data;
+    while (vm->control && read_reports(vm)) continue;
+    struct error fault = {.message = "the VM's keeper left without a word"};
+    if (!vm->is_adopted) program_wait(vm->keeper, "the VM's keeper", &fault);
+    finish(vm, vm->awaits_answer ? UNANSWERED
+                                 : (struct ended){ENDING_FAULT, ECONNABORTED, fault.message, .remedy = ""});
 }
 
 static int watch_keeper(struct vm *vm, uv_loop_t *loop, int control_fd, struct error *err) {
@@ -102,16 +129,52 @@ int vm_start(struct vm *vm, uv_loop_t *loop, const char *keeper_path, const stru
     return -1;
 }
 
-void vm_order(struct vm *vm, const struct control *order) {
+int vm_adopt(struct vm *vm, uv_loop_t *loop, int fd, struct error *err) {
+    struct ucred keeper = {0};
+    getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper});
+    vm->keeper = keeper.pid;
+    vm->is_adopted = vm->awaits_answer = vm->is_detached = true;
+    if (watch_keeper(vm, loop, fd, err) < 0) {
+        watch_close(&vm->control);
+        return -1;
+    }
+    vm_order(vm, &(struct control){CONTROL_KNOCK, .knock = {CONTROL_VERSION, .adopts = true}});
+    return 0;
+}
+
+void vm_queue(struct vm *vm, const struct control *order) {
     struct error ignored;
-    if (!vm->control) return;
-    vm->lacked_memory |= frame_write(&vm->out, &control_vocabulary, order, &ignored) < 0;
+    if (vm->control && !vm->is_leaving)
+        vm->lacked_memory |= frame_write(&vm->out, &control_vocabulary, order, &ignored) < 0;
+}
+
+bool vm_flush(struct vm *vm) {
+    if (!vm->control) return false;
     if (vm->lacked_memory)
-        vm_kill(vm);
+        stop_keeper(vm);
     else
         send_orders(vm);
+    return !vm->lacked_memory && !vm->is_backed_up;
+}
+
+void vm_order(struct vm *vm, const struct control *order) {
+    vm_queue(vm, order);
+    vm_flush(vm);
+}
+
+void vm_detach(struct vm *vm) {
+    vm_order(vm, &(struct control){.type = CONTROL_DETACH});
+    vm->is_detached = true;
 }
 
 void vm_kill(struct vm *vm) {
-    if (vm->control) shutdown(vm->control->fd, SHUT_WR);
+    if (vm->is_detached)
+        vm_order(vm, &(struct control){.type = CONTROL_KILL});
+    else if (vm->control)
+        stop_keeper(vm);
+}
+
+void vm_leave(struct vm *vm) {
+    vm->is_leaving = true;
+    vm_flush(vm);
 }

@@ -179,8 +179,9 @@ struct kiln_sandbox_options {
     const char *snapshot; /* start as a copy of this, in place of `image`; it fixes the sizes too */
     uint64_t flags;       /* enum kiln_sandbox_flags */
 
-    /* If given, the end of the lifetime only calls this, and leaves the sandbox without one. Should that come
-     * while no process has a detached sandbox, its VM stands still until it is adopted. */
+    /* If given, the end of the lifetime only calls this, and the sandbox runs on. From then until it is
+     * paused or its lifetime is set, a detached one stands still whenever no process has it, and adopters
+     * find its lifetime over. */
     void (*on_lifetime)(kiln_sandbox *sandbox, void *data);
 };
 
@@ -206,6 +207,7 @@ int kiln_sandbox_list_detached(kiln_broker *broker, void (*on_id)(const char *id
                                kiln_error *err);
 /* Takes over a detached sandbox, with the times and callbacks of `options`; a lifetime of 0 keeps the one
  * that it has. From on_ready on, its commands can be adopted as inherited jobs. Their timeouts have run on.
+ * Until then it takes no jobs. One that another broker has ends as KILN_FAILED with EBUSY, and runs on there.
  */
 int kiln_sandbox_adopt(kiln_broker *broker, const char *id, const struct kiln_sandbox_options *options,
                        kiln_sandbox **sandbox, kiln_error *err);
@@ -237,7 +239,8 @@ int kiln_sandbox_attach(kiln_broker *broker, const struct kiln_attach_options *o
 const char *kiln_sandbox_id(const kiln_sandbox *sandbox);
 /* What runs it: "qemu-kvm", "qemu-tcg" or "attached". */
 const char *kiln_sandbox_backend(const kiln_sandbox *sandbox);
-/* How it started, once it is ready: "boot", "template", "pool", "snapshot", "fork" or "attached". */
+/* How it started, once it is ready: "boot", "template", "pool", "snapshot", "fork", "adopted" or "attached".
+ */
 const char *kiln_sandbox_origin(const kiln_sandbox *sandbox);
 /* Replaces the `data` that its callbacks get. */
 void kiln_sandbox_set_data(kiln_sandbox *sandbox, void *data);
@@ -250,8 +253,8 @@ void kiln_sandbox_shutdown(kiln_sandbox *sandbox);
 /* Cancels the jobs and kills the VM now. Of a paused sandbox, this and a shutdown remove the snapshot. */
 void kiln_sandbox_kill(kiln_sandbox *sandbox);
 /* Cancels the jobs and lets go. An attached VM runs on once it has confirmed that, and a paused sandbox stays
- * on disk. A detached one runs on with its commands, of which only the handles are cancelled. Any other is
- * killed. */
+ * on disk. A detached one runs on with its commands, of which only the handles are cancelled, once a save
+ * that is under way is done. Any other is killed. */
 void kiln_sandbox_close(kiln_sandbox *sandbox);
 
 /* ---- Warm pools ---- */

@@ -1,5 +1,10 @@
 #include "host/keeper/control.h"
 
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+#include <poll.h>
+#include <sys/socket.h>
+
 /* clang-format off */
 static const struct field *const fields[CONTROL_COUNT] = {
     [CONTROL_PLAN] = FIELDS(
@@ -21,7 +26,13 @@ static const struct field *const fields[CONTROL_COUNT] = {
     [CONTROL_SAVED] = FIELDS(
         FIELD(struct saved, error), FIELD(struct saved, message), FIELD(struct saved, remedy),
         FIELD(struct saved, stored_bytes), FIELD(struct saved, has_memory)),
-    [CONTROL_LIFETIME] = FIELDS(FIELD(struct lifetime, left_ms)),
+    [CONTROL_LIFETIME] = FIELDS(
+        FIELD(struct lifetime, left_ms), FIELD(struct lifetime, stands_still), FIELD(struct lifetime, halts)),
+    [CONTROL_HOLD] = FIELDS(FIELD(struct hold, key), FIELD(struct hold, last_job_id), FIELD(struct hold, bytes)),
+    [CONTROL_KNOCK] = FIELDS(FIELD(struct knock, version), FIELD(struct knock, adopts)),
+    [CONTROL_ANSWER] = FIELDS(
+        FIELD(struct answer, version), FIELD(struct answer, is_taken), FIELD(struct answer, life_left_ms),
+        FIELD(struct answer, last_job_id)),
     [CONTROL_ENDED] = FIELDS(
         FIELD(struct ended, ending), FIELD(struct ended, error), FIELD(struct ended, message),
         FIELD(struct ended, remedy), FIELD(struct ended, console), FIELD(struct ended, is_from_template)),
@@ -29,3 +40,30 @@ static const struct field *const fields[CONTROL_COUNT] = {
 /* clang-format on */
 
 const struct vocabulary control_vocabulary = {fields, CONTROL_COUNT, sizeof(struct control)};
+
+int control_send(int fd, const struct control *message) {
+    AUTO(buffer_free) struct buffer out = {0};
+    struct error err;
+    if (frame_write(&out, &control_vocabulary, message, &err) < 0) {
+        errno = err.code;
+        return -1;
+    }
+    for (ssize_t sent; out.len; buffer_consume(&out, (size_t)sent))
+        if ((sent = TEMP_FAILURE_RETRY(send(fd, buffer_bytes(&out).data, out.len, MSG_NOSIGNAL))) < 0)
+            return -1;
+    return 0;
+}
+
+int control_await(int fd, unsigned patience_s, struct buffer *in, struct frame_reader *reader,
+                  struct control *message) {
+    struct error err;
+    int got;
+    while ((got = frame_read(reader, in, &control_vocabulary, message, &err)) == 0) {
+        int ready = (int)TEMP_FAILURE_RETRY(poll(&(struct pollfd){fd, POLLIN, 0}, 1, (int)patience_s * 1000));
+        ssize_t len = ready > 0 ? buffer_read(in, fd, 4 * KIB) : -1;
+        if (ready == 0 || len == 0) errno = ready ? ECONNRESET : ETIMEDOUT;
+        if (len <= 0) return -1;
+    }
+    if (got < 0) errno = err.code;
+    return MIN(got, 0);
+}

@@ -1,11 +1,16 @@
-/* What a broker and a keeper say to each other, and what the VMM finds in its jail. Both come from one
- * build, so none of this is a public interface. The broker stops a VM by closing its side. */
+/* What a broker and a keeper say to each other, and what the VMM finds in its jail. The broker stops a VM
+ * by closing its side, and a detached one by an order.
+ *
+ * An adopted keeper may be of an earlier build. So the numbers and the fields' names here stay as they are,
+ * and a change that the other side cannot ignore, here or in what is held, takes a new version. */
 #pragma once
 
 #include "host/disk/manifest.h"
 
+#define CONTROL_VERSION 1
 #define CONTROL_FD 3
-#define LINK_SOCKET "link.sock" /* in the sandbox's folder */
+#define LINK_SOCKET "link.sock" /* these two are in the sandbox's folder */
+#define KEEPER_SOCKET "keeper.sock"
 #define CONSOLE_BYTES (16 * KIB)
 
 /* Descriptors that the VMM inherits. */
@@ -33,6 +38,11 @@ enum control_type {
     CONTROL_SAVED,    /* from it, as the answer. Unless a pause has succeeded, the VM is running. */
     CONTROL_READY,    /* to it: the guest has answered, and what it started from is not needed any more */
     CONTROL_PROMOTE,  /* to it: the VM is no longer in the background */
+    CONTROL_HOLD,     /* to it: for the next broker; and from it, between its answer and running */
+    CONTROL_DETACH,   /* to it: as ready, and the VM outlives its broker from now on */
+    CONTROL_KILL,     /* to it */
+    CONTROL_KNOCK,    /* to its socket, first */
+    CONTROL_ANSWER,   /* from it. It then hangs up, unless the visitor has become its broker. */
     CONTROL_COUNT
 };
 
@@ -82,7 +92,26 @@ struct saved {
 };
 
 struct lifetime {
-    uint64_t left_ms; /* 0 for no limit */
+    uint64_t left_ms;  /* 0 for no limit */
+    bool stands_still; /* for a pause */
+    bool halts;        /* its end is the broker's business, and without one the VM is stopped, not ended */
+};
+
+struct hold {
+    uint64_t key, last_job_id;
+    struct bytes bytes; /* none to drop the entry */
+};
+
+struct knock {
+    uint64_t version;
+    bool adopts;
+};
+
+struct answer {
+    uint64_t version;
+    bool is_taken;
+    uint64_t life_left_ms; /* 0 for no limit */
+    uint64_t last_job_id;
 };
 
 enum ending { ENDING_STOPPED, ENDING_LIFETIME, ENDING_POWERED_OFF, ENDING_FAULT, ENDING_PAUSED };
@@ -109,7 +138,16 @@ struct control {
         struct piece session;
         struct save save;
         struct saved saved;
+        struct hold hold;
+        struct knock knock;
+        struct answer answer;
     };
 };
 
 extern const struct vocabulary control_vocabulary;
+
+/* These two block, and fail with errno: ECONNRESET or EPIPE if the other side has gone. */
+int control_send(int fd, const struct control *message);
+/* What follows the message is left in `in`. */
+int control_await(int fd, unsigned patience_s, struct buffer *in, struct frame_reader *reader,
+                  struct control *message);

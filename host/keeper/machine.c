@@ -1,10 +1,10 @@
 #include "host/keeper/machine.h"
 
-#include "host/disk/snapshot.h"
 #include "host/keeper/cgroup.h"
 #include "host/keeper/jail.h"
 #include "host/keeper/rootfs.h"
 #include "host/keeper/storage.h"
+#include "host/keeper/strays.h"
 #include "protocol/base/cleanup.h"
 #include <fcntl.h>
 #include <signal.h>
@@ -14,19 +14,32 @@
 #include <sys/wait.h>
 
 #define DEVICE_PATH "/kiln/kiln-vsock"
+#define FOLDER_TRIES 50
+#define FOLDER_RETRY_US 20000
 enum { DEVICE_VMM_FD = 3, DEVICE_LISTENER_FD };
 
-static void remove_cgroup_of_stray(const char *id, const void *parent) {
-    cgroup_remove(parent, id);
+/* By way of the descriptor, as a socket's path may be only 107 bytes long. */
+static int listen_in(const struct folder *folder, const char *name, struct error *err) {
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder->fd, name);
+    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 16) < 0)
+        return error_errno(err, "make the sandbox's socket");
+    return take_fd(&fd);
+}
+
+/* A resume may find the keeper of an earlier try, whose broker has died, still on its way out. */
+static int create_folder(struct folder *folder, const struct plan *plan) {
+    for (int tries = plan->consumes_snapshot ? FOLDER_TRIES : 1;; usleep(FOLDER_RETRY_US)) {
+        if (folder_create(folder, plan->sandboxes, plan->id) == 0) return 0;
+        if (errno != EEXIST || --tries == 0) return -1;
+        folder_close(folder);
+    }
 }
 
 static int make_folder(struct folder *folder, const struct plan *plan, struct error *err) {
-    if (plan->sweep) {
-        folder_sweep(plan->sandboxes, remove_cgroup_of_stray, plan->cgroup);
-        snapshot_sweep(plan->snapshots);
-        snapshot_sweep(plan->templates);
-    }
-    if (folder_create(folder, plan->sandboxes, plan->id) == 0) return 0;
+    if (plan->sweep) strays_remove(plan);
+    if (create_folder(folder, plan) == 0) return 0;
     if (errno == EEXIST) return error_set(err, EBUSY, "the sandbox %s is running already", plan->id);
     error_format_errno(err, "make the sandbox's folder in %s", plan->sandboxes);
     return error_remedy(err, "set KILN_HOME to a folder that you can write to");
@@ -42,8 +55,10 @@ int machine_open(struct machine *machine, const struct plan *plan, struct error 
         .disk_fd = -1,
         .image_fd = -1,
         .cgroup_fd = -1,
+        .door_fd = -1,
     };
     if (make_folder(&machine->folder, plan, err) < 0 || rootfs_as_disk(plan, machine->image, err) < 0 ||
+        (machine->door_fd = listen_in(&machine->folder, KEEPER_SOCKET, err)) < 0 ||
         (plan->cgroup[0] && (machine->cgroup_fd = cgroup_create(plan, err)) < 0) ||
         (machine->ram_fd = storage_ram(plan->memory_bytes, err)) < 0 ||
         (machine->disk_fd = storage_disk(machine->folder.fd, plan->disk_bytes, err)) < 0)
@@ -53,18 +68,8 @@ int machine_open(struct machine *machine, const struct plan *plan, struct error 
     return machine->image_fd < 0 ? error_errno(err, "open %s", machine->image) : 0;
 }
 
-/* By way of the descriptor, as a socket's path may be only 107 bytes long. */
-static int listen_in(const struct folder *folder, struct error *err) {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/" LINK_SOCKET, folder->fd);
-    AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 16) < 0)
-        return error_errno(err, "make the sandbox's socket");
-    return take_fd(&fd);
-}
-
 static pid_t start_device(const struct machine *machine, struct jail jail, int vsock_fd, struct error *err) {
-    AUTO_CLOSE int listener = listen_in(&machine->folder, err);
+    AUTO_CLOSE int listener = listen_in(&machine->folder, LINK_SOCKET, err);
     if (listener < 0) return -1;
     jail.argv = (const char *const[]){DEVICE_PATH, NULL};
     jail.files[0] = (struct jail_file){machine->plan->device, DEVICE_PATH};

@@ -12,7 +12,7 @@ struct machine {
     struct monitor monitor;
     char image[PATH_MAX];
     bool is_users_image; /* the very file that the user gave as a rootfs */
-    int ram_fd, disk_fd, image_fd, cgroup_fd;
+    int ram_fd, disk_fd, image_fd, cgroup_fd, door_fd;
     pid_t vmm, device; /* 0 when not running */
 };
 

@@ -1,8 +1,11 @@
 /* kiln-keeper: owns one VM, from outside its jail. It starts and saves the VM, and ends it when the broker
- * asks or dies, or when the sandbox's lifetime is over, and it cleans up before it reports.
+ * asks or dies, or when the sandbox's lifetime is over, and it cleans up before it reports. A detached VM
+ * it keeps through its broker's death, for the next.
  *
  * `kiln-keeper try PROGRAM...` runs a program in a jail, to see whether that works. */
 #include "host/disk/snapshot.h"
+#include "host/keeper/alone.h"
+#include "host/keeper/held.h"
 #include "host/keeper/jail.h"
 #include "host/keeper/priority.h"
 #include "host/keeper/programs.h"
@@ -38,13 +41,19 @@ static void add_to_session(struct bytes piece) {
 
 static void on_order(const struct control *order, struct frame_reader *reader) {
     const struct plan *plan = &keeper.plan;
-    struct error ignored;
+    struct error err;
     switch (order->type) {
     case CONTROL_SESSION: add_to_session(order->session.bytes); break;
     case CONTROL_PROMOTE: priority_restore(plan); break;
+    case CONTROL_KILL: vigil_end(ENDING_STOPPED, NULL); break;
+    case CONTROL_HOLD:
+        if (held_change(&order->hold, &err) < 0) vigil_end(ENDING_FAULT, &err);
+        break;
+    case CONTROL_DETACH:
     case CONTROL_READY:
+        vigil.is_detached |= order->type == CONTROL_DETACH;
         close_fd(&keeper.claim_fd);
-        if (plan->consumes_snapshot) snapshot_remove(plan->snapshots, basename(plan->snapshot), &ignored);
+        if (plan->consumes_snapshot) snapshot_remove(plan->snapshots, basename(plan->snapshot), &err);
         break;
     case CONTROL_SAVE:
         if (order->save.purpose == FOR_TEMPLATE && keeper.claim_fd < 0)
@@ -83,6 +92,10 @@ static void keep(struct error *err) {
         int has_news = vigil_poll(monitor->is_open ? monitor->qmp.fd : -1, POLLIN, FOR_EVER, err);
         if (has_news < 0 || (has_news && monitor_tend(monitor, err) < 0)) return;
         if (keeper.owes_save) carry_out_save();
+        if (!vigil_is_alone()) continue;
+        close_fd(&keeper.session_fd); /* of a save that was never ordered */
+        save_let_go(&keeper.plan);
+        if (await_adoption(&keeper.machine, err) < 0) return;
     }
 }
 

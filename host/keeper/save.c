@@ -4,6 +4,7 @@
 #include "host/disk/snapshot.h"
 #include "host/disk/templates.h"
 #include "host/keeper/storage.h"
+#include "host/keeper/strays.h"
 #include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 
@@ -15,6 +16,8 @@ struct task {
     struct folder draft;
     uint64_t stored_bytes;
 };
+
+static struct folder lent = {.parent_fd = -1, .fd = -1}; /* the latest fork's */
 
 static bool is_lasting(const struct save *order) {
     return order->purpose == FOR_SNAPSHOT || order->purpose == FOR_PAUSE;
@@ -82,7 +85,6 @@ static int finish_template(struct task *task, struct error *err) {
 
 /* The folder stays locked until the broker has had time to lock it too. */
 static int finish_fork(struct task *task, struct error *err) {
-    static struct folder lent = {.parent_fd = -1, .fd = -1};
     if (kept_image_lend(&task->draft, task->machine->image_fd, vigil_carry_on, err) < 0) return -1;
     folder_close(&lent);
     lent = task->draft;
@@ -125,4 +127,10 @@ void save_vm(struct machine *machine, const struct save *order, int session_fd) 
         tell_broker(&(struct control){CONTROL_SAVED,
                                       .saved = {(uint64_t)err.code, err.message, .remedy = err.remedy}});
     }
+}
+
+void save_let_go(const struct plan *plan) {
+    if (lent.fd < 0) return;
+    folder_close(&lent);
+    strays_remove(plan);
 }

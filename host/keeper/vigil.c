@@ -1,5 +1,6 @@
 #include "host/keeper/vigil.h"
 
+#include "host/keeper/door.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <poll.h>
@@ -10,14 +11,20 @@ struct vigil vigil = {.ending = GOING_ON};
 
 static struct buffer orders;
 static struct frame_reader order_reader;
-static int signal_fd;
-static uint64_t end_of_life_ms;
+static int broker_fd = CONTROL_FD, signal_fd;
 
 void tell_broker(const struct control *report) {
-    AUTO(buffer_free) struct buffer out = {0};
-    struct error ignored;
-    if (frame_write(&out, &control_vocabulary, report, &ignored) == 0)
-        write_all(CONTROL_FD, buffer_bytes(&out).data, out.len);
+    if (!vigil_is_alone()) control_send(broker_fd, report);
+}
+
+bool vigil_is_alone(void) {
+    return broker_fd < 0;
+}
+
+void vigil_take_broker(int fd, struct buffer *first_orders) {
+    broker_fd = fd;
+    orders = *first_orders;
+    *first_orders = (struct buffer){0};
 }
 
 int vigil_end(enum ending ending, const struct error *err) {
@@ -27,8 +34,19 @@ int vigil_end(enum ending ending, const struct error *err) {
     return -1;
 }
 
-static void set_lifetime(uint64_t left_ms) {
-    end_of_life_ms = left_ms ? monotonic_ms() + left_ms : FOR_EVER;
+void vigil_set_lifetime(struct lifetime lifetime) {
+    vigil.lifetime = lifetime;
+    vigil.end_of_life_ms =
+        lifetime.left_ms && !lifetime.stands_still ? monotonic_ms() + lifetime.left_ms : FOR_EVER;
+}
+
+uint64_t vigil_life_left_ms(void) {
+    if (vigil.end_of_life_ms == FOR_EVER) return vigil.lifetime.left_ms;
+    return vigil.end_of_life_ms - MIN(monotonic_ms(), vigil.end_of_life_ms - 1);
+}
+
+static uint64_t death_ms(void) {
+    return vigil.lifetime.halts ? FOR_EVER : vigil.end_of_life_ms;
 }
 
 /* Signals become events, so that nothing but SIGKILL can end the keeper before it has cleaned up. */
@@ -52,7 +70,7 @@ int vigil_begin(struct plan *plan, struct frame_reader *reader) {
         if (buffer_read(&orders, CONTROL_FD, 4 * KIB) <= 0) break;
     if (got <= 0 || first.type != CONTROL_PLAN || signal_fd < 0) return -1;
     *plan = first.plan;
-    set_lifetime(plan->lifetime_ms);
+    vigil_set_lifetime((struct lifetime){.left_ms = plan->lifetime_ms});
     return 0;
 }
 
@@ -63,7 +81,7 @@ static bool take_orders(void) {
     int got, count = 0;
     for (; (got = frame_read(&order_reader, &orders, &control_vocabulary, &order, &err)) > 0; count++) {
         if (order.type == CONTROL_LIFETIME)
-            set_lifetime(order.lifetime.left_ms);
+            vigil_set_lifetime(order.lifetime);
         else
             vigil.on_order(&order, &order_reader);
     }
@@ -84,22 +102,43 @@ static void take_signal(void) {
     if (state <= 0) vigil_end(state == 0 ? ENDING_POWERED_OFF : ENDING_FAULT, state == 0 ? NULL : &err);
 }
 
+/* An order that was cut short goes with its broker. */
+static void read_orders(void) {
+    if (buffer_read(&orders, broker_fd, SESSION_PIECE_BYTES) > 0) return;
+    if (!vigil.is_detached) {
+        vigil_end(ENDING_STOPPED, NULL);
+        return;
+    }
+    close_fd(&broker_fd);
+    buffer_free(&orders);
+}
+
 static bool wait_for_event(struct pollfd wanted, uint64_t until_ms) {
     struct console *console = &vigil.machine->console;
     uint64_t now_ms = monotonic_ms(), rest_until_ms = console_rest_until_ms(console);
     bool is_resting = now_ms < rest_until_ms;
-    uint64_t wake_ms = MAX(now_ms, MIN(MIN(until_ms, end_of_life_ms), is_resting ? rest_until_ms : FOR_EVER));
+    uint64_t wake_ms = MAX(now_ms, MIN(MIN(until_ms, death_ms()), is_resting ? rest_until_ms : FOR_EVER));
+    /* A visitor is told that there is a broker only if that was seen to be alive after the knock. Without
+     * one, visitors wait until the keeper has nothing else in hand. */
+    enum { DOOR, BROKER, SIGNALS, CONSOLE, WANTED };
     struct pollfd events[] = {
-        {CONTROL_FD, POLLIN, 0}, {signal_fd, POLLIN, 0}, {is_resting ? -1 : console->fd, POLLIN, 0}, wanted};
+        [DOOR] = {vigil_is_alone() ? -1 : vigil.machine->door_fd, POLLIN, 0},
+        [BROKER] = {broker_fd, POLLIN, 0},
+        [SIGNALS] = {signal_fd, POLLIN, 0},
+        [CONSOLE] = {is_resting ? -1 : console->fd, POLLIN, 0},
+        [WANTED] = wanted,
+    };
     poll(events, COUNT_OF(events), (int)MIN(wake_ms - now_ms, INT_MAX));
 
-    if (events[2].revents) console_read(console);
-    if (events[1].revents) take_signal();
-    if (events[0].revents && buffer_read(&orders, CONTROL_FD, SESSION_PIECE_BYTES) <= 0)
-        vigil_end(ENDING_STOPPED, NULL);
+    if (events[CONSOLE].revents) console_read(console);
+    if (events[SIGNALS].revents) take_signal();
+    if (events[BROKER].revents)
+        read_orders();
+    else if (events[DOOR].revents)
+        door_answer();
     take_orders();
-    if (monotonic_ms() >= end_of_life_ms) vigil_end(ENDING_LIFETIME, NULL);
-    return events[3].revents;
+    if (monotonic_ms() >= death_ms()) vigil_end(ENDING_LIFETIME, NULL);
+    return events[WANTED].revents;
 }
 
 int vigil_poll(int fd, short events, uint64_t until_ms, struct error *err) {

@@ -22,6 +22,12 @@ const struct backend *backend_choose(const char *name, struct error *err) {
     return NULL;
 }
 
+const struct backend *backend_named(const char *name) {
+    for (size_t i = 0; i < COUNT_OF(backends); i++)
+        if (strcmp(backends[i]->name, name) == 0) return backends[i];
+    return NULL;
+}
+
 /* The vendor, the model, and the words of feature bits that a kernel and its programs choose their code by.
  */
 const char *backend_cpu(const struct backend *backend, char text[static CPU_TEXT_BYTES]) {

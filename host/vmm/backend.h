@@ -31,6 +31,8 @@ extern const struct backend qemu_kvm_backend, qemu_tcg_backend;
 /* Picks the best one that a name ("auto", a family or a back end) stands for and that this machine can run.
  */
 const struct backend *backend_choose(const char *name, struct error *err);
+/* By its full name, whether or not this machine can run it; or NULL. */
+const struct backend *backend_named(const char *name);
 
 /* The CPU that its guests see. One that has started cannot move to another. */
 const char *backend_cpu(const struct backend *backend, char text[static CPU_TEXT_BYTES]);

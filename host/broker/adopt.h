@@ -1,0 +1,7 @@
+/* Finds the detached sandboxes that have no broker, and takes them over. */
+#pragma once
+
+#include "host/broker/sandbox.h"
+
+/* Fails, with the reason, if the keeper has not taken this broker. */
+int adopt_check_answer(const kiln_sandbox *sandbox, const struct answer *answer, struct error *err);
