@@ -90,11 +90,13 @@ static void add_box_callbacks(struct kiln_sandbox_options *options, struct box *
     options->data = box;
 }
 
-static struct box *box_new(struct kiln_sandbox_options options) {
+/* With an id, it is adopted. */
+static struct box *box_new(const char *id, struct kiln_sandbox_options options) {
     AUTO_FREE struct box *box = calloc(1, sizeof *box);
     add_box_callbacks(&options, box);
     kiln_error err;
-    if (kiln_sandbox_create(rig.broker, &options, &box->sandbox, &err) < 0)
+    if ((id ? kiln_sandbox_adopt(rig.broker, id, &options, &box->sandbox, &err)
+            : kiln_sandbox_create(rig.broker, &options, &box->sandbox, &err)) < 0)
         fail_msg("%s; %s", err.message, err.remedy);
     return TAKE(box);
 }
@@ -110,11 +112,19 @@ static struct box *give_to_test(struct box *box) {
 }
 
 struct box *box_create(struct kiln_sandbox_options options) {
-    return give_to_test(box_new(options));
+    return give_to_test(box_new(NULL, options));
+}
+
+struct box *box_adopt(const char *id, struct kiln_sandbox_options options) {
+    return give_to_test(box_new(id, options));
 }
 
 void box_fork(struct box *source, size_t count, struct box **copies) {
-    struct kiln_sandbox_options options = {0};
+    box_fork_with(source, count, copies, (struct kiln_sandbox_options){0});
+}
+
+void box_fork_with(struct box *source, size_t count, struct box **copies,
+                   struct kiln_sandbox_options options) {
     kiln_sandbox *made[16];
     kiln_error err;
     add_box_callbacks(&options, NULL);
@@ -140,13 +150,14 @@ static void on_saved(kiln_sandbox *sandbox, const struct kiln_snapshot *snapshot
                      void *data) {
     struct box *box = data;
     require(!snapshot != !error, "a save gives a snapshot or an error");
-    if (snapshot) box->save = (struct save){true, snapshot->has_memory, snapshot->stored_bytes, .error = {0}};
+    if (snapshot)
+        box->save = (struct last_save){true, snapshot->has_memory, snapshot->stored_bytes, .error = {0}};
     on_resumed(sandbox, error, data);
 }
 
 static struct box *save_accepted(struct box *box, int status, const kiln_error *err) {
     if (status < 0) fail_msg("%s; %s", err->message, err->remedy);
-    box->save = (struct save){.is_under_way = true};
+    box->save = (struct last_save){.is_under_way = true};
     return box;
 }
 
@@ -158,6 +169,11 @@ struct box *box_snapshot(struct box *box, const char *name) {
 struct box *box_pause(struct box *box) {
     kiln_error err;
     return save_accepted(box, kiln_sandbox_pause(box->sandbox, on_saved, box, &err), &err);
+}
+
+struct box *box_save_disk(struct box *box, const char *name) {
+    kiln_error err;
+    return save_accepted(box, kiln_sandbox_save_disk(box->sandbox, name, on_saved, box, &err), &err);
 }
 
 struct box *box_resume(struct box *box, uint64_t flags) {
@@ -185,7 +201,7 @@ struct box *box_ready(struct box *box) {
 }
 
 kiln_sandbox *current_sandbox(void) {
-    if (!rig.box) rig.box = box_ready(own.shared = box_new(own.shared_options));
+    if (!rig.box) rig.box = box_ready(own.shared = box_new(NULL, own.shared_options));
     if (!rig.box->sandbox)
         fail_msg("the sandbox has ended: %s\n%s", rig.box->error.message, rig.box->console);
     return rig.box->sandbox;
@@ -217,7 +233,11 @@ static void on_start(kiln_job *job, void *data) {
 
 static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
     struct run *run = data;
-    fwrite(bytes, 1, len, from == KILN_STDOUT ? run->out.stream : run->err.stream);
+    struct output *output = from == KILN_STDOUT ? &run->out : &run->err;
+    uint64_t offset = kiln_job_offset(job, from);
+    require(offset >= output->skipped_bytes + output->len, "offsets never go back");
+    output->skipped_bytes = offset - output->len;
+    fwrite(bytes, 1, len, output->stream);
     note(run, job, ON_OUTPUT);
 }
 
@@ -306,12 +326,14 @@ static void run_free(struct run *run) {
     fclose(run->err.stream);
     free(run->out.text);
     free(run->err.text);
+    free(run->label);
     free(run);
 }
 
 static struct run *accepted(struct run *run, int status, const kiln_error *err) {
     if (status < 0) fail_msg("the job was refused: %s", err->message);
     run->box->live_runs++;
+    run->label = strdup(kiln_job_label(run->job));
     return run;
 }
 
@@ -524,15 +546,19 @@ size_t count_descendants(void) {
 }
 
 /* It is the QEMU that holds a disk in the sandbox's folder. */
-pid_t vmm_of(const struct box *box) {
+pid_t vmm_named(const char *id) {
     AUTO_CLOSEDIR DIR *processes = opendir("/proc");
     for (pid_t pid; (pid = next_descendant(processes));) {
         char script[128];
         snprintf(script, sizeof script, "cd /proc/%d && grep -q ^qemu comm && ls -l fd; true", pid);
-        if (strstr(on_host(script), kiln_sandbox_id(box->sandbox))) return pid;
+        if (strstr(on_host(script), id)) return pid;
     }
     print_error("the sandbox has no QEMU\n");
     abort(); /* no id is safe to hand to kill */
+}
+
+pid_t vmm_of(const struct box *box) {
+    return vmm_named(kiln_sandbox_id(box->sandbox));
 }
 
 /* ---- Programs ---- */

@@ -28,7 +28,7 @@
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
-struct save {
+struct last_save {
     bool is_under_way, has_memory;
     uint64_t stored_bytes;
     kiln_error error; /* zeros for none */
@@ -41,7 +41,7 @@ struct box {
     kiln_error error; /* zeros for none */
     char *console;
     void (*hook)(struct box *box);      /* called inside on_ready and on_end */
-    struct save save;                   /* the latest snapshot, pause or resume */
+    struct last_save save;              /* the latest snapshot, pause or resume */
     void (*save_hook)(struct box *box); /* called inside the callback of that */
 
     size_t live_runs;
@@ -52,6 +52,7 @@ struct output {
     char *text; /* ends with a NUL */
     size_t len;
     FILE *stream;
+    uint64_t skipped_bytes; /* by the offset of the latest bytes, those that never came here */
 };
 
 enum event { ON_START, ON_OUTPUT, ON_WRITABLE, ON_SOFT_TIMEOUT, ON_DONE, EVENT_COUNT };
@@ -61,6 +62,7 @@ struct run {
     struct output out, err; /* `out` also gets a line for each entry, change and deed */
     size_t calls[EVENT_COUNT];
     int pid;
+    char *label;
     struct kiln_entry entry; /* the latest, without its texts */
     struct kiln_stats stats; /* the latest */
     uint32_t traced_pid;     /* the latest */
@@ -110,8 +112,10 @@ void wait_for_output(const struct run *run, const char *part);
 /* These take a kiln_sandbox_options' members. BOOT also waits until the sandbox is ready. */
 #define CREATE(...) box_create((struct kiln_sandbox_options){.data = NULL, __VA_ARGS__})
 #define BOOT(...) box_ready(CREATE(__VA_ARGS__))
+#define ADOPT(id, ...) box_adopt(id, (struct kiln_sandbox_options){.data = NULL, __VA_ARGS__})
 
 struct box *box_create(struct kiln_sandbox_options options);
+struct box *box_adopt(const char *id, struct kiln_sandbox_options options);
 struct box *box_ready(struct box *box);
 /* The one that new jobs go to. */
 kiln_sandbox *current_sandbox(void);
@@ -123,10 +127,13 @@ void assert_box_ends(const struct box *box, enum kiln_reason reason, int error_c
 /* These return their box at once. */
 struct box *box_snapshot(struct box *box, const char *name);
 struct box *box_pause(struct box *box);
+struct box *box_save_disk(struct box *box, const char *name);
 struct box *box_resume(struct box *box, uint64_t flags);
 /* Waits for the callback of one of those. */
 void assert_saving_ends(const struct box *box, int error_code);
 void box_fork(struct box *source, size_t count, struct box **copies);
+void box_fork_with(struct box *source, size_t count, struct box **copies,
+                   struct kiln_sandbox_options options);
 
 /* ---- Jobs ---- */
 
@@ -189,3 +196,4 @@ size_t count_descriptors(void);
 size_t count_descendants(void);
 /* The descendant that runs this box's VM. */
 pid_t vmm_of(const struct box *box);
+pid_t vmm_named(const char *id);
