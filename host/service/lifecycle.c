@@ -1,0 +1,233 @@
+#include "host/service/lifecycle.h"
+
+#include "host/service/keepsakes.h"
+#include "host/service/process.h"
+#include "host/store/audit_trace.h"
+#include "host/store/values.h"
+#include "protocol/base/cleanup.h"
+#include <string.h>
+
+/* The lifetime proper begins when the sandbox is ready. */
+#define START_ALLOWANCE_MS (10 * 60 * 1000ULL)
+/* So that sampling does not compete with a sandbox's first commands, and short-lived ones are spared it. */
+#define FIRST_SAMPLE_MS 2000
+#define EXPIRY_RETRY_MS 1000
+
+static void on_alarm(void *data) {
+    struct tenant *tenant = data;
+    if (tenant->state == TENANT_RUNNING && !tenant->is_pausing)
+        metrics_watch(&tenant->metrics, tenant->sandbox);
+    if (tenant->state != TENANT_PAUSED) return;
+    if (tenant->order)
+        alarm_set(tenant->alarm, EXPIRY_RETRY_MS);
+    else
+        lifecycle_end(tenant, KILN_LIFETIME, "it was paused for longer than its retention");
+}
+
+static void set_alarm(struct tenant *tenant, int64_t after_ms) {
+    if (!tenant->alarm) tenant->alarm = alarm_open(tenant->service->loop, on_alarm, tenant);
+    if (tenant->alarm) alarm_set(tenant->alarm, (uint64_t)MAX(after_ms, 0));
+}
+
+void lifecycle_set_lifetime(struct tenant *tenant, uint64_t lifetime_ms) {
+    tenant->ends_ms = lifetime_ms ? time_now_ms() + (int64_t)lifetime_ms : 0;
+    kiln_sandbox_set_lifetime(tenant->sandbox, lifetime_ms, NULL);
+}
+
+/* ---- Ending ---- */
+
+static void on_settled(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    struct tenant *tenant = data;
+    if (failure) service_note(tenant->service, "%s", failure->message);
+    tenant_retire(tenant);
+    if (!tenant->started_ms) tenant_forget(tenant);
+    order_notice(tenant, AWAITS_SETTLING);
+    tenant_release(tenant);
+}
+
+static void remove_document(void *data, const struct error *failure) {
+    struct tenant *tenant = data;
+    if (failure && failure->code != ENOENT) service_note(tenant->service, "%s", failure->message);
+    clerk_remove(tenant->service->clerk, TENANT_KIND, tenant->id, on_settled, tenant);
+}
+
+/* The document goes last, so that a server which dies meanwhile leaves nothing that nobody owns. */
+static void settle(struct tenant *tenant) {
+    const struct metrics *metrics = &tenant->metrics;
+    audit_end(tenant->service->clerk, tenant->id, 0,
+              json_pack("{s{ss so so so}}", "result", "reason", kiln_reason_name(tenant->reason), "message",
+                        value_of_text(tenant->why), "cpu_ms", value_of_count(metrics->cpu_ms),
+                        "peak_memory_bytes", value_of_count(metrics->peak_memory_bytes)));
+    tenant_hold(tenant);
+    if (tenant->has_paused)
+        snapshot_remove_later(tenant->service, tenant->id, remove_document, tenant);
+    else
+        remove_document(tenant, NULL);
+}
+
+static void mark_ended(struct tenant *tenant, enum kiln_reason reason, const char *why) {
+    tenant->state = TENANT_ENDED;
+    tenant->reason = reason;
+    tenant->why = strdup(why);
+    tenant->ends_ms = MIN(OR_DEFAULT(tenant->ends_ms, INT64_MAX), time_now_ms());
+    alarm_close(&tenant->alarm);
+}
+
+void lifecycle_end(struct tenant *tenant, enum kiln_reason reason, const char *why) {
+    if (tenant->state == TENANT_ENDED) return;
+    mark_ended(tenant, reason, why);
+    if (tenant->sandbox)
+        kiln_sandbox_kill(tenant->sandbox);
+    else
+        settle(tenant);
+    if (tenant->order) order_withdraw(tenant->order);
+}
+
+static void mark_lost(struct tenant *tenant, enum kiln_reason reason, const kiln_error *cause) {
+    char why[sizeof cause->message + 32];
+    if (tenant->state == TENANT_ENDED) return;
+    snprintf(why, sizeof why, "its VM was lost: %s", cause ? cause->message : "it powered off");
+    mark_ended(tenant, reason,
+               reason == KILN_LIFETIME ? "it reached the end of its lifetime (timeout)" : why);
+}
+
+bool lifecycle_explains(struct tenant *tenant, const struct kiln_result *result, struct error *err) {
+    /* Jobs hear of the end before their sandbox does, and their callers may ask about it at once. */
+    bool is_vms_fault = result->reason == KILN_LIFETIME || result->reason == KILN_VM_LOST;
+    if (is_vms_fault && !tenant->service->is_closing) mark_lost(tenant, result->reason, result->error);
+    return (is_vms_fault || result->reason == KILN_CANCELLED) && tenant_check(tenant, err) < 0;
+}
+
+/* ---- Pausing ---- */
+
+int64_t lifecycle_expiry_ms(const struct tenant *tenant) {
+    uint64_t retention_ms = tenant->wishes.retention_ms;
+    return tenant->state == TENANT_PAUSED && retention_ms ? tenant->ends_ms + (int64_t)retention_ms : 0;
+}
+
+void lifecycle_await_expiry(struct tenant *tenant) {
+    if (tenant->state != TENANT_PAUSED) return;
+    alarm_close(&tenant->alarm);
+    if (lifecycle_expiry_ms(tenant)) set_alarm(tenant, lifecycle_expiry_ms(tenant) - time_now_ms());
+}
+
+void lifecycle_mark_paused(struct tenant *tenant, int64_t since_ms, bool has_memory) {
+    tenant->state = TENANT_PAUSED;
+    tenant->has_paused = true;
+    tenant->has_memory = has_memory;
+    tenant->ends_ms = since_ms;
+    if (tenant->sandbox) kiln_sandbox_close(tenant->sandbox);
+    lifecycle_await_expiry(tenant);
+}
+
+/* ---- The sandbox's callbacks ---- */
+
+static void conclude_launch(struct tenant *tenant, const struct error *failure) {
+    struct order *launcher = TAKE(tenant->launcher);
+    if (launcher) launcher->on_launched(launcher, tenant, failure);
+}
+
+static void on_stored(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    struct tenant *tenant = data;
+    struct error gone;
+    /* Nobody may be given a sandbox that the next server would take for a stray. A resumed one is on file. */
+    if (tenant->has_paused) failure = NULL;
+    if (failure) lifecycle_end(tenant, KILN_FAILED, "it could not be put on file");
+    conclude_launch(tenant, failure ?: tenant_check(tenant, &gone) < 0 ? &gone : NULL);
+    tenant_release(tenant);
+}
+
+static void audit_birth(const struct tenant *tenant, const char *actor) {
+    const struct wishes *wishes = &tenant->wishes;
+    json_t *detail = json_pack("{ss ss sI sI sI sI sO}", "template", wishes->template, "origin",
+                               tenant->origin, "cpus", (json_int_t)wishes->cpus, "memory_bytes",
+                               (json_int_t)wishes->memory_bytes, "disk_bytes", (json_int_t)wishes->disk_bytes,
+                               "lifetime_ms", (json_int_t)wishes->lifetime_ms, "metadata", wishes->metadata);
+    audit_record(tenant->service->clerk,
+                 &(struct audit_event){TENANT_KIND, tenant->owner, actor, tenant->id,
+                                       .text = wishes->template, .detail = detail, .is_open = true});
+}
+
+static void on_ready(kiln_sandbox *sandbox, void *data) {
+    struct tenant *tenant = data;
+    struct service *service = tenant->service;
+    bool is_new = !tenant->started_ms, is_adopted = tenant->state == TENANT_STARTING && !is_new;
+    kiln_error cause;
+    tenant->state = TENANT_RUNNING;
+    tenant->origin = kiln_sandbox_origin(sandbox);
+    if (is_new) {
+        tenant->started_ms = time_now_ms();
+        audit_birth(tenant, tenant->launcher->actor);
+    }
+    processes_inherit(tenant, !is_new);
+    set_alarm(tenant, FIRST_SAMPLE_MS);
+    if (tenant->wishes.traces && audit_trace(service->clerk, sandbox, tenant->owner, &cause) < 0)
+        service_note(service, "%s is not traced: %s", tenant->id, cause.message);
+    if (is_adopted) {
+        conclude_launch(tenant, NULL);
+        return;
+    }
+    lifecycle_set_lifetime(tenant, tenant->wishes.lifetime_ms);
+    tenant_store(tenant, on_stored, tenant_hold(tenant));
+}
+
+static void on_lifetime(kiln_sandbox *sandbox, void *data) {
+    (void)sandbox;
+    order_auto_pause(data);
+}
+
+static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
+    (void)sandbox;
+    struct tenant *tenant = data;
+    struct service *service = tenant->service;
+    tenant->sandbox = NULL;
+    admission_give_back(&service->admission, tenant->room);
+    for (struct list *node; (node = list_pop(&tenant->belongings));) {
+        struct belonging *belonging = CONTAINER_OF(node, struct belonging, in_tenant);
+        belonging->drop(belonging);
+    }
+
+    if (tenant->state != TENANT_PAUSED && !service->is_closing) mark_lost(tenant, end->reason, end->error);
+    if (tenant->state == TENANT_ENDED) settle(tenant);
+
+    struct error failure;
+    if (end->error)
+        error_import(&failure, end->error);
+    else
+        tenant_check(tenant, &failure);
+    conclude_launch(tenant, &failure);
+    order_notice(tenant, AWAITS_VM_END);
+    tenant_release(tenant);
+}
+
+struct kiln_sandbox_options lifecycle_options(struct tenant *tenant) {
+    return (struct kiln_sandbox_options){
+        .size = sizeof(struct kiln_sandbox_options),
+        .lifetime_ms = START_ALLOWANCE_MS,
+        .grace_ms = tenant->service->terms->grace_ms,
+        .flags = KILN_SANDBOX_DETACHED,
+        .on_ready = on_ready,
+        .on_lifetime = tenant->wishes.auto_pause ? on_lifetime : NULL,
+        .on_end = on_end,
+        .data = tenant,
+    };
+}
+
+void lifecycle_launch(struct tenant *tenant, kiln_sandbox *sandbox, struct order *launcher) {
+    struct error err;
+    kiln_sandbox_set_data(sandbox, tenant_hold(tenant));
+    tenant->sandbox = sandbox;
+    tenant->launcher = launcher;
+    tenant->room = tenant_room(tenant, 1);
+    if (!tenant->id[0] && tenant_enrol(tenant, kiln_sandbox_id(sandbox), &err) < 0)
+        lifecycle_end(tenant, KILN_FAILED, err.message);
+}
+
+void lifecycle_let_go(struct tenant *tenant) {
+    alarm_close(&tenant->alarm);
+    processes_cut_readers(tenant, &STOPPING_ERROR);
+    if (tenant->sandbox) kiln_sandbox_close(tenant->sandbox);
+    tenant_forget(tenant);
+}

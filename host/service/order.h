@@ -1,0 +1,85 @@
+/* Orders: what an owner asks of a tenant's life. A tenant carries them out one at a time, in turn. */
+#pragma once
+
+#include "host/service/tenant.h"
+
+#define MAX_FORKS 100
+
+enum awaited { AWAITS_NOTHING, AWAITS_VM_END, AWAITS_SETTLING };
+
+struct outcome_of_fork {
+    struct tenant *copy; /* held */
+    char *failure;       /* NULL if it runs */
+};
+
+/* The caller zeroes it, sets what applies, and keeps it until on_done, which may come before the call
+ * returns.
+ */
+struct order {
+    void (*on_done)(struct order *order, const struct error *failure);
+    const char *actor;
+    uint64_t lifetime_ms;        /* extend, retain, connect, fork; 0 for no limit */
+    bool sets_auto_pause;        /* connect, if it resumes */
+    bool is_disk_only;           /* pause, snapshot; and a start from one boots it */
+    uint64_t cpus, memory_bytes; /* connect, with is_disk_only: the size to boot in */
+    const char *name;            /* snapshot; may be NULL */
+    size_t count;                /* fork */
+
+    /* Valid in on_done. */
+    struct tenant *tenant;
+    bool has_resumed;
+    json_t *keepsake;
+    struct outcome_of_fork *forks;
+
+    /* The rest is the service's. */
+    struct list in_tenant;
+    void (*run)(struct order *order);
+    void (*on_launched)(struct order *order, struct tenant *tenant, const struct error *failure);
+    void (*on_room)(struct order *order);
+    struct claim claim;
+    enum awaited awaited;
+    size_t unlaunched;
+};
+
+/* ---- starting.c ---- */
+
+/* `wishes->template` names an image or one of the owner's snapshots; sizes of 0 are taken from that. */
+void order_create(struct service *service, const char *owner, const struct wishes *wishes,
+                  struct order *order);
+/* Resumes it, or makes sure that it lives at least that long. */
+void order_connect(struct tenant *tenant, struct order *order);
+/* Is done once it runs, resuming it only if it resumes by itself. */
+void order_wake(struct tenant *tenant, struct order *order);
+void order_fork(struct tenant *tenant, struct order *order);
+
+/* ---- stopping.c ---- */
+
+void order_extend(struct tenant *tenant, struct order *order);
+/* Sets how long it is kept while paused. */
+void order_retain(struct tenant *tenant, struct order *order);
+void order_pause(struct tenant *tenant, struct order *order);
+void order_auto_pause(struct tenant *tenant);
+/* Goes ahead of all others, which then fail. */
+void order_kill(struct tenant *tenant, struct order *order);
+
+/* ---- keepsakes.c ---- */
+
+void order_snapshot(struct tenant *tenant, struct order *order);
+
+/* ---- order.c ---- */
+
+/* Ends it if it is waiting for room. */
+void order_withdraw(struct order *order);
+
+/* For the orders' own use. */
+void order_place(struct tenant *tenant, struct order *order, void (*run)(struct order *order));
+void order_finish(struct order *order, const struct error *failure);
+void order_fail(struct order *order, const kiln_error *cause);
+/* Finishes it with the reason, and returns false, unless its tenant is running. */
+bool order_needs_running(struct order *order);
+/* Waits for room for `count` VMs of its tenant's size, which `on_room` then has to use or give back. */
+void order_claim(struct order *order, uint64_t count, void (*on_room)(struct order *order));
+/* Finishes it once its tenant is on file. */
+void order_store(struct order *order);
+/* Finishes the order under way, if it awaits that. */
+void order_notice(struct tenant *tenant, enum awaited event);

@@ -1,0 +1,151 @@
+#include "host/service/service.h"
+
+#include "host/service/lifecycle.h"
+#include "host/service/recovery.h"
+#include "protocol/base/cleanup.h"
+#include <inttypes.h>
+#include <string.h>
+#include <sys/random.h>
+
+#define DEFAULT_LIFETIME_MS (5 * 60 * 1000ULL)
+
+int error_import(struct error *err, const kiln_error *cause) {
+    error_format(err, cause->code, "%s", cause->message);
+    return error_remedy(err, "%s", cause->remedy);
+}
+
+int random_text(char *text, size_t size, struct error *err) {
+    if (getrandom(text, size, 0) != (ssize_t)size) return error_errno(err, "draw random bytes");
+    for (size_t i = 0; i < size; i++) text[i] = "0123456789abcdef"[text[i] & 15];
+    text[size - 1] = '\0';
+    return 0;
+}
+
+void service_note(const struct service *service, const char *format, ...) {
+    char line[1200];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    service->events->on_note(service->data, line);
+}
+
+/* ---- The operator's terms ---- */
+
+void service_apply_terms(const struct service *service, struct kiln_sandbox_options *options) {
+    const struct terms *terms = service->terms;
+    options->backend = terms->backend;
+    for (size_t i = 0; options->image && i < terms->template_count; i++) {
+        const struct template_terms *template = &terms->templates[i];
+        if (strcmp(template->name, options->image) != 0) continue;
+        options->cpus = OR_DEFAULT(options->cpus, template->cpus);
+        options->memory_bytes = OR_DEFAULT(options->memory_bytes, template->memory_bytes);
+        options->disk_bytes = OR_DEFAULT(options->disk_bytes, template->disk_bytes);
+    }
+}
+
+int service_check_lifetime(const struct service *service, uint64_t *lifetime_ms, struct error *err) {
+    uint64_t most_ms = service->terms->max_lifetime_ms;
+    *lifetime_ms = OR_DEFAULT(*lifetime_ms, most_ms);
+    if (!most_ms || *lifetime_ms <= most_ms) return 0;
+    error_format(err, EINVAL, "a sandbox may live for at most %" PRIu64 " s from now (--max-lifetime)",
+                 most_ms / 1000);
+    return error_remedy(err, "ask for less, and extend it later");
+}
+
+uint64_t service_default_lifetime_ms(const struct service *service) {
+    return MIN(DEFAULT_LIFETIME_MS, OR_DEFAULT(service->terms->max_lifetime_ms, UINT64_MAX));
+}
+
+/* ---- Templates ---- */
+
+static void on_pool_change(kiln_pool *pool, const struct kiln_pool_status *status, void *data) {
+    (void)pool;
+    struct served_template *template = data;
+    if (status->error && !template->is_failing)
+        service_note(template->service, "the pool of %s cannot be refilled: %s", template->options.image,
+                     status->error->message);
+    template->is_failing = status->error;
+    template->status = (struct kiln_pool_status){status->ready, status->starting, status->target, NULL};
+}
+
+static int open_template(struct service *service, size_t index, int progress_fd, struct error *err) {
+    const struct template_terms *terms = &service->terms->templates[index];
+    struct served_template *template = &service->templates[index];
+    struct kiln_sandbox_options *options = &template->options;
+    *template = (struct served_template){{sizeof *options, .image = terms->name}, .service = service};
+    service_apply_terms(service, options);
+
+    struct kiln_pool_options pool = {
+        sizeof pool,     options, terms->pool_min, terms->pool_max, .on_change = on_pool_change,
+        .data = template};
+    kiln_error cause;
+    if (kiln_sandbox_prepare(service->broker, options, progress_fd, &cause) == 0 &&
+        kiln_sandbox_measure(service->broker, options, &cause) == 0 &&
+        (!terms->pool_max || kiln_pool_open(service->broker, &pool, &template->pool, &cause) == 0))
+        return 0;
+    error_import(err, &cause);
+    return error_wrap(err, "the template %s", terms->name);
+}
+
+static void note_capacity(const struct service *service) {
+    const struct kiln_sandbox_options *first = &service->templates[0].options;
+    struct room all = service->admission.capacity;
+    struct room each = room_for(1, first->cpus, first->memory_bytes, first->disk_bytes);
+    uint64_t count = MIN(MIN(all.sandboxes, all.cpus / each.cpus),
+                         MIN(all.memory_bytes / each.memory_bytes, all.disk_bytes / each.disk_bytes));
+    service_note(service,
+                 "there is room for %" PRIu64 " sandboxes of %s (%" PRIu64 " vCPU, %llu MiB) at once", count,
+                 first->image, first->cpus, first->memory_bytes / MIB);
+}
+
+/* ---- Opening and closing ---- */
+
+static void on_store_failure(void *data, const struct error *failure) {
+    service_note(data, "%s", failure->message);
+}
+
+int service_open(struct service *service, uint64_t descriptors, int progress_fd, struct error *err) {
+    const char *home = kiln_broker_home(service->broker);
+    struct clerk_options keeping = service->terms->audit;
+    keeping.on_failure = on_store_failure;
+    keeping.data = service;
+    service->holds = 1;
+    list_init(&service->tenants);
+    list_init(&service->ended);
+
+    if (keyring_open(home, &service->keyring, err) < 0 ||
+        clerk_open(service->loop, home, &keeping, &service->clerk, err) < 0)
+        return -1;
+    for (size_t i = 0; i < service->terms->template_count; i++)
+        if (open_template(service, i, progress_fd, err) < 0) return -1;
+    if (admission_open(&service->admission, service->loop, service->terms, home, descriptors, err) < 0)
+        return -1;
+    if (service->terms->template_count) note_capacity(service);
+    return recovery_begin(service, err);
+}
+
+void service_hold(struct service *service) {
+    service->holds++;
+}
+
+void service_release(struct service *service) {
+    if (--service->holds > 0) return;
+    if (service->clerk) clerk_close(service->clerk);
+    if (service->keyring) keyring_close(service->keyring);
+    json_decref(service->keepsakes);
+    service->events->on_closed(service->data);
+}
+
+static void let_go_of_all(struct list *tenants) {
+    while (!list_is_empty(tenants)) lifecycle_let_go(CONTAINER_OF(tenants->next, struct tenant, in_service));
+}
+
+void service_close(struct service *service) {
+    service->is_closing = true;
+    for (size_t i = 0; i < MAX_TEMPLATES; i++) kiln_pool_close(TAKE(service->templates[i].pool));
+    admission_close(&service->admission, &STOPPING_ERROR);
+    let_go_of_all(&service->tenants);
+    let_go_of_all(&service->ended);
+    service_release(service);
+}

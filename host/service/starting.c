@@ -1,0 +1,244 @@
+/* The orders that start VMs: create, connect and fork. */
+#include "host/service/keepsakes.h"
+#include "host/service/lifecycle.h"
+#include "host/store/values.h"
+#include "protocol/base/cleanup.h"
+#include <string.h>
+
+static void give_up(struct order *order, const kiln_error *cause) {
+    admission_give_back(&order->tenant->service->admission, order->claim.room);
+    order_fail(order, cause);
+}
+
+static struct kiln_sandbox_options sized_options(struct tenant *tenant) {
+    struct kiln_sandbox_options options = lifecycle_options(tenant);
+    options.cpus = tenant->wishes.cpus;
+    options.memory_bytes = tenant->wishes.memory_bytes;
+    options.disk_bytes = tenant->wishes.disk_bytes;
+    return options;
+}
+
+static void take_size(struct tenant *tenant, const struct kiln_sandbox_options *measured) {
+    tenant->wishes.cpus = measured->cpus;
+    tenant->wishes.memory_bytes = measured->memory_bytes;
+    tenant->wishes.disk_bytes = measured->disk_bytes;
+}
+
+static void launch(struct order *order, const struct kiln_sandbox_options *options) {
+    kiln_sandbox *sandbox;
+    kiln_error cause;
+    if (kiln_sandbox_create(order->tenant->service->broker, options, &sandbox, &cause) < 0)
+        give_up(order, &cause);
+    else
+        lifecycle_launch(order->tenant, sandbox, order);
+}
+
+/* ---- Create ---- */
+
+static struct kiln_sandbox_options options_to_create(const struct order *order) {
+    struct tenant *tenant = order->tenant;
+    struct kiln_sandbox_options options = sized_options(tenant);
+    json_t *keepsake = keepsake_find(tenant->service, tenant->owner, tenant->wishes.template);
+    if (keepsake)
+        options.snapshot = keepsake_text(keepsake, "id");
+    else
+        options.image = tenant->wishes.template;
+    if (order->is_disk_only || json_is_false(json_object_get(keepsake, "has_memory")))
+        options.flags |= KILN_SANDBOX_COLD;
+    service_apply_terms(tenant->service, &options);
+    return options;
+}
+
+static void on_created(struct order *order, struct tenant *tenant, const struct error *failure) {
+    (void)tenant;
+    order_finish(order, failure);
+}
+
+static void create_in_room(struct order *order) {
+    struct kiln_sandbox_options options = options_to_create(order);
+    order->on_launched = on_created;
+    launch(order, &options);
+}
+
+/* The library's own words would show the server's folders. */
+static void refuse_template(struct order *order) {
+    struct error err;
+    error_format(&err, ENOENT, "there is no template or snapshot of yours called \"%s\"",
+                 order->tenant->wishes.template);
+    error_format_remedy(&err, "use \"base\", or an image that the server's operator has made");
+    order_finish(order, &err);
+}
+
+static void create(struct order *order) {
+    struct tenant *tenant = order->tenant;
+    struct kiln_sandbox_options options = options_to_create(order);
+    kiln_error cause;
+    if (kiln_sandbox_measure(tenant->service->broker, &options, &cause) == 0) {
+        take_size(tenant, &options);
+        order_claim(order, 1, create_in_room);
+    } else if (cause.code == ENOENT && options.image) {
+        refuse_template(order);
+    } else {
+        order_fail(order, &cause);
+    }
+}
+
+/* A copy of a snapshot has its source's variables under its own. */
+static json_t *env_with(json_t *keepsake, json_t *own) {
+    json_t *env = OR_DEFAULT(json_copy(json_object_get(keepsake, "env")), json_object());
+    json_object_update(env, own);
+    return env;
+}
+
+void order_create(struct service *service, const char *owner, const struct wishes *given,
+                  struct order *order) {
+    json_auto_t *env = env_with(keepsake_find(service, owner, given->template), given->env);
+    struct wishes wishes = *given;
+    wishes.env = env;
+    wishes.traces |= service->terms->traces;
+    wishes.soft_timeout_ms = OR_DEFAULT(wishes.soft_timeout_ms, service->terms->soft_timeout_ms);
+
+    struct error err;
+    struct tenant *tenant = tenant_new(service, owner, &wishes, &err);
+    if (tenant)
+        order_place(tenant, order, create);
+    else
+        order->on_done(order, &err);
+    tenant_release(tenant);
+}
+
+/* ---- Resume ---- */
+
+static struct kiln_sandbox_options options_to_resume(const struct order *order) {
+    struct tenant *tenant = order->tenant;
+    struct kiln_sandbox_options options = lifecycle_options(tenant);
+    options.snapshot = tenant->id;
+    options.cpus = order->cpus;
+    options.memory_bytes = order->memory_bytes;
+    options.flags |=
+        KILN_SANDBOX_RESUME | (order->is_disk_only || !tenant->has_memory ? KILN_SANDBOX_COLD : 0);
+    service_apply_terms(tenant->service, &options);
+    return options;
+}
+
+static void on_resumed(struct order *order, struct tenant *tenant, const struct error *failure) {
+    order->has_resumed = !failure;
+    if (!failure) tenant_audit(tenant, order->actor, TENANT_KIND, "resume", NULL);
+    order_finish(order, failure);
+}
+
+static void resume_in_room(struct order *order) {
+    order->tenant->wishes.auto_pause |= order->sets_auto_pause;
+    struct kiln_sandbox_options options = options_to_resume(order);
+    order->tenant->wishes.lifetime_ms = order->lifetime_ms;
+    order->on_launched = on_resumed;
+    launch(order, &options);
+}
+
+static void resume(struct order *order) {
+    struct kiln_sandbox_options options = options_to_resume(order);
+    kiln_error cause;
+    if (kiln_sandbox_measure(order->tenant->service->broker, &options, &cause) < 0) {
+        order_fail(order, &cause);
+        return;
+    }
+    take_size(order->tenant, &options);
+    order_claim(order, 1, resume_in_room);
+}
+
+static void connect_to(struct order *order) {
+    struct tenant *tenant = order->tenant;
+    if (tenant->state == TENANT_PAUSED) {
+        resume(order);
+        return;
+    }
+    if (!order_needs_running(order)) return;
+    int64_t wanted_ms = order->lifetime_ms ? time_now_ms() + (int64_t)order->lifetime_ms : INT64_MAX;
+    if (tenant->ends_ms && tenant->ends_ms < wanted_ms) lifecycle_set_lifetime(tenant, order->lifetime_ms);
+    order_store(order);
+}
+
+void order_connect(struct tenant *tenant, struct order *order) {
+    order_place(tenant, order, connect_to);
+}
+
+static void wake(struct order *order) {
+    struct tenant *tenant = order->tenant;
+    uint64_t last_ms = tenant->wishes.lifetime_ms;
+    order->lifetime_ms = last_ms ? MAX(last_ms, service_default_lifetime_ms(tenant->service)) : 0;
+    /* A boot would lose its processes, which only its owner may decide. */
+    if (tenant->state == TENANT_PAUSED && tenant->wishes.auto_resume && tenant->has_memory)
+        resume(order);
+    else if (order_needs_running(order))
+        order_finish(order, NULL);
+}
+
+void order_wake(struct tenant *tenant, struct order *order) {
+    order_place(tenant, order, wake);
+}
+
+/* ---- Fork ---- */
+
+static void free_forks(struct outcome_of_fork *forks, size_t count) {
+    for (size_t i = 0; forks && i < count; i++) {
+        tenant_release(forks[i].copy);
+        free(forks[i].failure);
+    }
+    free(forks);
+}
+
+static void on_copy_launched(struct order *order, struct tenant *copy, const struct error *failure) {
+    struct outcome_of_fork *forks = order->forks;
+    size_t count = order->count;
+    for (size_t i = 0; failure && i < count; i++)
+        if (forks[i].copy == copy) forks[i].failure = strdup(failure->message);
+    if (--order->unlaunched > 0) return;
+    order_finish(order, NULL);
+    free_forks(forks, count);
+}
+
+static struct outcome_of_fork *new_forks(const struct order *order, struct error *err) {
+    const struct tenant *source = order->tenant;
+    struct outcome_of_fork *forks = calloc(order->count, sizeof *forks);
+    struct wishes wishes = source->wishes;
+    wishes.lifetime_ms = order->lifetime_ms;
+    *err = NO_MEMORY;
+    for (size_t i = 0; forks && i < order->count; i++)
+        if (!(forks[i].copy = tenant_new(source->service, source->owner, &wishes, err)))
+            free_forks(TAKE(forks), i);
+    return forks;
+}
+
+static void fork_in_room(struct order *order) {
+    struct tenant *source = order->tenant;
+    struct kiln_sandbox_options options = lifecycle_options(source);
+    kiln_sandbox *sandboxes[MAX_FORKS];
+    struct error err;
+    kiln_error cause;
+    if (!(order->forks = new_forks(order, &err))) {
+        admission_give_back(&source->service->admission, order->claim.room);
+        order_finish(order, &err);
+        return;
+    }
+    if (kiln_sandbox_fork(source->sandbox, &options, order->count, sandboxes, &cause) < 0) {
+        free_forks(TAKE(order->forks), order->count);
+        give_up(order, &cause);
+        return;
+    }
+    order->on_launched = on_copy_launched;
+    order->unlaunched = order->count;
+    json_t *ids = json_array();
+    for (size_t i = 0; i < order->count; i++) {
+        lifecycle_launch(order->forks[i].copy, sandboxes[i], order);
+        json_array_append_new(ids, json_string(order->forks[i].copy->id));
+    }
+    tenant_audit(source, order->actor, TENANT_KIND, "fork", json_pack("{so}", "copies", ids));
+}
+
+static void fork_tenant(struct order *order) {
+    if (order_needs_running(order)) order_claim(order, order->count, fork_in_room);
+}
+
+void order_fork(struct tenant *tenant, struct order *order) {
+    order_place(tenant, order, fork_tenant);
+}

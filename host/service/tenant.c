@@ -1,0 +1,201 @@
+#include "host/service/tenant.h"
+
+#include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
+#include <search.h>
+#include <string.h>
+
+#define MAX_TENANTS 20000 /* paused ones too */
+#define MAX_ENDED 256
+#define DOCUMENT_FORMAT 1
+
+struct tenant *tenant_new(struct service *service, const char *owner, const struct wishes *wishes,
+                          struct error *err) {
+    if (service->tenant_count >= MAX_TENANTS) {
+        error_format(err, EAGAIN, "the server keeps its limit of %d sandboxes, paused ones too", MAX_TENANTS);
+        error_format_remedy(err, "kill paused sandboxes that you do not need");
+        return NULL;
+    }
+    AUTO_FREE struct tenant *tenant = malloc(sizeof *tenant);
+    *err = NO_MEMORY;
+    if (!tenant) return NULL;
+    *tenant = (struct tenant){.wishes = *wishes, .service = service, .holds = 1, .origin = ""};
+    if (random_text(tenant->token, sizeof tenant->token, err) < 0) return NULL;
+    snprintf(tenant->owner, sizeof tenant->owner, "%s", owner);
+    tenant->wishes.env = OR_DEFAULT(json_incref(wishes->env), json_object());
+    tenant->wishes.metadata = OR_DEFAULT(json_incref(wishes->metadata), json_object());
+    list_init(&tenant->processes);
+    list_init(&tenant->belongings);
+    list_init(&tenant->orders);
+    metrics_init(&tenant->metrics);
+    service_hold(service);
+    return TAKE(tenant);
+}
+
+struct tenant *tenant_hold(struct tenant *tenant) {
+    tenant->holds++;
+    return tenant;
+}
+
+void tenant_release(struct tenant *tenant) {
+    if (!tenant || --tenant->holds > 0) return;
+    struct service *service = tenant->service;
+    alarm_close(&tenant->alarm);
+    metrics_free(&tenant->metrics);
+    json_decref(tenant->wishes.env);
+    json_decref(tenant->wishes.metadata);
+    free(tenant->why);
+    free(tenant);
+    service_release(service);
+}
+
+/* ---- Finding it ---- */
+
+static int compare_ids(const void *one, const void *other) {
+    return strcmp(one, other);
+}
+
+int tenant_enrol(struct tenant *tenant, const char *id, struct error *err) {
+    struct service *service = tenant->service;
+    snprintf(tenant->id, sizeof tenant->id, "%s", id);
+    if (!tsearch(tenant, &service->tenants_by_id, compare_ids)) return error_no_memory(err);
+    list_append(&service->tenants, &tenant_hold(tenant)->in_service);
+    service->tenant_count++;
+    return 0;
+}
+
+static void leave_list(struct tenant *tenant) {
+    struct service *service = tenant->service;
+    list_remove(&tenant->in_service);
+    (*(tenant->is_settled ? &service->ended_count : &service->tenant_count))--;
+}
+
+void tenant_retire(struct tenant *tenant) {
+    struct service *service = tenant->service;
+    bool is_enrolled = list_is_linked(&tenant->in_service);
+    if (is_enrolled) leave_list(tenant);
+    tenant->is_settled = true;
+    metrics_free(&tenant->metrics);
+    json_decref(TAKE(tenant->wishes.env));
+    if (!is_enrolled) return;
+    list_append(&service->ended, &tenant->in_service);
+    if (++service->ended_count > MAX_ENDED)
+        tenant_forget(CONTAINER_OF(service->ended.next, struct tenant, in_service));
+}
+
+void tenant_forget(struct tenant *tenant) {
+    if (!list_is_linked(&tenant->in_service)) return;
+    leave_list(tenant);
+    tdelete(tenant, &tenant->service->tenants_by_id, compare_ids);
+    tenant_release(tenant);
+}
+
+struct tenant *tenant_find(const struct service *service, const char *id) {
+    struct tenant **found = tfind(id, &service->tenants_by_id, compare_ids);
+    return found && (*found)->state != TENANT_STARTING ? *found : NULL;
+}
+
+struct tenant *tenant_find_owned(const struct service *service, const char *owner, const char *id) {
+    struct tenant *tenant = tenant_find(service, id);
+    return tenant && strcmp(tenant->owner, owner) == 0 ? tenant : NULL;
+}
+
+/* The SDKs know a sandbox that is not running by the words "was not found". */
+int tenant_check(const struct tenant *tenant, struct error *err) {
+    if (tenant->service->is_closing) return ERROR_RESULT(*err = STOPPING_ERROR);
+    if (tenant->state == TENANT_PAUSED) {
+        error_format(err, ESANDBOX_PAUSED, "the sandbox %s was not found running: it is paused", tenant->id);
+        return error_remedy(err, "resume it, with `kiln resume` or by connecting to it");
+    }
+    if (tenant->state != TENANT_ENDED) return 0;
+    error_format(err, ESANDBOX_GONE, "the sandbox %s was not found: %s", tenant->id,
+                 OR_DEFAULT(tenant->why, "it has ended"));
+    return error_remedy(err, "its files and processes are gone, so create a new one%s",
+                        tenant->reason == KILN_LIFETIME ? " with a longer timeout, or with auto-pause" : "");
+}
+
+struct room tenant_room(const struct tenant *tenant, uint64_t count) {
+    return room_for(count, tenant->wishes.cpus, tenant->wishes.memory_bytes, tenant->wishes.disk_bytes);
+}
+
+void tenant_audit(const struct tenant *tenant, const char *actor, const char *kind, const char *text,
+                  json_t *detail) {
+    audit_record(tenant->service->clerk, &(struct audit_event){kind, tenant->owner, actor, tenant->id,
+                                                               .text = text, .detail = detail});
+}
+
+/* ---- Its stored form. Whether it runs or is paused is not stored, but seen from its VM or its pause. ----
+ */
+
+#define AT(member) offsetof(struct tenant, member)
+
+static const struct {
+    const char *name;
+    size_t offset;
+} numbers[] =
+    {
+        {"started_ms", AT(started_ms)},
+        {"ends_ms", AT(ends_ms)},
+        {"cpus", AT(wishes.cpus)},
+        {"memory_bytes", AT(wishes.memory_bytes)},
+        {"disk_bytes", AT(wishes.disk_bytes)},
+        {"lifetime_ms", AT(wishes.lifetime_ms)},
+        {"retention_ms", AT(wishes.retention_ms)},
+        {"soft_timeout_ms", AT(wishes.soft_timeout_ms)},
+},
+  flags[] = {
+      {"auto_pause", AT(wishes.auto_pause)},
+      {"auto_pauses_disk_only", AT(wishes.auto_pauses_disk_only)},
+      {"auto_resume", AT(wishes.auto_resume)},
+      {"traces", AT(wishes.traces)},
+      {"refuses_internet", AT(wishes.refuses_internet)},
+};
+
+static json_t *document_of(const struct tenant *tenant) {
+    const char *base = (const char *)tenant;
+    json_auto_t *document =
+        json_pack("{si ss ss ss ss sO sO}", "format", DOCUMENT_FORMAT, "id", tenant->id, "owner",
+                  tenant->owner, "token", tenant->token, "template", tenant->wishes.template, "env",
+                  tenant->wishes.env, "metadata", tenant->wishes.metadata);
+    int failed = 0;
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        failed |= json_object_set_new(document, numbers[i].name,
+                                      json_integer(*(const int64_t *)(base + numbers[i].offset)));
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        failed |= json_object_set_new(document, flags[i].name,
+                                      json_boolean(*(const bool *)(base + flags[i].offset)));
+    return failed ? NULL : json_incref(document);
+}
+
+void tenant_store(const struct tenant *tenant, clerk_done *done, void *data) {
+    clerk_put(tenant->service->clerk, TENANT_KIND, tenant->id, document_of(tenant), done, data);
+}
+
+struct tenant *tenant_load(struct service *service, json_t *document, struct error *err) {
+    const char *id, *owner, *token, *template;
+    struct wishes wishes = {0};
+    int format = 0;
+    if (json_unpack(document, "{si ss ss ss ss so so}", "format", &format, "id", &id, "owner", &owner,
+                    "token", &token, "template", &template, "env", &wishes.env, "metadata",
+                    &wishes.metadata) < 0 ||
+        format != DOCUMENT_FORMAT) {
+        error_format(err, ENOTSUP, "the database has a sandbox in format %d, and this kiln reads %d", format,
+                     DOCUMENT_FORMAT);
+        error_format_remedy(err, "use the kiln that wrote it, or a later one");
+        return NULL;
+    }
+    snprintf(wishes.template, sizeof wishes.template, "%s", template);
+    struct tenant *tenant = tenant_new(service, owner, &wishes, err);
+    if (!tenant) return NULL;
+
+    char *base = (char *)tenant;
+    snprintf(tenant->token, sizeof tenant->token, "%s", token);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        *(int64_t *)(base + numbers[i].offset) =
+            json_integer_value(json_object_get(document, numbers[i].name));
+    for (size_t i = 0; i < COUNT_OF(flags); i++)
+        *(bool *)(base + flags[i].offset) = json_is_true(json_object_get(document, flags[i].name));
+    if (tenant_enrol(tenant, id, err) == 0) return tenant;
+    tenant_release(tenant);
+    return NULL;
+}

@@ -1,0 +1,84 @@
+/* A tenant: a sandbox that the server keeps for an owner, under one id through pauses and restarts. It has a
+ * kiln_sandbox only while it has a VM. */
+#pragma once
+
+#include "host/service/metrics.h"
+#include "host/service/service.h"
+
+#define TENANT_KIND "sandbox" /* of its document, and of its audit events */
+#define TENANT_ID_BYTES 32
+#define TOKEN_BYTES 48
+
+enum tenant_state { TENANT_STARTING, TENANT_RUNNING, TENANT_PAUSED, TENANT_ENDED };
+
+/* What its owner asked for. */
+struct wishes {
+    char template[TEMPLATE_NAME_BYTES + 1];
+    uint64_t cpus, memory_bytes, disk_bytes;
+    uint64_t lifetime_ms;  /* what it gets at each start; 0 for no limit */
+    uint64_t retention_ms; /* how long it is kept while paused; 0 for ever */
+    uint64_t soft_timeout_ms;
+    json_t *env, *metadata; /* objects of strings, which are never changed */
+    bool auto_pause, auto_pauses_disk_only, auto_resume, traces, refuses_internet;
+};
+
+/* Something of the API's that goes when the tenant's VM does. */
+struct belonging {
+    struct list in_tenant;
+    void (*drop)(struct belonging *belonging);
+};
+
+struct tenant {
+    char id[TENANT_ID_BYTES + 1]; /* first, for the tree; empty until it has a VM */
+    char owner[KEY_NAME_BYTES + 1], token[TOKEN_BYTES + 1];
+    struct wishes wishes;
+    int64_t started_ms, ends_ms; /* since 1970; the latter is 0 for never, and of a pause, when that began */
+
+    enum tenant_state state;
+    bool has_memory; /* of its pause */
+    bool is_pausing, has_paused, is_settled;
+    enum kiln_reason reason;
+    char *why; /* it ended */
+
+    struct service *service;
+    struct list in_service;
+    size_t holds;
+    kiln_sandbox *sandbox;
+    const char *origin;
+    struct room room;    /* held for that sandbox */
+    struct alarm *alarm; /* for the first sample, or the end of its retention */
+    struct metrics metrics;
+    struct list processes, belongings;
+
+    struct order *order;    /* the one under way */
+    struct order *launcher; /* its own or another's, which waits for its VM to be ready */
+    struct list orders;
+    size_t order_count;
+    bool is_advancing;
+};
+
+/* Returns it held, or NULL. */
+struct tenant *tenant_new(struct service *service, const char *owner, const struct wishes *wishes,
+                          struct error *err);
+struct tenant *tenant_hold(struct tenant *tenant);
+/* NULL is allowed. */
+void tenant_release(struct tenant *tenant);
+
+/* The service holds those that can be found, ended ones too for a while. */
+int tenant_enrol(struct tenant *tenant, const char *id, struct error *err);
+void tenant_retire(struct tenant *tenant);
+void tenant_forget(struct tenant *tenant);
+struct tenant *tenant_find(const struct service *service, const char *id);
+struct tenant *tenant_find_owned(const struct service *service, const char *owner, const char *id);
+
+/* Fails, saying why, unless it is running. */
+int tenant_check(const struct tenant *tenant, struct error *err);
+struct room tenant_room(const struct tenant *tenant, uint64_t count);
+
+/* Its stored form. */
+void tenant_store(const struct tenant *tenant, clerk_done *done, void *data);
+struct tenant *tenant_load(struct service *service, json_t *document, struct error *err);
+
+/* Takes the detail, which may be NULL. */
+void tenant_audit(const struct tenant *tenant, const char *actor, const char *kind, const char *text,
+                  json_t *detail);
