@@ -52,7 +52,7 @@ GUEST := $(call sources,guest guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/disk host/keeper)
 LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(call sources,host/disk host/vmm host/loop host/broker)
-SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api) $(LLHTTP)
+SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api host/api/e2b host/api/own) $(LLHTTP)
 CLI := $(call sources,host/cli host/cli/remote) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
@@ -98,6 +98,8 @@ $(BUILD)/obj/%.o: %.c Makefile
 $(BUILD)/obj/llhttp/%.o: /usr/share/llhttp/%.c
 	@mkdir -p $(@D)
 	$(COMPILE) -w -c $< -o $@
+
+$(foreach kind,obj asan,$(BUILD)/$(kind)/host/api/own/server.o): docs/openapi.json
 
 # The jail runs helpers under a user id of its own, so they are readable by all whatever the umask.
 link = mkdir -p $(@D) && $(LINK) $^ $(1) -o $@ && chmod 755 $@

@@ -15,8 +15,13 @@ const char *http_path(const struct http_exchange *exchange) {
     return exchange->path;
 }
 
+const struct http_header *http_queries(const struct http_exchange *exchange) {
+    static const struct http_header none;
+    return OR_DEFAULT(exchange->query, &none);
+}
+
 const char *http_query(const struct http_exchange *exchange, const char *name) {
-    for (const struct http_header *parameter = exchange->query; parameter && parameter->name; parameter++)
+    for (const struct http_header *parameter = http_queries(exchange); parameter->name; parameter++)
         if (strcmp(parameter->name, name) == 0) return parameter->value;
     return NULL;
 }

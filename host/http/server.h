@@ -53,6 +53,8 @@ const char *http_method(const struct http_exchange *exchange);
 const char *http_path(const struct http_exchange *exchange);
 /* The first value of a query parameter, decoded; or NULL. */
 const char *http_query(const struct http_exchange *exchange, const char *name);
+/* All of them, in order. */
+const struct http_header *http_queries(const struct http_exchange *exchange);
 /* The first value of a header, whatever the case of its name; or NULL. */
 const char *http_header(const struct http_exchange *exchange, const char *name);
 const struct http_header *http_headers(const struct http_exchange *exchange);

@@ -1,0 +1,192 @@
+/* OpenSSL 3 frowns on SHA256_CTX, but copies no other state without allocating. */
+#define OPENSSL_SUPPRESS_DEPRECATED
+#include "host/api/access.h"
+
+#include "host/api/fields.h"
+#include "host/api/verdict.h"
+#include "host/http/encoding.h"
+#include "host/store/values.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <string.h>
+#include <strings.h>
+
+#define SIGNATURE_PREFIX "v1_"
+#define MAX_SIGNED_BYTES 8192
+#define ID_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789"
+#define MIN_ID_BYTES 12
+
+struct destination destination_of(const struct http_exchange *exchange) {
+    const char *id = http_header(exchange, "E2b-Sandbox-Id"),
+               *host = OR_DEFAULT(http_header(exchange, "Host"), "");
+    struct destination to = {
+        .port = strtoul(OR_DEFAULT(http_header(exchange, "E2b-Sandbox-Port"), ""), NULL, 10)};
+    size_t digits = strspn(host, "0123456789");
+    size_t letters = digits && host[digits] == '-' ? strspn(host + digits + 1, ID_LETTERS) : 0;
+    if (id) {
+        snprintf(to.id, sizeof to.id, "%s", id);
+    } else if (letters >= MIN_ID_BYTES && host[digits + 1 + letters] == '.') {
+        snprintf(to.id, sizeof to.id, "%.*s", (int)letters, host + digits + 1);
+        to.port = strtoul(host, NULL, 10);
+    }
+    return to;
+}
+
+/* The credentials of that scheme in the Authorization header, or NULL. */
+static const char *credentials(const struct call *call, const char *scheme) {
+    const char *value = http_header(call->exchange, "Authorization");
+    return value && strncasecmp(value, scheme, strlen(scheme)) == 0 ? value + strlen(scheme) : NULL;
+}
+
+static int set_user(struct call *call, const char *user, size_t len, struct error *err) {
+    return len == 0 || (call->user = strndup(user, len)) ? 0 : error_no_memory(err);
+}
+
+static int read_user(struct call *call, struct error *err) {
+    const char *named = http_query(call->exchange, call->route->access == FOR_OWNER ? "user" : "username");
+    const char *basic = credentials(call, "Basic ");
+    if (named || !basic || call->route->access == FOR_OWNER)
+        return set_user(call, named, named ? strlen(named) : 0, err);
+    AUTO(buffer_free) struct buffer pair = {0};
+    if (base64_decode(&pair, basic) < 0 || buffer_append(&pair, "", 1) < 0)
+        return error_set(err, EINVAL, "the user's name in the Authorization header is not in base64");
+    const char *text = (const char *)buffer_bytes(&pair).data;
+    return set_user(call, text, strcspn(text, ":"), err);
+}
+
+static int refuse_sandbox(const char *id, struct error *err) {
+    error_format(err, ESANDBOX_GONE, "the sandbox %.64s was not found", id);
+    return error_remedy(err, "it has ended, or is another key's");
+}
+
+/* ---- Keys ---- */
+
+static const char *key_of(const struct call *call) {
+    return OR_DEFAULT(http_header(call->exchange, "X-API-Key"), credentials(call, "Bearer "));
+}
+
+static int check_key(struct call *call, struct error *err) {
+    const char *key = key_of(call);
+    if (key && keyring_find(call->service->keyring, key, &call->caller)) return 0;
+    error_format(err, EUNAUTHORIZED, "%s",
+                 key ? "the API key is unknown, or has been revoked" : "no API key was given");
+    return error_remedy(err,
+                        "send the one that `kiln env` prints, or one from `kiln key create`, as X-API-Key");
+}
+
+static int check_owner(struct call *call, const char *id, struct error *err) {
+    if (check_key(call, err) < 0) return -1;
+    struct tenant *tenant = tenant_find_owned(call->service, call->caller.owner, id);
+    if (!tenant) return call->route->flags & OUTLIVES_SANDBOX ? 0 : refuse_sandbox(id, err);
+    call->tenant = tenant_hold(tenant);
+    return 0;
+}
+
+/* ---- Tokens and signatures, which are good for as long as the sandbox's owner has a key ---- */
+
+static int admit_to(struct call *call, struct tenant *tenant, const char *how, struct error *err) {
+    if (!keyring_has_owner(call->service->keyring, tenant->owner))
+        return error_set(err, EUNAUTHORIZED, "all keys of this sandbox's owner have been revoked");
+    snprintf(call->caller.name, sizeof call->caller.name, "%s", how);
+    memcpy(call->caller.owner, tenant->owner, sizeof tenant->owner);
+    call->tenant = tenant_hold(tenant);
+    return 0;
+}
+
+static bool has_token(const struct tenant *tenant, const char *token) {
+    return strlen(token) == TOKEN_BYTES && CRYPTO_memcmp(token, tenant->token, TOKEN_BYTES) == 0;
+}
+
+/* Older SDKs send the token alone. */
+static struct tenant *find_bearer(struct list *tenants, const char *token) {
+    LIST_EACH (struct tenant, tenant, tenants, in_service)
+        if (tenant->state != TENANT_STARTING && has_token(tenant, token)) return tenant;
+    return NULL;
+}
+
+static int check_token(struct call *call, const char *id, struct error *err) {
+    const char *token = http_header(call->exchange, "X-Access-Token");
+    if (!token && id[0] && key_of(call)) return check_owner(call, id, err);
+    if (!token) {
+        error_format(err, EUNAUTHORIZED, "no access token was given");
+        return error_remedy(
+            err, "send the sandbox's id as E2b-Sandbox-Id, and its envdAccessToken as X-Access-Token");
+    }
+    struct service *service = call->service;
+    struct tenant *tenant =
+        id[0] ? tenant_find(service, id)
+              : OR_DEFAULT(find_bearer(&service->tenants, token), find_bearer(&service->ended, token));
+    if (!tenant) return refuse_sandbox(id[0] ? id : "of that token", err);
+    if (!has_token(tenant, token))
+        return error_set(err, EUNAUTHORIZED, "the access token is not this sandbox's");
+    return admit_to(call, tenant, "token", err);
+}
+
+struct signature {
+    struct buffer digest;
+    char before[MAX_SIGNED_BYTES]; /* the token, in what was signed */
+    char after[32];
+    const char *id;
+};
+
+static struct tenant *find_signer(struct list *tenants, const struct signature *signature) {
+    SHA256_CTX shared;
+    SHA256_Init(&shared);
+    SHA256_Update(&shared, signature->before, strlen(signature->before));
+    LIST_EACH (struct tenant, tenant, tenants, in_service) {
+        uint8_t digest[SHA256_DIGEST_LENGTH];
+        if (tenant->state == TENANT_STARTING || (signature->id[0] && strcmp(signature->id, tenant->id) != 0))
+            continue;
+        SHA256_CTX own = shared;
+        SHA256_Update(&own, tenant->token, TOKEN_BYTES);
+        SHA256_Update(&own, signature->after, strlen(signature->after));
+        SHA256_Final(digest, &own);
+        if (CRYPTO_memcmp(digest, buffer_bytes(&signature->digest).data, sizeof digest) == 0) return tenant;
+    }
+    return NULL;
+}
+
+/* A + that its URL did not escape has become a space. */
+static bool decode_digest(struct buffer *digest, const char *given) {
+    char text[BASE64_LEN(SHA256_DIGEST_LENGTH) + 1];
+    if (!text_starts_with(given, SIGNATURE_PREFIX) ||
+        text_format(text, sizeof text, "%s", given + strlen(SIGNATURE_PREFIX)) < 0)
+        return false;
+    for (char *space; (space = strchr(text, ' '));) *space = '+';
+    return base64_decode(digest, text) == 0 && digest->len == SHA256_DIGEST_LENGTH;
+}
+
+/* A signed URL names no sandbox, so each one's token is tried. */
+static int check_signature(struct call *call, const char *id, const char *given, struct error *err) {
+    const char *path = OR_DEFAULT(http_query(call->exchange, "path"), "");
+    const char *expiry = http_query(call->exchange, "signature_expiration");
+    const char *operation = strcmp(http_method(call->exchange), "GET") == 0 ? "read" : "write";
+    struct signature signature = {.id = id};
+    struct tenant *tenant = NULL;
+    uint64_t expiry_s = MAX_COUNT;
+    if (decode_digest(&signature.digest, given) && (!expiry || parse_count(expiry, &expiry_s)) &&
+        !strchr(OR_DEFAULT(call->user, ""), ':') &&
+        text_format(signature.before, sizeof signature.before, "%s:%s:%s:", path, operation,
+                    OR_DEFAULT(call->user, "")) >= 0 &&
+        (!expiry || text_format(signature.after, sizeof signature.after, ":%s", expiry) >= 0))
+        tenant = OR_DEFAULT(find_signer(&call->service->tenants, &signature),
+                            find_signer(&call->service->ended, &signature));
+    buffer_free(&signature.digest);
+    if (!tenant) return error_set(err, EUNAUTHORIZED, "invalid signature");
+    if ((int64_t)expiry_s < time_now_ms() / 1000)
+        return error_set(err, EUNAUTHORIZED, "signature is already expired");
+    return admit_to(call, tenant, "signature", err);
+}
+
+int access_grant(struct call *call, struct error *err) {
+    enum access access = call->route->access;
+    if (access == FOR_ALL) return 0;
+    if (access == FOR_KEYS) return check_key(call, err);
+    if (read_user(call, err) < 0) return -1;
+    if (access == FOR_OWNER) return check_owner(call, call->segments[0], err);
+    struct destination to = destination_of(call->exchange);
+    const char *signature = access == FOR_SIGNATURE ? http_query(call->exchange, "signature") : NULL;
+    return signature ? check_signature(call, to.id, signature, err) : check_token(call, to.id, err);
+}

@@ -1,0 +1,63 @@
+#include "host/api/router.h"
+#include "host/api/state.h"
+#include "protocol/base/cleanup.h"
+#include <sys/resource.h>
+
+#define OWN_DESCRIPTORS 64ULL
+
+static void on_recovered(void *data) {
+    struct api *api = data;
+    http_server_start(api->server);
+    api->options.on_serving(api->options.data, http_server_url(api->server));
+}
+
+static void on_note(void *data, const char *line) {
+    const struct api *api = data;
+    api->options.on_note(api->options.data, line);
+}
+
+static void on_closed(void *data) {
+    struct api *api = data;
+    receipts_close(&api->receipts);
+    free(api);
+}
+
+static uint64_t spare_descriptors(void) {
+    struct rlimit limit = {0};
+    getrlimit(RLIMIT_NOFILE, &limit);
+    return MAX(limit.rlim_cur, 2 * OWN_DESCRIPTORS) - OWN_DESCRIPTORS;
+}
+
+int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *options, int progress_fd,
+             struct api **opened, struct error *err) {
+    static const struct service_events events = {on_recovered, on_note, on_closed};
+    struct api *api = malloc(sizeof *api);
+    if (!api) return error_no_memory(err);
+    *api = (struct api){*options,
+                        .service = {loop, broker, &api->options.terms, .events = &events, .data = api}};
+
+    /* Clients get at most half of the descriptors, so that they cannot starve the sandboxes. */
+    uint64_t descriptors = spare_descriptors();
+    struct http_server_options *http = &api->options.http;
+    http->max_connections = MIN(http->max_connections, descriptors / 2);
+    http->on_request = router_take;
+    http->data = api;
+    if (http_server_open(loop, http, &api->server, err) < 0) {
+        free(api);
+        return -1;
+    }
+    if (service_open(&api->service, descriptors - http->max_connections, progress_fd, err) < 0 ||
+        receipts_open(&api->receipts, api->service.clerk, err) < 0) {
+        api_close(api);
+        return -1;
+    }
+    *opened = api;
+    return 0;
+}
+
+/* The service goes first, so that its callers are told why. */
+void api_close(struct api *api) {
+    struct http_server *server = api->server;
+    service_close(&api->service);
+    http_server_close(server);
+}

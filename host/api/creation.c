@@ -1,0 +1,49 @@
+#include "host/api/creation.h"
+
+#include "host/service/lifecycle.h"
+#include "protocol/base/text.h"
+#include <string.h>
+
+#define MAX_METADATA_BYTES (64 * KIB)
+#define MAX_ENV_BYTES (512 * KIB)
+
+bool check_lifetime(struct call *call, uint64_t *lifetime_ms) {
+    struct error err;
+    if (service_check_lifetime(call->service, lifetime_ms, &err) == 0) return true;
+    call_fail(call, &err);
+    return false;
+}
+
+static int check_wishes(const struct wishes *wishes, struct error *err) {
+    const char *name;
+    json_t *value;
+    if (json_dumpb(wishes->metadata, NULL, 0, JSON_COMPACT) > MAX_METADATA_BYTES)
+        return error_set(err, EINVAL, "a sandbox may have at most %llu KiB of metadata",
+                         MAX_METADATA_BYTES / KIB);
+    if (json_dumpb(wishes->env, NULL, 0, JSON_COMPACT) > MAX_ENV_BYTES)
+        return error_set(err, EINVAL, "a sandbox may have at most %llu KiB of variables",
+                         MAX_ENV_BYTES / KIB);
+    json_object_foreach(wishes->env, name, value) if (!name[0] || strchr(name, '=')) return error_set(
+        err, EINVAL, "\"%.100s\" is no variable's name", name);
+    return 0;
+}
+
+void creation_order(struct call *call, const char *template, struct wishes *wishes, bool is_cold,
+                    call_step *then) {
+    struct error err;
+    if (text_format(wishes->template, sizeof wishes->template, "%s",
+                    template && template[0] ? template : "base") < 0) {
+        call_refuse(call, EINVAL, "a template's name may have at most %d bytes", TEMPLATE_NAME_BYTES);
+    } else if (check_wishes(wishes, &err) < 0) {
+        call_fail(call, &err);
+    } else if (check_lifetime(call, &wishes->lifetime_ms)) {
+        struct order *order = call_order(call, then);
+        order->is_disk_only = is_cold;
+        order_create(call->service, call->caller.owner, wishes, order);
+    }
+}
+
+void creation_check_wanted(const struct call *call, struct tenant *tenant) {
+    if (!call_is_open(call) && !call->receipt && !call->service->is_closing)
+        lifecycle_end(tenant, KILN_CANCELLED, "its creator left before it was ready");
+}

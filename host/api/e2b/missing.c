@@ -1,0 +1,20 @@
+/* E2B's routes that kiln does not have. Each is refused by name, since a client takes 404 for an answer. */
+#include "host/api/router.h"
+
+const struct route e2b_missing_routes[] = {
+    {NULL, "/sandboxes/*/network", .missing = "network rules, as its sandboxes have no network"},
+    {NULL, "/sandboxes/*/logs", .missing = "E2B's sandbox logs; see `kiln logs` and `kiln audit`"},
+    {NULL, "/v2/sandboxes/*/logs", .missing = "E2B's sandbox logs; see `kiln logs` and `kiln audit`"},
+    {NULL, "/unstable/**", .missing = "E2B's unstable routes"},
+    {NULL, "/secrets**", .missing = "secrets"},
+    {NULL, "/volume**", .missing = "volumes"},
+    {NULL, "/templates**", .missing = "template builds; save a prepared sandbox as a snapshot"},
+    {NULL, "/v2/templates**", .missing = "template builds; save a prepared sandbox as a snapshot"},
+    {NULL, "/v3/templates**", .missing = "template builds; save a prepared sandbox as a snapshot"},
+    {NULL, "/default-templates", .missing = "E2B's list of templates; see /kiln/v1/status"},
+    {NULL, "/teams**", .missing = "teams; see `kiln key`"},
+    {NULL, "/execute", .missing = "the code interpreter"},
+    {NULL, "/contexts**", .missing = "the code interpreter"},
+    {NULL, "/files/compose", .missing = "the joining of files; use a command"},
+    {0},
+};

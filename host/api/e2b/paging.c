@@ -1,0 +1,56 @@
+#include "host/api/e2b/paging.h"
+
+#include "host/api/fields.h"
+#include "protocol/base/cleanup.h"
+#include <inttypes.h>
+#include <string.h>
+
+void paging_add(struct paging *paging, struct page_item item) {
+    paging->is_short_of_memory |= buffer_append(&paging->items, &item, sizeof item) < 0;
+}
+
+static int compare(const void *first, const void *second, void *direction) {
+    const struct page_item *one = first, *other = second;
+    int by_time = (one->time_ms > other->time_ms) - (one->time_ms < other->time_ms);
+    return *(const int *)direction * OR_DEFAULT(by_time, strcmp(one->id, other->id));
+}
+
+static bool read_token(const char *token, struct page_item *last) {
+    char *end;
+    last->time_ms = strtoll(token, &end, 10);
+    last->id = end + 1;
+    return end != token && *end == '_';
+}
+
+static void reply(const struct paging *paging, struct call *call, uint64_t limit,
+                  json_t *(*describe)(const void *subject)) {
+    const char *token = NULL, *order = "desc";
+    struct page_item last = {0};
+    if (!read_query(call, FIELDS(COUNT("limit", &limit), TEXT("nextToken", &token), TEXT("order", &order))) ||
+        !require(call, limit > 0, "a limit of at least 1") ||
+        !require(call, !token || read_token(token, &last), "the nextToken of an earlier page") ||
+        !require(call, strcmp(order, "asc") == 0 || strcmp(order, "desc") == 0, "an order of asc or desc"))
+        return;
+    struct page_item *items = (struct page_item *)paging->items.memory;
+    size_t count = paging->items.len / sizeof *items, at = 0;
+    int direction = order[0] == 'a' ? 1 : -1;
+    if (count) qsort_r(items, count, sizeof *items, compare, &direction);
+    while (token && at < count && compare(&items[at], &last, &direction) <= 0) at++;
+
+    json_t *page = json_array();
+    char next[128] = "";
+    for (; at < count && limit > 0; at++, limit--) {
+        json_array_append_new(page, describe(items[at].subject));
+        snprintf(next, sizeof next, "%" PRId64 "_%s", items[at].time_ms, items[at].id);
+    }
+    call_reply_with(call, 200, HTTP_HEADERS({"X-Next-Token", at < count ? next : NULL}), page);
+}
+
+void paging_reply(struct paging *paging, struct call *call, uint64_t default_limit,
+                  json_t *(*describe)(const void *subject)) {
+    if (paging->is_short_of_memory)
+        call_fail(call, &NO_MEMORY);
+    else
+        reply(paging, call, default_limit, describe);
+    buffer_free(&paging->items);
+}

@@ -1,0 +1,158 @@
+#include "host/api/e2b/shapes.h"
+
+#include "host/service/keepsakes.h"
+#include "host/service/lifecycle.h"
+#include "host/store/values.h"
+#include "protocol/base/cleanup.h"
+#include <string.h>
+#include <sys/stat.h>
+
+/* The SDKs choose by this which features to use, and it opens them all. */
+#define ENVD_VERSION "0.6.4"
+/* So that no URL which a client derives from it leaves its machine. */
+#define DOMAIN_NAME "localhost"
+#define NEVER_MS 253402214400000 /* the last day of the year 9999 */
+#define LAST_S (NEVER_MS / 1000)
+
+/* Takes both. */
+static json_t *merged(json_t *object, json_t *more) {
+    if (json_object_update_new(object, more) == 0) return object;
+    json_decref(object);
+    return NULL;
+}
+
+/* ---- Sandboxes ---- */
+
+static json_t *names_of(const struct tenant *tenant) {
+    const char *template = tenant->wishes.template;
+    return json_pack("{ss ss ss ss ss}", "sandboxID", tenant->id, "templateID", template, "alias", template,
+                     "clientID", "kiln", "envdVersion", ENVD_VERSION);
+}
+
+json_t *e2b_sandbox(const struct tenant *tenant) {
+    return merged(names_of(tenant),
+                  json_pack("{ss ss}", "envdAccessToken", tenant->token, "domain", DOMAIN_NAME));
+}
+
+json_t *e2b_listed_sandbox(const struct tenant *tenant) {
+    const struct wishes *wishes = &tenant->wishes;
+    int64_t expiry_ms = lifecycle_expiry_ms(tenant);
+    const struct member members[] = {
+        {"state", json_string(tenant->state == TENANT_PAUSED ? "paused" : "running")},
+        {"startedAt", value_of_time(tenant->started_ms)},
+        {"endAt", value_of_time(OR_DEFAULT(tenant->ends_ms, NEVER_MS))},
+        {"cpuCount", value_of_count(wishes->cpus)},
+        {"memoryMB", value_of_count(wishes->memory_bytes / MIB)},
+        {"diskSizeMB", value_of_count(wishes->disk_bytes / MIB)},
+        {"metadata", json_incref(wishes->metadata)},
+        {"volumeMounts", json_array()},
+        {"pausedRetentionSeconds",
+         wishes->retention_ms ? value_of_count(wishes->retention_ms / 1000) : json_null()},
+        {"expiresAt", expiry_ms ? value_of_time(MIN(expiry_ms, NEVER_MS)) : json_null()},
+    };
+    return merged(names_of(tenant), value_of_members(members, COUNT_OF(members)));
+}
+
+json_t *e2b_sandbox_detail(const struct tenant *tenant) {
+    const char *mode = tenant->state != TENANT_PAUSED ? NULL : tenant->has_memory ? "full" : "filesystem";
+    return merged(merged(e2b_listed_sandbox(tenant), e2b_sandbox(tenant)),
+                  json_pack("{sb ss* s{ss sb}}", "allowInternetAccess", false, "pauseMode", mode, "lifecycle",
+                            "onTimeout", tenant->wishes.auto_pause ? "pause" : "kill", "autoResume",
+                            tenant->wishes.auto_resume));
+}
+
+json_t *e2b_metric(const struct tenant *tenant, const struct sample *sample) {
+    const struct member members[] = {
+        {"timestamp", value_of_time(sample->time_ms)},
+        {"timestampUnix", json_integer(sample->time_ms / 1000)},
+        {"cpuCount", value_of_count(tenant->wishes.cpus)},
+        {"cpuUsedPct", json_real(sample->cpu_percent)},
+        {"memUsed", value_of_count(sample->memory_used_bytes)},
+        {"memTotal", value_of_count(sample->memory_total_bytes)},
+        {"memCache", value_of_count(sample->memory_cache_bytes)},
+        {"diskUsed", value_of_count(sample->disk_used_bytes)},
+        {"diskTotal", value_of_count(sample->disk_total_bytes)},
+    };
+    return value_of_members(members, COUNT_OF(members));
+}
+
+json_t *e2b_snapshot(const json_t *keepsake) {
+    return json_pack("{ss s[s*]}", "snapshotID", keepsake_text(keepsake, "id"), "names",
+                     keepsake_text(keepsake, "name"));
+}
+
+/* ---- Files ---- */
+
+static json_t *name_of(const struct kiln_entry *entry) {
+    const char *slash = strrchr(entry->path, '/');
+    return value_of_text(slash && slash[1] ? slash + 1 : entry->path);
+}
+
+static json_t *metadata_of(const struct kiln_entry *entry) {
+    json_t *metadata = json_object();
+    for (const char *const *attribute = entry->attributes; attribute && *attribute; attribute++) {
+        size_t len = strcspn(*attribute, "=");
+        if ((*attribute)[len])
+            json_object_setn_new(metadata, *attribute, len, value_of_text(*attribute + len + 1));
+    }
+    return metadata;
+}
+
+static json_t *permissions_of(const struct kiln_entry *entry) {
+    char text[] = "-rwxrwxrwx";
+    text[0] = entry->type == KILN_FOLDER ? 'd' : entry->type == KILN_SYMLINK ? 'L' : '-';
+    for (unsigned i = 0; i < 9; i++)
+        if (!(entry->mode & (S_IRUSR >> i))) text[i + 1] = '-';
+    return json_string(text);
+}
+
+/* Absolute, as the clients expect. */
+static json_t *target_of(const struct kiln_entry *entry) {
+    const char *slash = strrchr(entry->path, '/');
+    char target[2 * PATH_MAX];
+    if (entry->type != KILN_SYMLINK) return json_null();
+    snprintf(target, sizeof target, "%.*s%s",
+             slash && entry->target[0] != '/' ? (int)(slash + 1 - entry->path) : 0, entry->path,
+             entry->target);
+    return value_of_text(target);
+}
+
+/* A symlink is described by what it leads to, if anything. */
+json_t *e2b_entry(const struct kiln_entry *entry) {
+    enum kiln_file_type type = OR_DEFAULT(entry->target_type, entry->type);
+    const struct member members[] = {
+        {"name", name_of(entry)},
+        {"path", value_of_text(entry->path)},
+        {"type", json_string(type == KILN_FOLDER    ? "FILE_TYPE_DIRECTORY"
+                             : type == KILN_SYMLINK ? "FILE_TYPE_SYMLINK"
+                                                    : "FILE_TYPE_FILE")},
+        {"size", value_of_count(entry->size_bytes)},
+        {"mode", json_integer((entry->target_type ? entry->target_mode : entry->mode) & ACCESSPERMS)},
+        {"permissions", permissions_of(entry)},
+        {"owner", value_of_text(entry->owner)},
+        {"group", value_of_text(entry->group)},
+        {"modifiedTime",
+         value_of_time(MIN(MAX(entry->modified_s, 0), LAST_S) * 1000 + entry->modified_ns / 1000000 % 1000)},
+        {"isSymlink", json_boolean(entry->type == KILN_SYMLINK)},
+        {"symlinkTarget", target_of(entry)},
+        {"metadata", metadata_of(entry)},
+    };
+    return value_of_members(members, COUNT_OF(members));
+}
+
+json_t *e2b_written_file(const struct kiln_entry *entry) {
+    json_auto_t *metadata = metadata_of(entry);
+    return json_pack("{so so ss sO*}", "name", name_of(entry), "path", value_of_text(entry->path), "type",
+                     "file", "metadata", json_object_size(metadata) ? metadata : NULL);
+}
+
+json_t *e2b_change(enum kiln_change change, const char *path, const struct kiln_entry *entry) {
+    static const char *const types[] = {
+        [KILN_CREATED] = "EVENT_TYPE_CREATE",   [KILN_WRITTEN] = "EVENT_TYPE_WRITE",
+        [KILN_REMOVED] = "EVENT_TYPE_REMOVE",   [KILN_RENAMED] = "EVENT_TYPE_RENAME",
+        [KILN_ATTRIBUTES] = "EVENT_TYPE_CHMOD",
+    };
+    return json_pack("{so ss* so*}", "name", value_of_text(path), "type",
+                     change < COUNT_OF(types) ? types[change] : NULL, "entry",
+                     entry ? e2b_entry(entry) : NULL);
+}

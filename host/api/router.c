@@ -1,0 +1,121 @@
+#include "host/api/router.h"
+
+#include "host/api/access.h"
+#include "host/api/body.h"
+#include "host/api/receipts.h"
+#include "host/api/verdict.h"
+#include "host/http/encoding.h"
+#include <string.h>
+
+#define SANDBOX_PORT 49983
+#define INTERPRETER_PORT 49999
+
+static const struct route *const tables[] = {
+    e2b_process_routes, e2b_input_routes, e2b_file_routes,    e2b_transfer_routes,
+    e2b_watch_routes,   e2b_list_routes,  e2b_sandbox_routes, own_server_routes,
+    own_sandbox_routes, own_job_routes,   own_folder_routes,  e2b_missing_routes,
+};
+
+/* ---- Finding the route ---- */
+
+static bool matches(const char *pattern, const char *path, struct bytes segments[static MAX_SEGMENTS]) {
+    for (; *pattern; pattern++) {
+        if (*pattern != '*') {
+            if (*pattern != *path++) return false;
+            continue;
+        }
+        size_t len = pattern[1] == '*' ? strlen(path) : strcspn(path, "/");
+        *segments++ = (struct bytes){(const uint8_t *)path, len};
+        if (pattern[1] == '*') return true;
+        if (len == 0) return false;
+        path += len;
+    }
+    return !*path;
+}
+
+static int take_route(struct call *call, const struct route *route, const struct bytes *segments,
+                      struct error *err) {
+    call->route = route;
+    call->dialect = route->dialect;
+    for (size_t i = 0; i < MAX_SEGMENTS && segments[i].data; i++) {
+        if (!(call->segments[i] = strndup((const char *)segments[i].data, segments[i].len)))
+            return error_no_memory(err);
+        if (percent_decode(call->segments[i], false) < 0)
+            return error_set(err, EINVAL, "the path has a bad %% escape");
+    }
+    if (!route->missing) return 0;
+    return error_set(err, ENOTSUP, "kiln " KILN_VERSION " does not have %s", route->missing);
+}
+
+static int check_port(struct destination to, struct error *err) {
+    if (to.port == INTERPRETER_PORT) {
+        error_format(err, ENOTSUP, "kiln " KILN_VERSION " does not have the code interpreter");
+        return error_remedy(err, "run the code as a command");
+    }
+    if (!to.port || to.port == SANDBOX_PORT) return 0;
+    return error_set(err, ENOTSUP,
+                     "kiln " KILN_VERSION " does not forward a sandbox's port %lu, or any other", to.port);
+}
+
+static int find_route(struct call *call, struct error *err) {
+    const char *method = http_method(call->exchange), *path = http_path(call->exchange), *other_method = NULL;
+    struct destination to = destination_of(call->exchange);
+    bool is_for_sandbox = to.id[0] || http_header(call->exchange, "X-Access-Token");
+    if (check_port(to, err) < 0) return -1;
+    for (size_t i = 0; i < COUNT_OF(tables); i++) {
+        for (const struct route *route = tables[i]; route->path; route++) {
+            struct bytes segments[MAX_SEGMENTS] = {0};
+            if (!matches(route->path, path, segments)) continue;
+            /* The server and each sandbox have a /health. */
+            if (strcmp(path, "/health") == 0 && (route->access == FOR_TOKEN) != is_for_sandbox) continue;
+            if (!route->method || strcmp(route->method, method) == 0)
+                return take_route(call, route, segments, err);
+            other_method = route->method;
+        }
+    }
+    if (other_method)
+        return error_set(err, EWRONG_METHOD, "%.200s does not take %.20s; try %s", path, method,
+                         other_method);
+    error_format(err, ENOENT, "there is no route %.200s", path);
+    return error_remedy(err, "kiln's own are in /kiln/v1/openapi.json");
+}
+
+/* ---- The steps to its handler ---- */
+
+static void handle(struct call *call) {
+    if (call->route->flags & NEEDS_VM)
+        call_wake(call, call->route->handle);
+    else
+        call->route->handle(call);
+}
+
+static void handle_once(struct call *call) {
+    receipt_consult(call, handle);
+}
+
+static int check_codec(const struct call *call, struct error *err) {
+    const char *type = OR_DEFAULT(http_header(call->exchange, "Content-Type"), "");
+    if (call->dialect < UNARY || (!strstr(type, "proto") && !strstr(type, "grpc"))) return 0;
+    error_format(err, ENOTSUP, "kiln does not read %.100s", type);
+    return error_remedy(err, "use the Connect protocol with JSON");
+}
+
+/* Work that could not be audited is not taken on. Reading and killing stay possible. */
+static int check_load(const struct call *call, struct error *err) {
+    if (!(call->route->flags & TAKES_JSON) || !clerk_is_behind(call->service->clerk)) return 0;
+    error_format(err, EAGAIN, "the server's disk is not keeping up with its audit log");
+    return error_remedy(err, "try again shortly");
+}
+
+void router_take(struct http_exchange *exchange, void *data) {
+    struct call *call = call_open(data, exchange);
+    struct error err;
+    if (!call) return;
+    if (find_route(call, &err) < 0 || access_grant(call, &err) < 0 || check_codec(call, &err) < 0 ||
+        check_load(call, &err) < 0)
+        call_fail(call, &err);
+    else if (call->route->flags & TAKES_JSON)
+        body_read(call, handle_once);
+    else
+        handle(call);
+}

@@ -1,0 +1,13 @@
+/* What all of a server's calls share. */
+#pragma once
+
+#include "host/api/api.h"
+#include "host/api/receipts.h"
+#include "host/service/service.h"
+
+struct api {
+    struct api_options options;
+    struct http_server *server;
+    struct service service;
+    struct receipts receipts;
+};
