@@ -34,6 +34,10 @@ struct option_spec {
 
     quantity_parser *quantity;
     uint64_t least;
+
+    /* For an option that a file can set too. */
+    const char *fallback; /* its default, as it would be typed; may be NULL */
+    bool is_path;
 };
 
 struct option_group {

@@ -40,6 +40,10 @@ int settings_complete(struct settings *settings, struct error *err) {
         error_format(err, EINVAL, "--soft-signal would never be sent");
         return error_remedy(err, "add --soft-timeout TIME");
     }
+    if (settings->traces && settings->skips_audit) {
+        error_format(err, EINVAL, "--trace adds to the audit log, which --no-audit turns off");
+        return error_remedy(err, "leave one of them out");
+    }
     if (!settings->terminal || find_variable(settings->env.items, "TERM")) return 0;
     return words_append(&settings->env, OR_DEFAULT(host_variable("TERM"), "TERM=xterm"), err);
 }
@@ -127,6 +131,12 @@ static const struct option_spec copy_specs[] = {
     {0},
 };
 
+static const struct option_spec audit_specs[] = {
+    {"trace", NULL, "also log the processes that start and the files that change", FLAG(traces)},
+    {"no-audit", NULL, "log nothing of this run", FLAG(skips_audit)},
+    {0},
+};
+
 static const struct option_spec reporting_specs[] = {
     {"report", "FILE", "write how it ended and what it used, as JSON", TEXT(report)},
     {0},
@@ -149,6 +159,7 @@ const struct option_group settings_bake = {"Baking", bake_specs};
 const struct option_group settings_job = {"The command", job_specs};
 const struct option_group settings_limits = {"The command's limits", limit_specs};
 const struct option_group settings_copies = {"Files", copy_specs};
+const struct option_group settings_audit = {"The audit log", audit_specs};
 const struct option_group settings_help = {"General", help_specs};
 const struct option_group settings_reporting = {NULL, reporting_specs};
 const struct option_group settings_quiet = {NULL, quiet_specs};
@@ -156,6 +167,15 @@ const struct option_group settings_json = {NULL, json_specs};
 const struct option_group settings_version = {NULL, version_specs};
 
 const struct option_group *const settings_one_shot[] = {
-    &settings_sandbox, &settings_machine, &settings_job,       &settings_limits, &settings_copies,
-    &settings_own,     &settings_help,    &settings_reporting, &settings_quiet,  NULL,
+    &settings_sandbox,
+    &settings_machine,
+    &settings_job,
+    &settings_limits,
+    &settings_copies,
+    &settings_own,
+    &settings_audit,
+    &settings_help,
+    &settings_reporting,
+    &settings_quiet,
+    NULL,
 };

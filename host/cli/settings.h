@@ -1,7 +1,7 @@
 /* All that options can set. Commands pick whole groups, so an option means the same wherever it appears. */
 #pragma once
 
-#include "host/cli/operator.h"
+#include "host/cli/operator/choices.h"
 #include "host/cli/options.h"
 #include "host/cli/remote/choices.h"
 #include <kiln.h>
@@ -13,7 +13,7 @@ struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
     const char *attach, *kill_command, *secret_file;
-    struct operator_settings operating;
+    struct operator_choices operating;
     struct remote_choices remote;
 
     struct kiln_job_options job;
@@ -23,6 +23,7 @@ struct settings {
     struct words puts, gets;
     const char *report, *output;
     bool service;
+    bool traces, skips_audit;
     bool quiet, json, help, man, version;
 
     struct words given; /* the names of the options on the command line */
@@ -32,13 +33,15 @@ struct settings {
 #define INTO(field, how) .store = (how), .offset = offsetof(struct settings, field)
 #define FLAG(field) INTO(field, option_flag)
 #define TEXT(field) INTO(field, option_text)
+#define PATH(field) TEXT(field), .is_path = true
 #define NUMBER(field, parser, floor) INTO(field, option_quantity), .quantity = (parser), .least = (floor)
+#define BY_DEFAULT(help, value) help " (default: " value ")", .fallback = (value)
 
 option_store settings_store_variable; /* struct words; NAME=VALUE, or NAME for the host's value */
 
 extern const struct option_group settings_sandbox, settings_machine, settings_own, settings_job,
-    settings_limits, settings_copies, settings_reporting, settings_quiet, settings_json, settings_help,
-    settings_version, settings_bake;
+    settings_limits, settings_copies, settings_audit, settings_reporting, settings_quiet, settings_json,
+    settings_help, settings_version, settings_bake;
 
 /* The groups of a command that runs one job in a sandbox of its own. */
 extern const struct option_group *const settings_one_shot[];

@@ -10,6 +10,7 @@ struct template_terms {
     const char *name;
     uint64_t cpus, memory_bytes, disk_bytes;
     uint64_t pool_min, pool_max; /* a maximum of 0 means no pool */
+    uint64_t soft_timeout_ms;    /* in place of the server's; 0 for none */
 };
 
 /* Defaults are the caller's to fill in; zero means what is said here. */

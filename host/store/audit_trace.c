@@ -27,7 +27,7 @@ struct tracer {
 
 static void record(struct tracer *tracer, const char *kind, const char *text, json_t *detail) {
     audit_record(tracer->clerk, &(struct audit_event){.kind = kind,
-                                                      .owner = tracer->owner,
+                                                      .owner = tracer->owner[0] ? tracer->owner : NULL,
                                                       .sandbox = kiln_sandbox_id(tracer->sandbox),
                                                       .text = text,
                                                       .detail = detail,
@@ -107,6 +107,7 @@ static void on_done(kiln_job *job, const struct kiln_result *result, void *data)
 
 int audit_trace_then(struct clerk *clerk, kiln_sandbox *sandbox, const char *owner, void (*then)(void *data),
                      void *data, kiln_error *err) {
+    owner = OR_DEFAULT(owner, "");
     size_t size = strlen(owner) + 1;
     struct tracer *tracer = malloc(sizeof *tracer + size);
     if (!tracer) {

@@ -5,6 +5,7 @@
 #include "protocol/base/text.h"
 #include <fcntl.h>
 #include <string.h>
+#include <sys/file.h>
 
 static int refuse_writing(const char *path, struct error *err) {
     error_format_errno(err, "write %s", path);
@@ -21,6 +22,13 @@ int home_file_open(const char *home, const char *name, struct error *err) {
     if (home_file_path(path, home, name, err) < 0) return -1;
     int fd = make_folders(home, 0700) < 0 ? -1 : open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     return fd < 0 ? refuse_writing(path, err) : fd;
+}
+
+int home_file_lock(const char *home, struct error *err) {
+    AUTO_CLOSE int fd = home_file_open(home, EDIT_LOCK_FILE, err);
+    if (fd < 0) return -1;
+    if (TEMP_FAILURE_RETRY(flock(fd, LOCK_EX)) < 0) return error_errno(err, "lock %s/" EDIT_LOCK_FILE, home);
+    return take_fd(&fd);
 }
 
 int home_file_replace(const char *home, const char *name, const char *line, struct error *err) {

@@ -8,7 +8,6 @@
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 #include <string.h>
-#include <sys/file.h>
 #include <sys/random.h>
 #include <sys/stat.h>
 
@@ -95,10 +94,9 @@ struct edit {
 };
 
 static int edit_begin(struct edit *edit, const char *home, struct error *err) {
-    *edit = (struct edit){.home = home, .lock = home_file_open(home, KEYS_LOCK_FILE, err)};
+    *edit = (struct edit){.home = home, .lock = home_file_lock(home, err)};
     char path[PATH_MAX];
     if (edit->lock < 0 || home_file_path(path, home, KEYS_FILE, err) < 0) return -1;
-    if (TEMP_FAILURE_RETRY(flock(edit->lock, LOCK_EX)) < 0) return error_errno(err, "lock %s", path);
     return read_keys(&edit->keys, path, err);
 }
 

@@ -5,6 +5,7 @@
 #include "host/store/output.h"
 #include "host/store/sieve.h"
 #include "host/store/values.h"
+#include <inttypes.h>
 
 #define PAGE_BYTES (16 * MIB)
 #define EXPORT_PAGE_BYTES MIB
@@ -197,14 +198,19 @@ static void narrow(struct search *search, uint64_t limit) {
         if (--limit == 0) search->after_id = rows_number(&rows, ID) - 1;
 }
 
+/* Leaves the database closed if the home has none. */
+static int open_if_there(struct database *database, const char *home, struct error *err) {
+    char path[PATH_MAX];
+    if (home_file_path(path, home, DATABASE_FILE, err) < 0) return -1;
+    return access(path, F_OK) < 0 && errno == ENOENT ? 0 : database_open(database, home, err);
+}
+
 /* By pages, since a read that stayed open for a slow reader would keep the write-ahead log growing. */
 int search_each(const char *home, const struct audit_query *query,
                 bool (*on_event)(void *data, json_t *event), void *data, struct error *err) {
-    char path[PATH_MAX];
-    if (home_file_path(path, home, DATABASE_FILE, err) < 0) return -1;
-    if (access(path, F_OK) < 0 && errno == ENOENT) return 0;
-    AUTO(database_close) struct database database;
-    if (database_open(&database, home, err) < 0) return -1;
+    AUTO(database_close) struct database database = {0};
+    if (open_if_there(&database, home, err) < 0) return -1;
+    if (!database.connection) return 0;
 
     AUTO(search_end) struct search search;
     search_begin(&search, &database, query);
@@ -216,4 +222,26 @@ int search_each(const char *home, const struct audit_query *query,
             goes_on = on_event(data, json_array_get(page, i));
     }
     return database_check(&database, err);
+}
+
+int search_output(const char *home, uint64_t event,
+                  int (*on_piece)(void *data, const struct piece_of_output *piece), void *data,
+                  uint64_t *printed_bytes, struct error *err) {
+    AUTO(database_close) struct database database = {0};
+    if (open_if_there(&database, home, err) < 0) return -1;
+    if (database.connection) {
+        /* While this row is open, the output is as it was then. */
+        AUTO(rows_close)
+        struct rows rows =
+            database_ask(&database, "SELECT stdout_bytes + stderr_bytes FROM events WHERE id = ?1 AND job",
+                         SQL_ARGUMENTS(SQL_NUMBER(event)));
+        bool is_found = rows_next(&rows);
+        if (is_found) {
+            *printed_bytes = (uint64_t)rows_number(&rows, 0);
+            output_read(&database, (int64_t)event, UINT64_MAX, on_piece, data);
+        }
+        if (is_found || database.failure.code) return database_check(&database, err);
+    }
+    error_format(err, ENOENT, "the log has no command or terminal as event %" PRIu64, event);
+    return error_remedy(err, "give a number from the first column of `kiln audit --kind command,terminal`");
 }

@@ -1,0 +1,18 @@
+/* What the options of the operator's commands set: `kiln serve`, `env`, `key` and `audit`. */
+#pragma once
+
+#include "host/api/api.h"
+#include "host/cli/options.h"
+#include "host/store/audit.h"
+
+struct operator_choices {
+    const char *config, *url;
+    bool only_checks;
+    struct api_options api;
+    struct template_terms template;
+
+    uint64_t wait_ms;
+    bool saves_key;
+    struct audit_query query;
+    uint64_t output_of;
+};

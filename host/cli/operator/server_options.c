@@ -1,0 +1,122 @@
+#include "host/cli/operator/server_options.h"
+
+#include "host/cli/settings.h"
+#include "protocol/base/text.h"
+#include <string.h>
+
+#define MOST_OUTPUT_BYTES (64 * MIB) /* a search holds a job's output in memory */
+#define MOST_URL_BYTES 1000
+
+/* A quantity that may also be 0, or "none". */
+static int store_limit(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+    uint64_t number = 0;
+    if (strcasecmp(value, "none") != 0 && spec->quantity(value, &number, err) < 0) return -1;
+    *(uint64_t *)field = number;
+    return number ? option_quantity(spec, value, field, err) : 0;
+}
+
+/* Whoever writes 30 means days, and would lose the log to the rule that a bare number is seconds. */
+static int read_retention(const char *text, uint64_t *value, struct error *err) {
+    if (quantity_ms(text, value, err) < 0) return -1;
+    if (*value == 0 || text[strspn(text, "0123456789.")]) return 0;
+    error_format(err, EINVAL, "'%s' has no unit", text);
+    return error_remedy(err, "add one, as in %sd", text);
+}
+
+static int read_output_cap(const char *text, uint64_t *value, struct error *err) {
+    if (quantity_bytes(text, value, err) < 0) return -1;
+    if (*value <= MOST_OUTPUT_BYTES) return 0;
+    error_format(err, EINVAL, "'%s' is too large", text);
+    return error_remedy(err, "give at most %lluM", MOST_OUTPUT_BYTES / MIB);
+}
+
+static int store_url(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+    bool has_scheme = text_starts_with(value, "http://") || text_starts_with(value, "https://");
+    if (has_scheme && strlen(value) <= MOST_URL_BYTES) return option_text(spec, value, field, err);
+    error_format(err, EINVAL, "'%.100s' is not a URL", value);
+    return error_remedy(err, "start it with https:// or http://");
+}
+
+#define LIMIT(field, parser, floor) INTO(field, store_limit), .quantity = (parser), .least = (floor)
+#define HTTP(member) operating.api.http.member
+#define TERMS(member) operating.api.terms.member
+#define TEMPLATE(member) operating.template.member
+
+static const struct option_spec listening_specs[] = {
+    {"listen", "ADDR:PORT", BY_DEFAULT("where to listen", "127.0.0.1:5456"), TEXT(HTTP(address))},
+    {"tls-certificate", "FILE", "serve HTTPS with this PEM certificate or chain", PATH(HTTP(certificate))},
+    {"tls-key", "FILE", "and this private key", PATH(HTTP(key))},
+    {"url", "URL", "what clients are told to use (default: from --listen)", INTO(operating.url, store_url)},
+    {0},
+};
+
+static const struct option_spec sandbox_specs[] = {
+    {"backend", "NAME", BY_DEFAULT("auto, qemu, qemu-kvm or qemu-tcg", "auto"), TEXT(TERMS(backend))},
+    {"max-lifetime", "TIME", BY_DEFAULT("the longest lifetime, or none", "24h"),
+     LIMIT(TERMS(max_lifetime_ms), quantity_ms, 1)},
+    {"grace", "TIME", BY_DEFAULT("how long to wait for a guest after a timeout", "60s"),
+     NUMBER(TERMS(grace_ms), quantity_ms, 1)},
+    {0},
+};
+
+static const struct option_spec template_specs[] = {
+    {"cpus", "N", "virtual CPUs (default: the image's)", NUMBER(TEMPLATE(cpus), quantity_count, 1)},
+    {"memory", "SIZE", "memory (default: the image's)", NUMBER(TEMPLATE(memory_bytes), quantity_bytes, MIB)},
+    {"disk", "SIZE", "writable disk (default: the image's)",
+     NUMBER(TEMPLATE(disk_bytes), quantity_bytes, MIB)},
+    {"pool-min", "N", BY_DEFAULT("VMs that are kept ready", "2"),
+     LIMIT(TEMPLATE(pool_min), quantity_count, 1)},
+    {"pool-max", "N", BY_DEFAULT("and how many under load; 0 for no pool", "8"),
+     LIMIT(TEMPLATE(pool_max), quantity_count, 1)},
+    {"soft-timeout", "TIME", BY_DEFAULT("warn of a command that runs this long", "none"),
+     LIMIT(TEMPLATE(soft_timeout_ms), quantity_ms, 1)},
+    {0},
+};
+
+static const struct option_spec capacity_specs[] = {
+    {"max-sandboxes", "N", "most that run at once (default: as many as fit)",
+     LIMIT(TERMS(max_sandboxes), quantity_count, 1)},
+    {"memory-reserve", "SIZE", "memory left to the host (default: a tenth, at least 512M)",
+     NUMBER(TERMS(memory_reserve_bytes), quantity_bytes, MIB)},
+    {"cpu-overcommit", "N", BY_DEFAULT("virtual CPUs for each of the host's", "16"),
+     NUMBER(TERMS(cpu_overcommit), quantity_count, 1)},
+    {"disk-reserve", "SIZE", BY_DEFAULT("disk left to the host", "1G"),
+     LIMIT(TERMS(disk_reserve_bytes), quantity_bytes, MIB)},
+    {"disk-overcommit", "N", BY_DEFAULT("how many times the free disk may be promised", "8"),
+     NUMBER(TERMS(disk_overcommit), quantity_count, 1)},
+    {"queue-length", "N", BY_DEFAULT("callers that may wait for room", "256"),
+     LIMIT(TERMS(queue_length), quantity_count, 1)},
+    {"queue-wait", "TIME", BY_DEFAULT("and for how long", "30s"),
+     NUMBER(TERMS(queue_wait_ms), quantity_ms, 0)},
+    {0},
+};
+
+static const struct option_spec request_specs[] = {
+    {"max-connections", "N", BY_DEFAULT("most open connections", "4096"),
+     NUMBER(HTTP(max_connections), quantity_count, 1)},
+    {"max-header", "SIZE", BY_DEFAULT("the largest head of a request", "64K"),
+     NUMBER(HTTP(max_head_bytes), quantity_bytes, KIB)},
+    {"max-body", "SIZE", BY_DEFAULT("the largest body that is not a file", "8M"),
+     NUMBER(operating.api.max_body_bytes, quantity_bytes, KIB)},
+    {"idle-timeout", "TIME", BY_DEFAULT("how long to wait for a client", "120s"),
+     NUMBER(HTTP(idle_ms), quantity_ms, 1)},
+    {0},
+};
+
+static const struct option_spec audit_specs[] = {
+    {"audit-retention", "TIME", BY_DEFAULT("remove events after this long, or none", "30d"),
+     LIMIT(TERMS(audit.retention_ms), read_retention, 1)},
+    {"audit-size", "SIZE", BY_DEFAULT("remove the oldest past this size, or none", "2G"),
+     LIMIT(TERMS(audit.max_bytes), quantity_bytes, MIB)},
+    {"audit-output", "SIZE", BY_DEFAULT("output kept of each command", "1M"),
+     LIMIT(TERMS(audit.output_bytes), read_output_cap, 1)},
+    {"trace", NULL, "log all served sandboxes' processes and changed files", FLAG(TERMS(traces))},
+    {0},
+};
+
+const struct option_group server_listening = {"Listening", listening_specs};
+const struct option_group server_sandboxes = {"Sandboxes", sandbox_specs};
+const struct option_group server_templates = {"Templates", template_specs};
+const struct option_group server_capacity = {"Capacity", capacity_specs};
+const struct option_group server_requests = {"Requests", request_specs};
+const struct option_group server_audit = {"The audit log", audit_specs};
