@@ -4,11 +4,6 @@
 #include "host/cli/relay.h"
 #include "host/cli/terminal.h"
 
-static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
-    (void)job, (void)data;
-    relay_output(from, (struct bytes){bytes, len});
-}
-
 static void on_writable(kiln_job *job, void *data) {
     (void)job, (void)data;
     relay_feed();
@@ -20,7 +15,6 @@ void local_relay_configure(struct kiln_job_options *options, bool on_terminal) {
         terminal_get_size(&options->rows, &options->columns);
     }
     if (!inlet_is_null()) options->flags |= KILN_JOB_INPUT;
-    options->on_output = on_output;
     options->on_writable = on_writable;
 }
 

@@ -13,6 +13,7 @@
 #include "host/cli/library.h"
 #include "host/cli/local_relay.h"
 #include "host/cli/relay.h"
+#include "host/cli/run_log.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
 #include "protocol/base/cleanup.h"
@@ -23,11 +24,14 @@
 #define PUT_MS_PER_MIB 1000
 #define PUT_MS_PER_ENTRY 50
 
+#define TRACE_LAG_MS 50 /* a guest lets changes gather before it reports them */
+
 struct run {
     const struct settings *settings;
     struct copy_plan puts, gets;
     struct report report;
     struct outcome outcome;
+    struct run_log log;
 
     kiln_broker *broker;
     kiln_sandbox *sandbox; /* until it has ended */
@@ -82,6 +86,7 @@ static int start_sandbox(struct run *run, struct error *err) {
         return library_error(err, &cause);
     }
 
+    run_log_open(&run->log, run->settings, run->broker, run->sandbox);
     const char *backend = kiln_sandbox_backend(run->sandbox);
     snprintf(run->outcome.backend, sizeof run->outcome.backend, "%s", backend);
     if (strcmp(backend, "qemu-tcg") == 0 && !run->settings->quiet && isatty(STDERR_FILENO))
@@ -98,6 +103,8 @@ static void end_sandbox(struct run *run) {
     if (run->sandbox) kiln_sandbox_close(run->sandbox);
     await(has_sandbox_ended, run, NO_DEADLINE);
     attach_conclude(run->settings);
+    ending_note_disruption(&run->outcome);
+    run_log_close(&run->log, &run->outcome);
     library_close(&run->broker);
     if (!run->outcome.console || run->outcome.result.exit_code == 0) return;
     say("the last lines of the VM's console:");
@@ -157,6 +164,7 @@ static bool make_copy(struct run *run, const struct planned_copy *copy, uint64_t
     else
         fail_to_start(run, &cause);
 
+    run_log_copy(&run->log, copy, &run->last);
     enum kiln_reason reason = run->last.result.reason;
     struct error *err = &run->last.error;
     if (run->last.result.exit_code == 0) return true;
@@ -194,6 +202,32 @@ static void get_files(struct run *run) {
     }
 }
 
+/* ---- The trace ---- */
+
+static bool is_trace_on_or_unwanted(const void *data) {
+    const struct run *run = data;
+    return !run->log.is_trace_starting || interrupt_received();
+}
+
+static bool start_trace(struct run *run) {
+    if (!run->settings->traces) return true;
+    run_log_trace(&run->log, run->sandbox);
+    uint64_t limit_ms = run->settings->job.timeout_ms;
+    await(is_trace_on_or_unwanted, run, limit_ms ? monotonic_ms() + limit_ms + grace_ms(run) : NO_DEADLINE);
+    return !interrupt_received();
+}
+
+/* The tracer runs ahead of all jobs, so by the end of one more it has told of what came before. */
+static void finish_trace(struct run *run) {
+    if (!run->settings->traces || await(has_sandbox_ended, run, monotonic_ms() + TRACE_LAG_MS)) return;
+    const struct kiln_file_options options = {.size = sizeof options,
+                                              .path = "/",
+                                              .timeout_ms = grace_ms(run),
+                                              .on_done = on_job_done,
+                                              .data = run};
+    if (kiln_file_stat(run->sandbox, &options, &run->job, NULL) == 0) finish_job(run);
+}
+
 /* ---- The command ---- */
 
 static bool forward_signal(int signal, void *data) {
@@ -207,6 +241,13 @@ static void on_command_start(kiln_job *job, void *data) {
     if (run->settings->job.timeout_ms)
         run->output_deadline_ms = monotonic_ms() + run->settings->job.timeout_ms;
     local_relay_start(job, run->settings->terminal);
+}
+
+static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
+    (void)job;
+    struct run *run = data;
+    relay_output(from, (struct bytes){bytes, len});
+    run_log_output(&run->log, from, (struct bytes){bytes, len});
 }
 
 static void on_soft_timeout(kiln_job *job, void *data) {
@@ -237,17 +278,21 @@ static void run_command(struct run *run, const char *const *argv) {
     options.argv = argv;
     options.env = run->settings->env.items;
     options.on_start = on_command_start;
+    options.on_output = on_output;
     options.on_soft_timeout = on_soft_timeout;
     options.on_done = on_job_done;
     options.data = run;
     local_relay_configure(&options, run->settings->terminal);
 
     kiln_error cause = {.code = ESRCH, .message = "the VM has ended"};
-    if (run->sandbox && kiln_job_start(run->sandbox, &options, &run->job, &cause) == 0)
+    if (run->sandbox && kiln_job_start(run->sandbox, &options, &run->job, &cause) == 0) {
+        run_log_command(&run->log, run->job, argv);
         finish_job(run);
-    else
+    } else {
         fail_to_start(run, &cause);
+    }
     take_command_result(run);
+    run_log_command_end(&run->log, &run->outcome);
 }
 
 /* ---- The whole ---- */
@@ -272,9 +317,10 @@ int one_shot_run(struct settings *settings, const char *const *argv) {
 
     if (!is_prepared || start_sandbox(&run, &err) < 0) {
         outcome_fail(&run.outcome, KILN_FAILED, STATUS_FAILED, &err);
-    } else if (put_files(&run)) {
+    } else if (start_trace(&run) && put_files(&run)) {
         run_command(&run, argv);
         get_files(&run);
+        finish_trace(&run);
     }
     end_sandbox(&run);
     bool is_past_lifetime = run.outcome.result.reason == KILN_LIFETIME;
