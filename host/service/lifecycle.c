@@ -150,11 +150,23 @@ static void audit_birth(const struct tenant *tenant, const char *actor) {
                                        .text = wishes->template, .detail = detail, .is_open = true});
 }
 
+static void put_on_file(void *data) {
+    tenant_store(data, on_stored, data);
+}
+
+/* Returns whether it has begun to. `then` may be NULL. */
+static bool trace(struct tenant *tenant, void (*then)(void *data)) {
+    kiln_error cause;
+    if (!tenant->wishes.traces) return false;
+    if (audit_trace_then(tenant->service->clerk, tenant->sandbox, tenant->owner, then, tenant, &cause) == 0)
+        return true;
+    service_note(tenant->service, "%s is not traced: %s", tenant->id, cause.message);
+    return false;
+}
+
 static void on_ready(kiln_sandbox *sandbox, void *data) {
     struct tenant *tenant = data;
-    struct service *service = tenant->service;
     bool is_new = !tenant->started_ms, is_adopted = tenant->state == TENANT_STARTING && !is_new;
-    kiln_error cause;
     tenant->state = TENANT_RUNNING;
     tenant->origin = kiln_sandbox_origin(sandbox);
     if (is_new) {
@@ -163,14 +175,14 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
     }
     processes_inherit(tenant, !is_new);
     set_alarm(tenant, FIRST_SAMPLE_MS);
-    if (tenant->wishes.traces && audit_trace(service->clerk, sandbox, tenant->owner, &cause) < 0)
-        service_note(service, "%s is not traced: %s", tenant->id, cause.message);
     if (is_adopted) {
+        trace(tenant, NULL);
         conclude_launch(tenant, NULL);
         return;
     }
     lifecycle_set_lifetime(tenant, tenant->wishes.lifetime_ms);
-    tenant_store(tenant, on_stored, tenant_hold(tenant));
+    /* Its caller waits for the trace too, which would otherwise miss the first command. */
+    if (!trace(tenant_hold(tenant), put_on_file)) put_on_file(tenant);
 }
 
 static void on_lifetime(kiln_sandbox *sandbox, void *data) {
@@ -189,6 +201,9 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
         belonging->drop(belonging);
     }
 
+    /* The last server died while pausing or resuming it, and its VM could not be adopted. */
+    if (tenant->state == TENANT_STARTING && tenant->has_paused && !service->is_closing)
+        lifecycle_mark_paused(tenant, time_now_ms(), tenant->has_memory);
     if (tenant->state != TENANT_PAUSED && !service->is_closing) mark_lost(tenant, end->reason, end->error);
     if (tenant->state == TENANT_ENDED) settle(tenant);
 

@@ -58,6 +58,7 @@ static void recover(struct recovery *recovery, struct tenant *tenant) {
     const json_t *pause = json_object_get(recovery->on_disk, tenant->id);
     struct error err;
     tenant->has_paused = pause;
+    tenant->has_memory = json_is_true(json_object_get(pause, "has_memory"));
     if (json_object_del(recovery->running, tenant->id) == 0) {
         if (adopt(recovery, tenant, &err) == 0) return;
         service_note(recovery->service, "%s could not be adopted: %s", tenant->id, err.message);
@@ -65,7 +66,7 @@ static void recover(struct recovery *recovery, struct tenant *tenant) {
     if (pause) {
         recovery->paused++;
         lifecycle_mark_paused(tenant, json_integer_value(json_object_get(pause, "created_ms")),
-                              json_is_true(json_object_get(pause, "has_memory")));
+                              tenant->has_memory);
         return;
     }
     recovery->lost++;

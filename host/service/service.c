@@ -32,16 +32,24 @@ void service_note(const struct service *service, const char *format, ...) {
 
 /* ---- The operator's terms ---- */
 
+static const struct template_terms *terms_of(const struct service *service, const char *image) {
+    for (size_t i = 0; image && i < service->terms->template_count; i++)
+        if (strcmp(service->terms->templates[i].name, image) == 0) return &service->terms->templates[i];
+    return NULL;
+}
+
 void service_apply_terms(const struct service *service, struct kiln_sandbox_options *options) {
-    const struct terms *terms = service->terms;
-    options->backend = terms->backend;
-    for (size_t i = 0; options->image && i < terms->template_count; i++) {
-        const struct template_terms *template = &terms->templates[i];
-        if (strcmp(template->name, options->image) != 0) continue;
-        options->cpus = OR_DEFAULT(options->cpus, template->cpus);
-        options->memory_bytes = OR_DEFAULT(options->memory_bytes, template->memory_bytes);
-        options->disk_bytes = OR_DEFAULT(options->disk_bytes, template->disk_bytes);
-    }
+    const struct template_terms *template = terms_of(service, options->image);
+    options->backend = service->terms->backend;
+    if (!template) return;
+    options->cpus = OR_DEFAULT(options->cpus, template->cpus);
+    options->memory_bytes = OR_DEFAULT(options->memory_bytes, template->memory_bytes);
+    options->disk_bytes = OR_DEFAULT(options->disk_bytes, template->disk_bytes);
+}
+
+uint64_t service_default_soft_timeout_ms(const struct service *service, const char *image) {
+    const struct template_terms *template = terms_of(service, image);
+    return template ? template->soft_timeout_ms : service->terms->soft_timeout_ms;
 }
 
 int service_check_lifetime(const struct service *service, uint64_t *lifetime_ms, struct error *err) {

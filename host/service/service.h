@@ -62,6 +62,7 @@ void service_apply_terms(const struct service *service, struct kiln_sandbox_opti
 /* A lifetime of 0 becomes the longest that is allowed. */
 int service_check_lifetime(const struct service *service, uint64_t *lifetime_ms, struct error *err);
 uint64_t service_default_lifetime_ms(const struct service *service);
+uint64_t service_default_soft_timeout_ms(const struct service *service, const char *image);
 
 PRINTF_LIKE(2) void service_note(const struct service *service, const char *format, ...);
 

@@ -96,7 +96,8 @@ void order_create(struct service *service, const char *owner, const struct wishe
     struct wishes wishes = *given;
     wishes.env = env;
     wishes.traces |= service->terms->traces;
-    wishes.soft_timeout_ms = OR_DEFAULT(wishes.soft_timeout_ms, service->terms->soft_timeout_ms);
+    wishes.soft_timeout_ms =
+        OR_DEFAULT(wishes.soft_timeout_ms, service_default_soft_timeout_ms(service, given->template));
 
     struct error err;
     struct tenant *tenant = tenant_new(service, owner, &wishes, &err);
