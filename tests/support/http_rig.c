@@ -252,7 +252,7 @@ int site_secure(void **state) {
              "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=kiln "
              "-addext subjectAltName=IP:127.0.0.1 -out %s -keyout %s 2>/dev/null",
              site.certificate, site.key);
-    assert_int_equal(system(command), 0);
+    assert_int_equal(system(command), 0); /* NOLINT(cert-env33-c): all of it is our own text */
 
     site.is_secure = true;
     calling_context = SSL_CTX_new(TLS_client_method());

@@ -209,8 +209,9 @@ static void other_servers_replies_are_read_or_refused(void **state) {
     expect_failure(ECONNRESET, "before its reply was complete");
     fetch_from_one_who_says("SSH-2.0-OpenSSH\r\n");
     expect_failure(EPROTO, "cannot read the reply from 127.0.0.1:");
-    AUTO_CLOSE int deaf = fetch_from_new_socket();
+    int deaf = fetch_from_new_socket();
     expect_failure(ECONNREFUSED, "cannot connect to 127.0.0.1:");
+    close(deaf);
 }
 
 static void a_bad_url_is_refused_at_once(void **state) {

@@ -14,6 +14,7 @@
 static uint64_t clock_ms = 1;
 
 /* libuv calls this one, so its time passes only when a test says so. */
+/* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): libc's names are reserved ones */
 int clock_gettime(clockid_t clock, struct timespec *now) {
     if (clock != CLOCK_MONOTONIC && clock != CLOCK_MONOTONIC_COARSE)
         return syscall(SYS_clock_gettime, clock, now);
