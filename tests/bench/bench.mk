@@ -1,7 +1,7 @@
 # The benchmark; part of tests/tests.mk.
 
 BENCH := $(BUILD)/bench
-BENCH_SOURCES := $(filter-out %/floor_server.c %/simulator.c,$(call sources,tests/bench))
+BENCH_SOURCES := $(filter-out %_server.c %/simulator.c,$(call sources,tests/bench))
 
 .PHONY: bench bench-programs
 
@@ -11,13 +11,17 @@ $(BENCH)/measure: $(call objects,obj,$(BENCH_SOURCES) $(LIBRARY) host/keeper/sto
 $(BENCH)/floor-server: $(BUILD)/obj/tests/bench/floor_server.o
 	$(call link,-static -s)
 
+$(BENCH)/empty-server: $(call objects,obj,tests/bench/empty_server.c $(call sources,host/http host/loop) $(LLHTTP) $(PROTOCOL))
+	$(call link,$(CLI_LIBS))
+
 $(BENCH)/simulator: $(call objects,obj,tests/bench/simulator.c $(PROTOCOL))
 	$(call link,$(PROTOCOL_LIBS))
 
 $(BENCH)/peer/qemu-ga: tests/bench/fetch-peer
 	$< $(@D)
 
-bench-programs: helpers $(addprefix $(BENCH)/,measure floor-server simulator peer/qemu-ga)
+bench-programs: helpers $(BUILD)/kiln $(CLIENTS)/python/installed
+bench-programs: $(addprefix $(BENCH)/,measure floor-server empty-server simulator peer/qemu-ga)
 
 bench: ## measure kiln beside a peer and the floor; takes ONLY='ROW...', and TO_DOCS=1 updates the manual
 	@host/set-up bench

@@ -23,9 +23,10 @@ static const struct {
     const char *name;
     void (*measure)(void);
 } rows[] = {
-    {"backend", print_backend}, {"pool", measure_pool},          {"restore", measure_restore},
-    {"true", measure_true},     {"transfer", measure_transfers}, {"echo", measure_echo},
-    {"memory", measure_memory}, {"crowd", measure_crowd},        {"snapshot", measure_snapshots},
+    {"backend", print_backend},      {"pool", measure_pool},          {"restore", measure_restore},
+    {"true", measure_true},          {"transfer", measure_transfers}, {"echo", measure_echo},
+    {"memory", measure_memory},      {"crowd", measure_crowd},        {"snapshot", measure_snapshots},
+    {"first", measure_first_output},
 };
 
 void die(const char *format, ...) {

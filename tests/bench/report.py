@@ -6,6 +6,8 @@ COLOURS = {"kiln": "#c2410c", "peer": "#2563eb", "floor": "#6b7280"}
 
 
 def number(value: float) -> str:
+    if isinstance(value, int):
+        return f"{value:,}"
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}" if abs(value) >= 10 else f"{value:.2f}"
 
 
@@ -14,11 +16,13 @@ def verdict(target: dict) -> str:
     return f"{target['words'].format(number(target['value']))} ({target['bound']}: {word})"
 
 
+def figure(series: dict) -> str:
+    median = number(series["median"])
+    return f"{median} / {number(series['p99'])}" if len(series["samples"]) > 1 else median
+
+
 def cells(line: dict) -> list[str]:
-    figures = [
-        f"{number(line[who]['median'])} / {number(line[who]['p99'])}" if who in line else ""
-        for who in COLOURS
-    ]
+    figures = [figure(line[who]) if who in line else "" for who in COLOURS]
     return [line["title"], line["unit"], *figures, "; ".join(map(verdict, line["targets"]))]
 
 

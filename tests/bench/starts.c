@@ -1,4 +1,4 @@
-/* From kiln_sandbox_create to the exit of `true`. */
+/* From kiln_sandbox_create to a command's exit or output. */
 #include "protocol/base/cleanup.h"
 #include "tests/bench/bare_vm.h"
 #include "tests/bench/bench.h"
@@ -19,14 +19,27 @@ static void time_start(const char *series, uint64_t flags, const char *origin) {
     box_close(&box);
 }
 
+static bool is_full;
+
 static void on_pool_change(kiln_pool *pool, const struct kiln_pool_status *status, void *data) {
-    (void)pool;
+    (void)pool, (void)data;
     if (status->error) die("the pool cannot refill: %s", status->error->message);
-    *(bool *)data = status->ready == POOL_SIZE;
+    is_full = status->ready == POOL_SIZE;
+}
+
+static kiln_pool *open_pool(void) {
+    kiln_pool *pool;
+    struct kiln_sandbox_options sandbox = {.size = sizeof sandbox};
+    struct kiln_pool_options options = {.size = sizeof options,
+                                        .sandbox = &sandbox,
+                                        .minimum = POOL_SIZE,
+                                        .maximum = POOL_SIZE,
+                                        .on_change = on_pool_change};
+    MUST(kiln_pool_open, broker, &options, &pool);
+    return pool;
 }
 
 void measure_pool(void) {
-    static bool is_full;
     struct box live;
     make_template();
     box_create(&live, 0);
@@ -34,15 +47,7 @@ void measure_pool(void) {
     AUTO_CLOSE int floor = port_open(box_socket(&live), FLOOR_PORT);
     for (int i = 0; i < SPAWNS_IN_A_TURN; i++) floor_spawn(floor);
 
-    kiln_pool *pool;
-    struct kiln_pool_options options = {.size = sizeof options,
-                                        .sandbox =
-                                            &(struct kiln_sandbox_options){.size = sizeof *options.sandbox},
-                                        .minimum = POOL_SIZE,
-                                        .maximum = POOL_SIZE,
-                                        .on_change = on_pool_change,
-                                        .data = &is_full};
-    MUST(kiln_pool_open, broker, &options, &pool);
+    kiln_pool *pool = open_pool();
     for (int round = 0; round < POOL_ROUNDS; round++) {
         await(&is_full);
         for (int i = 0; i < SPAWNS_IN_A_TURN; i++) {
@@ -55,6 +60,41 @@ void measure_pool(void) {
     }
     kiln_pool_close(pool);
     box_close(&live);
+}
+
+static double first_output_ms;
+
+static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
+    (void)job, (void)bytes, (void)len, (void)data;
+    if (from == KILN_STDOUT && !first_output_ms) first_output_ms = now_ms();
+}
+
+/* Does what the SDK does, once for each line of input, so that the two can take turns. */
+void measure_first_output(void) {
+    make_template();
+    kiln_pool *pool = open_pool();
+    for (await(&is_full); getchar() != EOF; fflush(stdout)) {
+        struct box box;
+        bool is_done = false;
+        struct kiln_job_options options = {.size = sizeof options,
+                                           .argv = ARGV("/bin/bash", "-l", "-c", "echo hi"),
+                                           .on_output = on_output,
+                                           .on_done = on_success,
+                                           .data = &is_done};
+        idle_for(REST_MS);
+        is_full = false;
+        first_output_ms = 0;
+        double start_ms = now_ms();
+        box_create(&box, 0);
+        MUST(kiln_job_start, box.sandbox, &options, NULL);
+        await(&is_done);
+        if (!first_output_ms) die("the command printed nothing");
+        box_await(&box, "pool");
+        box_close(&box);
+        await(&is_full);
+        sample("first.library", first_output_ms - start_ms);
+    }
+    kiln_pool_close(pool);
 }
 
 void measure_restore(void) {

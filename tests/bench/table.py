@@ -21,17 +21,23 @@ class Target:
     over: str | None = None
     at_most: float | None = None
     at_least: float | None = None
+    exactly: int | None = None
     statistic: str = "median"
     only_on: str | None = None  # a kernel
 
     def value(self, samples: Samples) -> float:
         statistic = {"median": statistics.median, "p99": p99}[self.statistic]
-        return statistic(samples[self.series]) / (statistic(samples[self.over]) if self.over else 1)
+        value = statistic(samples[self.series])
+        return value / statistic(samples[self.over]) if self.over else value
 
     def holds(self, value: float) -> bool:
+        if self.exactly is not None:
+            return value == self.exactly
         return value <= self.at_most if self.at_least is None else value >= self.at_least
 
     def bound(self) -> str:
+        if self.exactly is not None:
+            return f"= {self.exactly}"
         return f"≤ {self.at_most:.3g}" if self.at_least is None else f"≥ {self.at_least:.3g}"
 
 
@@ -55,8 +61,18 @@ def lateness(title: str, series: str) -> Line:
     return Line(title, "ms", series, targets=(Target("p99 {}", series, at_most=50, statistic="p99"),))
 
 
-# By the row's name, as the measuring program and ONLY take it.
-ROWS = {
+def served_transfer(name: str) -> Line:
+    flat = Target("server's memory {} MiB more", f"served-{name}.growth", at_most=16)
+    return Line(f"SDK {name} of 1 GiB", "MB/s", f"served-{name}.rate", targets=(flat,))
+
+
+def level(name: str, unit: str = "", at_most: float = 0) -> Line:
+    target = Target("{} more than after 100", f"cycles.{name}.growth", at_most=at_most)
+    return Line(f"{name} after 1,000 cycles", unit, f"cycles.{name}", targets=(target,))
+
+
+# By the row's name, as the measuring programs and ONLY take it.
+LIBRARY_ROWS = {
     "pool": [
         Line("start from the pool", "ms", "pool.kiln", floor="pool.floor", targets=(
             Target("{} × floor", "pool.kiln", "pool.floor", at_most=3),)),
@@ -108,6 +124,29 @@ ROWS = {
         Line("source's standstill in a fork", "ms", "fork.standstill"),
     ],
 }  # fmt: skip
+SERVER_ROWS = {
+    "sdk": [
+        Line("SDK create to first output", "ms", "first.kiln", floor="first.floor", targets=(
+            Target("{} × floor", "first.kiln", "first.floor", at_most=2),)),
+        Line("the same through libkiln", "ms", "first.library"),
+        Line("the same against an empty route", "ms", "first.empty"),
+    ],
+    "gibibyte": [served_transfer("upload"), served_transfer("download")],
+    "rush": [
+        Line("500 creates at once, room for 20", "ms", "rush.answer", targets=(
+            Target("{} served", "rush.served", exactly=20),
+            Target("{} told 429", "rush.refused", exactly=480),
+            Target("{} failed", "rush.failed", exactly=0))),
+    ],
+    "cycles": [
+        Line("create, run, kill; three at a time", "ms", "cycles.time"),
+        level("descriptors"),
+        level("processes"),
+        level("files"),
+        level("memory", "MiB", at_most=4),
+    ],
+}  # fmt: skip
+ROWS = LIBRARY_ROWS | SERVER_ROWS
 
 
 def judge(line: Line, samples: Samples, kernel: str) -> dict:

@@ -22,6 +22,21 @@ def test_a_target_for_one_kernel_is_left_out_on_the_other():
     assert verdicts("memory", 1, {"memory.idle": [86]}, "debian") == []
 
 
+def test_a_rush_holds_only_if_the_room_is_filled_and_all_others_are_told_429():
+    def rush(served, refused, failed):
+        counts = {"rush.served": [served], "rush.refused": [refused], "rush.failed": [failed]}
+        return verdicts("rush", 0, {"rush.answer": [1.0], **counts})
+
+    assert rush(20, 480, 0) == [True, True, True]
+    assert rush(21, 479, 0) == rush(19, 481, 0) == [False, False, True]
+    assert rush(20, 479, 1) == [True, False, False]
+
+
+def test_one_leaked_descriptor_is_a_miss_and_counts_show_whole():
+    line = judge(ROWS["cycles"][1], {"cycles.descriptors": [31], "cycles.descriptors.growth": [1]}, "tuned")
+    assert report.cells(line)[2:] == ["31", "", "", "1 more than after 100 (≤ 0: MISSED)"]
+
+
 def test_the_p99_is_at_the_bad_end():
     values = list(range(1, 201))
     assert (p99(values), p99(values, higher_is_better=True)) == (198, 3)
