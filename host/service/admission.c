@@ -85,6 +85,7 @@ bool admission_withdraw(struct admission *admission, struct claim *claim) {
     list_remove(&claim->in_line);
     list_remove(&claim->in_arrivals);
     admission->waiting--;
+    alarm_set(admission->alarm, 0); /* the one behind it may fit */
     if (--line->length > 0) return true;
     list_remove(&line->in_lines);
     free(line);
