@@ -452,11 +452,11 @@ struct kiln_entry {
     int64_t modified_s; /* since 1970 */
     uint32_t modified_ns;
 
-    enum kiln_file_type
-        target_type; /* of what a symlink leads to in the end; 0 if to nothing, or for others */
+    /* Of what a symlink leads to in the end; 0 if to nothing, and for other types. */
+    enum kiln_file_type target_type;
     uint32_t target_mode;
-    const char *const
-        *attributes; /* "name=value" for each of the prefix asked for, without it; ends with NULL */
+    /* "name=value" for each extended attribute of the prefix asked for, without that; ends with NULL. */
+    const char *const *attributes;
 };
 
 enum kiln_change { KILN_CREATED = 1, KILN_WRITTEN, KILN_REMOVED, KILN_RENAMED, KILN_ATTRIBUTES };
@@ -487,10 +487,10 @@ struct kiln_file_options {
     kiln_done_cb on_done;
     void *data;
 
-    const char
-        *attribute_prefix; /* of the extended attributes that entries show, such as "user."; default: none */
-    const char *const
-        *attributes; /* write: "name=value", ending with NULL; they replace all with that prefix */
+    /* Of the extended attributes that entries show and a write replaces, such as "user."; default: none. */
+    const char *attribute_prefix;
+    /* write: "name=value" without the prefix, ending with NULL; at most 4 KiB. NULL leaves the file none. */
+    const char *const *attributes;
     /* watch: like on_change, with the entry as it is by then, or NULL if there is none */
     void (*on_changed_entry)(kiln_job *job, enum kiln_change change, const char *path,
                              const struct kiln_entry *entry, void *data);
@@ -503,7 +503,7 @@ kiln_file_call kiln_file_read;  /* streams a file to on_output */
 kiln_file_call kiln_file_write; /* makes parents; feed it with kiln_job_write, then kiln_job_close_input */
 kiln_file_call kiln_file_stat;  /* does not follow a symlink at the path's end */
 kiln_file_call kiln_file_list;
-kiln_file_call kiln_file_make_folder; /* makes parents; EEXIST if the path is taken */
+kiln_file_call kiln_file_make_folder; /* makes parents; EEXIST, after on_entry, if the path is taken */
 kiln_file_call kiln_file_move;        /* makes parents */
 kiln_file_call kiln_file_remove;
 kiln_file_call kiln_file_watch; /* runs until it is cancelled */

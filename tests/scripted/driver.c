@@ -138,6 +138,7 @@ static int start_job(struct thing *thing, const json_t *order, kiln_error *err) 
     struct kiln_file_options options = {.size = sizeof options,
                                         .path = text(order, "path"),
                                         .other_path = text(order, "other_path"),
+                                        .attribute_prefix = text(order, "attribute_prefix"),
                                         .on_entry = on_entry,
                                         .on_done = on_done,
                                         .data = thing};

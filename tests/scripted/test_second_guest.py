@@ -39,6 +39,15 @@ def test_a_signal_reaches_its_own_job(sandbox):
     assert doomed.end().reason == "cancelled"
 
 
+def test_what_a_guest_would_skip_unsaid_is_refused_by_name(broker):
+    sandbox = Sandbox(broker, "honest")
+    end = sandbox.start("list", path="/", attribute_prefix="user.").end()
+    assert end.reason == "failed"
+    assert 'lacks the capability "describe"' in str(end.error)
+    assert sandbox.start("list", path="/").output() == b"2 755 /a\n1 600 /b\n"
+    assert sandbox.stop("shutdown") == "exited"
+
+
 def test_a_detached_job_gives_its_latest_output_and_counts_the_rest(broker):
     sandbox = Sandbox(broker, "honest")
     job = sandbox.run("await_signal")
