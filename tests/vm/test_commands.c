@@ -321,6 +321,15 @@ static void bad_options_are_refused_at_once(void **state) {
     assert_refused(START_WITH(argv, .max_processes = UINT64_MAX), EINVAL);
 }
 
+static void a_label_is_kept_on_the_host_up_to_its_limit(void **state) {
+    (void)state;
+    static char label[64 * KIB + 2];
+    memset(label, 'x', sizeof label - 1);
+    assert_refused(START_WITH(LIST("true"), .label = label), EINVAL);
+    assert_string_equal(RUN("true", .label = label + 1)->label, label + 1);
+    assert_string_equal(RUN("true")->label, "");
+}
+
 static void a_job_needs_no_callbacks(void **state) {
     (void)state;
     kiln_error err;
@@ -394,6 +403,7 @@ int main(int argc, char **argv) {
         TEST(a_job_over_the_limit_is_refused_until_others_end),
         TEST(a_job_that_is_cancelled_at_once_never_runs),
         TEST(bad_options_are_refused_at_once),
+        TEST(a_label_is_kept_on_the_host_up_to_its_limit),
         TEST(a_job_needs_no_callbacks),
         TEST(a_job_may_be_cancelled_from_any_of_its_callbacks),
         TEST(the_next_job_may_be_started_from_on_done),

@@ -164,6 +164,23 @@ static void a_lifetime_can_be_lifted_extended_and_cut_short(void **state) {
     assert_ends(run, KILN_LIFETIME, 124);
 }
 
+static size_t lifetime_calls;
+
+static void on_lifetime(kiln_sandbox *sandbox, void *data) {
+    const struct box *box = data;
+    lifetime_calls += box->sandbox == sandbox && box->is_ready;
+}
+
+static void with_on_lifetime_the_end_of_each_lifetime_is_only_told(void **state) {
+    (void)state;
+    struct box *box = CREATE(.lifetime_ms = 1, .on_lifetime = on_lifetime);
+    assert_prints(START("sleep 0.2; echo alive"), "alive\n");
+    assert_int_equal(lifetime_calls, 1);
+    assert_int_equal(kiln_sandbox_set_lifetime(box->sandbox, 100, NULL), 0);
+    assert_prints(START("sleep 0.5; echo alive"), "alive\n");
+    assert_int_equal(lifetime_calls, 2);
+}
+
 int main(int argc, char **argv) {
     (void)argc;
     const struct CMUnitTest tests[] = {
@@ -180,6 +197,7 @@ int main(int argc, char **argv) {
         TEST(a_guest_that_does_not_boot_in_time_has_failed),
         TEST(a_lifetime_counts_from_creation_and_a_timeout_from_readiness),
         TEST(a_lifetime_can_be_lifted_extended_and_cut_short),
+        TEST(with_on_lifetime_the_end_of_each_lifetime_is_only_told),
     };
     return RUN_TESTS(tests, argv);
 }

@@ -111,8 +111,8 @@ static void copies_change_only_their_own_disk_and_outlive_their_source(void **st
 static void inherited_commands_keep_their_input_status_and_time_and_other_jobs_end(void **state) {
     (void)state;
     struct box *source = BOOT();
-    struct run *reader =
-        started(START("while [ ! -e go ]; do sleep 0.05; done; cksum; exit 7", .flags = KILN_JOB_INPUT));
+    struct run *reader = started(START("while [ ! -e go ]; do sleep 0.05; done; cksum; exit 7",
+                                       .flags = KILN_JOB_INPUT, .label = "the reader"));
     assert_int_equal(kiln_job_write(reader->job, noise(200 * KIB), 200 * KIB), 200 * KIB);
     kiln_job_close_input(reader->job);
     started(FILE_JOB(watch, "/tmp"));
@@ -129,6 +129,7 @@ static void inherited_commands_keep_their_input_status_and_time_and_other_jobs_e
     await_processes("sleep 603", 0);
     struct run *reader_in_copy = run_adopt(reader_id), *timed_in_copy = run_adopt(timed_id);
     assert_refused(kiln_job_adopt(copy->sandbox, timed_id, NULL, NULL, &err), ESRCH);
+    assert_string_equal(reader_in_copy->label, "the reader");
     rig.box = source;
     assert_succeeds(START("touch go"));
     assert_ends(reader, KILN_EXITED, 7);

@@ -210,6 +210,38 @@ static void a_full_disk_fails_writes_clearly_until_room_is_made(void **state) {
     assert_succeeds(FILE_JOB(remove, "/tmp/more"));
 }
 
+static struct run *try_to_write(int way) {
+    switch (way) {
+    case 0: return fed(FILE_JOB(write, "written"), noise(64 * KIB), 64 * KIB);
+    case 1: return FILE_JOB(make_folder, "made/below");
+    case 2: return FILE_JOB(put, "put", .other_path = "parcel");
+    default: return FILE_JOB(move, "/dev/shm/parcel", .other_path = "moved");
+    }
+}
+
+static void with_no_block_left_commands_run_and_each_way_to_write_fails_and_can_be_retried(void **state) {
+    (void)state;
+    on_host("mkdir parcel; head -c 64K /dev/zero >parcel/file");
+    assert_succeeds(
+        START("head -c 64K /dev/zero >/dev/shm/parcel; mkdir fill; cd fill; cat /dev/zero >large; sync; "
+              "i=0; while echo >$((i += 1)); do :; done; sync; while mkdir $((i += 1)); do :; done"));
+    assert_prints(START("python3 -c 'print(6 * 7)' | sudo cat"), "42\n");
+    assert_prints(START("echo typed", .flags = KILN_JOB_TERMINAL), "typed\r\n");
+    assert_succeeds(FILE_JOB(list, "."));
+    for (int way = 0; way < 4; way++) {
+        struct run *refused = try_to_write(way);
+        assert_fails(refused, ENOSPC);
+        assert_contains(refused->error.message, "No space left");
+        assert_contains(refused->error.remedy, "remove files");
+    }
+
+    assert_succeeds(FILE_JOB(remove, "fill", .flags = KILN_FILE_RECURSIVE));
+    for (int way = 0; way < 4; way++) assert_succeeds(try_to_write(way));
+    assert_prints(
+        START("cat written put/* moved | wc -c; rm -r written made put moved; ls -A | grep -c kiln; true"),
+        "196608\n0\n");
+}
+
 static void every_writable_mount_has_a_quota_that_leaves_jobs_room(void **state) {
     (void)state;
     const char *each = "for folder in $(df --output=target | tail -n +2); do $1 $folder/filler; done 2>&1";
@@ -265,6 +297,7 @@ int main(int argc, char **argv) {
         TEST(a_job_is_held_to_its_own_memory_limit),
         TEST(a_job_that_survives_a_childs_oom_kill_keeps_its_own_status),
         TEST(a_full_disk_fails_writes_clearly_until_room_is_made),
+        TEST(with_no_block_left_commands_run_and_each_way_to_write_fails_and_can_be_retried),
         TEST(every_writable_mount_has_a_quota_that_leaves_jobs_room),
         TEST(the_supervisor_shrinks_again_after_heavy_work),
         TEST(the_disk_is_held_to_its_rates),

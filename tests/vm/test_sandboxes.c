@@ -21,6 +21,20 @@ static void a_sandbox_has_the_default_size_its_id_as_host_name_and_the_hosts_tim
     assert_in_range(guest_s, host_s - 30, host_s + 30);
 }
 
+static void measuring_gives_the_sizes_or_the_refusal_and_starts_nothing(void **state) {
+    (void)state;
+    size_t processes = count_descendants();
+    struct kiln_sandbox_options options = {sizeof options, .memory_bytes = 257 * MIB};
+    assert_int_equal(kiln_sandbox_measure(rig.broker, &options, NULL), 0);
+    assert_true(options.cpus == 1 && options.memory_bytes == 256 * MIB && options.disk_bytes == 4 * GIB);
+    options.cpus = 65;
+    assert_refused(kiln_sandbox_measure(rig.broker, &options, &err), EINVAL);
+    options = (struct kiln_sandbox_options){sizeof options, .image = "missing"};
+    assert_refused(kiln_sandbox_measure(rig.broker, &options, &err), ENOENT);
+    assert_refused(kiln_sandbox_measure(rig.broker, NULL, &err), EINVAL);
+    assert_int_equal(count_descendants(), processes);
+}
+
 static void the_guest_sees_no_file_process_or_setting_of_the_hosts(void **state) {
     (void)state;
     AUTO_FREE char *folder = getcwd(NULL, 0);
@@ -171,6 +185,7 @@ int main(int argc, char **argv) {
     (void)argc;
     const struct CMUnitTest tests[] = {
         TEST(a_sandbox_has_the_default_size_its_id_as_host_name_and_the_hosts_time),
+        TEST(measuring_gives_the_sizes_or_the_refusal_and_starts_nothing),
         TEST(the_guest_sees_no_file_process_or_setting_of_the_hosts),
         TEST(root_in_the_guest_cannot_change_the_image_or_end_the_supervisor),
         TEST(a_killed_vmm_loses_the_sandbox_and_its_jobs),

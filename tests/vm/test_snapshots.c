@@ -92,6 +92,37 @@ static void snapshots_are_private_compressed_listed_and_never_replaced(void **st
     assert_string_equal(on_host("find home/snapshots -type f"), "");
 }
 
+static void the_disk_alone_can_be_saved_and_comes_back_by_a_boot(void **state) {
+    (void)state;
+    struct box *box = BOOT();
+    assert_succeeds(START("echo disk >note; echo memory >/dev/shm/note"));
+    struct run *counter = started(START(COUNTER));
+    assert_saving_ends(box_save_disk(box, "disk"), 0);
+    assert_false(box->save.has_memory);
+    assert_string_equal(on_host("ls home/snapshots/disk | xargs"),
+                        "disk image.json root.img snapshot.json\n");
+    size_t len = counter->out.len;
+    WAIT_UNTIL(counter->out.len > len);
+    assert_counts_up(counter, 1);
+
+    assert_saving_ends(box_save_disk(box, NULL), 0);
+    assert_false(box->save.has_memory);
+    assert_saving_ends(box_resume(box, 0), 0);
+    assert_ends(counter, KILN_VM_LOST, 125);
+    assert_prints(START("cat note; ls /dev/shm"), "disk\n");
+    kiln_sandbox_kill(box->sandbox);
+
+    struct kiln_sandbox_options measured = {sizeof measured, .snapshot = "disk"};
+    assert_refused(kiln_sandbox_measure(rig.broker, &measured, &err), ENOTSUP);
+    measured.flags = KILN_SANDBOX_COLD;
+    measured.memory_bytes = 256 * MIB;
+    assert_int_equal(kiln_sandbox_measure(rig.broker, &measured, NULL), 0);
+    assert_true(measured.cpus == 1 && measured.memory_bytes == 256 * MIB && measured.disk_bytes == 4 * GIB);
+    box_create(measured);
+    assert_prints(START("cat note; ls /dev/shm"), "disk\n");
+    assert_int_equal(kiln_snapshot_remove(rig.broker, "disk", NULL), 0);
+}
+
 /* Changes a copy of the snapshot "sound", and returns why that cannot start. */
 static kiln_error refusal_after(const char *change, uint64_t flags) {
     on_host(formatted("cd home/snapshots; rm -rf changed; mkdir changed; cp sound/[dims]* changed; "
@@ -235,6 +266,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(ten_rounds_under_a_stream_each_come_up_with_the_job),
         TEST(snapshots_are_private_compressed_listed_and_never_replaced),
+        TEST(the_disk_alone_can_be_saved_and_comes_back_by_a_boot),
         TEST(one_that_is_damaged_or_needs_another_machine_is_refused_and_kept),
         TEST(a_snapshot_outlives_its_image),
         TEST(a_guest_that_holds_on_to_its_device_runs_on_and_may_let_go_later),

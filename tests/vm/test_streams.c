@@ -244,6 +244,44 @@ static void every_byte_is_delivered_or_counted_across_many_detaches(void **state
     assert_int_equal(run->out.len + run->result.dropped_bytes, 24 * MIB);
 }
 
+#define FIRST_LINE 1000000 /* all have eight bytes, so an offset tells what stands there */
+
+static size_t checked_bytes, misplaced_bytes;
+
+static void check_places(struct run *run) {
+    for (; checked_bytes < run->out.len; checked_bytes++) {
+        uint64_t offset = run->out.skipped_bytes + checked_bytes;
+        misplaced_bytes += run->out.text[checked_bytes] !=
+                           formatted("%u\n", FIRST_LINE + (unsigned)(offset / 8))[offset % 8];
+    }
+}
+
+static void offsets_place_each_byte_on_both_sides_of_a_gap(void **state) {
+    (void)state;
+    struct run *run = START("seq 1000000 1000099; echo >&2; read _; seq 1000100 1099999; exec cat -u",
+                            .flags = KILN_JOB_INPUT);
+    run->hooks[ON_OUTPUT] = check_places;
+    kiln_job_pause(run->job, KILN_STDOUT);
+    WAIT_UNTIL(run->err.len);
+    assert_int_equal(kiln_job_offset(run->job, KILN_STDOUT), 0);
+    assert_int_equal(kiln_job_offset(run->job, KILN_STDERR), 1);
+
+    /* What comes after the gap then waits behind what came before it. */
+    kiln_job_detach(run->job);
+    type(run, "go\n");
+    await_processes("cat -u", 1);
+    kiln_job_attach(run->job);
+    assert_succeeds(START("true"));
+    kiln_job_resume(run->job, KILN_STDOUT);
+    wait_for_output(run, "1099999\n");
+    assert_int_equal(kiln_job_offset(run->job, KILN_STDOUT), 800000);
+    assert_succeeds(fed(run, "", 0));
+    assert_contains(run->out.text, "1000099\n");
+    assert_in_range(run->out.skipped_bytes, 1, 800000);
+    assert_int_equal(run->out.skipped_bytes, run->result.dropped_bytes);
+    assert_int_equal(misplaced_bytes, 0);
+}
+
 /* By the one thread that reads the link, on either side. */
 static uint64_t bytes_read_by_guest(void) {
     return number_from(START("sed -n 's/^rchar://p' /proc/1/task/1/io", .user = "root"));
@@ -293,6 +331,7 @@ int main(int argc, char **argv) {
         TEST(a_detached_job_gives_its_latest_output_when_it_ends),
         TEST(detaching_frees_a_job_that_a_pause_has_blocked),
         TEST(every_byte_is_delivered_or_counted_across_many_detaches),
+        TEST(offsets_place_each_byte_on_both_sides_of_a_gap),
         TEST(compression_shrinks_both_directions_and_changes_no_byte),
     };
     return RUN_TESTS(tests, argv, .compression = KILN_COMPRESS_NEVER);
