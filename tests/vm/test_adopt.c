@@ -70,9 +70,8 @@ static const char *listed(void) {
     return text;
 }
 
-static struct box *adopt_the_only_one(void) {
+static void assert_only_the_first_is_listed(void) {
     assert_string_equal(listed(), formatted("%s\n", will->ids[0]));
-    return box_ready(ADOPT(will->ids[0]));
 }
 
 /* Adopts its commands in on_ready, as a caller does who wants to miss nothing. */
@@ -130,6 +129,12 @@ static void on_lifetime(kiln_sandbox *sandbox, void *data) {
 
 /* ---- Jobs ---- */
 
+/* So that a slow predecessor does not see it end. */
+static struct run *unread(struct run *run) {
+    kiln_job_pause(run->job, KILN_STDERR);
+    return run;
+}
+
 static void run_jobs_of_each_kind(void) {
     bequeath(0, BOOT(DETACHED));
     assert_succeeds(START("echo kept >note", .label = "done"));
@@ -142,7 +147,7 @@ static void run_jobs_of_each_kind(void) {
     will->pid = listener->pid;
 
     started(START(NULL, .argv = LIST("sh"), .flags = KILN_JOB_TERMINAL, .rows = 31, .label = "terminal"));
-    started(START("sleep 2; echo last words >&2; exit 7", .label = "brief"));
+    started(unread(START("sleep 2; echo last words >&2; exit 7", .label = "brief")));
     started(FILE_JOB(watch, "."));
     struct run *unwanted = started(START("exec sleep 601")),
                *numbers = START("seq 300000", .label = "numbers");
@@ -158,7 +163,7 @@ static void commands_go_on_with_their_labels_output_input_and_status(void **stat
     (void)state;
     killed_after(run_jobs_of_each_kind);
     wait_ms(2500);
-    assert_string_equal(listed(), formatted("%s\n", will->ids[0]));
+    assert_only_the_first_is_listed();
     struct box *box = with_jobs(ADOPT(will->ids[0]));
     assert_string_equal(kiln_sandbox_id(box->sandbox), will->ids[0]);
     assert_string_equal(kiln_sandbox_origin(box->sandbox), "adopted");
@@ -220,9 +225,9 @@ static void run_timed_jobs(void) {
     bequeath(0, BOOT(DETACHED));
     struct run *runs[] = {
         START("sleep 602 & exec sleep 603", .timeout_ms = SLOW(6000), .label = "overdue"),
-        START("sleep 1; exit 3", .timeout_ms = SLOW(6000), .label = "in time"),
+        unread(START("sleep 0.5; echo >&2; exit 3", .timeout_ms = SLOW(6000), .label = "in time")),
         START("exec sleep 604", .soft_timeout_ms = SLOW(6000), .soft_signal = SIGTERM, .label = "soft"),
-        START("exec sleep 605", .timeout_ms = SLOW(12000), .label = "later"),
+        START("exec sleep 605", .timeout_ms = SLOW(10000), .label = "later"),
     };
     for (size_t i = 0; i < COUNT_OF(runs); i++) WAIT_UNTIL(runs[i]->calls[ON_START]);
 }
@@ -230,10 +235,10 @@ static void run_timed_jobs(void) {
 static void timeouts_run_on_and_spare_a_command_that_ended_in_time(void **state) {
     (void)state;
     killed_after(run_timed_jobs);
-    wait_ms(SLOW(6000));
+    wait_ms(SLOW(7000));
     with_jobs(ADOPT(will->ids[0]));
     assert_ends(labelled("overdue"), KILN_TIMEOUT, 124);
-    assert_true(labelled("overdue")->result.wall_ms >= SLOW(6000));
+    assert_true(labelled("overdue")->result.wall_ms >= SLOW(7000));
     assert_ends(labelled("in time"), KILN_EXITED, 3);
     assert_ends(labelled("soft"), KILN_SIGNALED, 128 + SIGTERM);
     assert_int_equal(labelled("soft")->calls[ON_SOFT_TIMEOUT], 1);
@@ -243,17 +248,53 @@ static void timeouts_run_on_and_spare_a_command_that_ended_in_time(void **state)
 
 /* ---- Ways to die, and ways to start ---- */
 
+static void start_a_reader(void) {
+    started(START("read word; echo $word $(uname -n)", .flags = KILN_JOB_INPUT, .label = "reader"));
+}
+
+static void assert_reader_answers(const char *id) {
+    type(labelled("reader"), "from\n");
+    assert_prints(labelled("reader"), formatted("from %s\n", id));
+}
+
+static void assert_only_the_first_survives(void) {
+    assert_only_the_first_is_listed();
+    assert_string_equal(on_host("ls home/sandboxes"), formatted("%s\n", will->ids[0]));
+    struct box *box = with_jobs(ADOPT(will->ids[0]));
+    assert_reader_answers(will->ids[0]);
+    end(box);
+    assert_nothing_is_left();
+}
+
+/* The variant is the signal that the terminal sends. */
+static void run_in_a_terminal(void) {
+    int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
+    assert_true(terminal >= 0 && unlockpt(terminal) == 0 && setsid() > 0);
+    assert_int_equal(ioctl(ioctl(terminal, TIOCGPTPEER, O_RDWR), TIOCSCTTY, 0), 0);
+    signal(will->variant, SIG_DFL);
+    BOOT();
+    bequeath(0, BOOT(DETACHED));
+    start_a_reader();
+    assert_true(will->variant == SIGINT ? write(terminal, "\003", 1) == 1 : close(terminal) == 0);
+    WAIT_UNTIL(false);
+}
+
+static void it_survives_ctrl_c_and_a_closed_terminal_and_others_do_not(void **state) {
+    (void)state;
+    static const int signals[] = {SIGINT, SIGHUP};
+    for (size_t i = 0; i < COUNT_OF(signals); i++) {
+        will->variant = signals[i];
+        await_death(run_in_a_terminal, signals[i]);
+        assert_only_the_first_survives();
+    }
+}
+
 static void on_pool_change(kiln_pool *pool, const struct kiln_pool_status *status, void *data) {
     (void)pool;
     *(uint64_t *)data = status->ready;
 }
 
-static void use_a_pool_in_a_terminal(void) {
-    int terminal = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC);
-    assert_true(terminal >= 0 && unlockpt(terminal) == 0 && setsid() > 0);
-    assert_int_equal(ioctl(ioctl(terminal, TIOCGPTPEER, O_RDWR), TIOCSCTTY, 0), 0);
-    signal(will->variant, SIG_DFL);
-
+static void take_one_from_a_pool(void) {
     uint64_t ready = 0;
     struct kiln_sandbox_options detached = {sizeof detached, DETACHED};
     struct kiln_pool_options pool = {sizeof pool, &detached, 1, 1, .on_change = on_pool_change, &ready};
@@ -261,32 +302,20 @@ static void use_a_pool_in_a_terminal(void) {
     WAIT_UNTIL(ready);
     ready = 0;
     assert_string_equal(kiln_sandbox_origin(bequeath(0, BOOT(DETACHED))->sandbox), "pool");
-    started(START("read word; echo $word", .flags = KILN_JOB_INPUT, .label = "reader"));
+    start_a_reader();
     WAIT_UNTIL(ready);
     assert_string_equal(on_host("ls home/sandboxes | wc -l"), "2\n");
-
-    assert_true(will->variant == SIGINT ? write(terminal, "\003", 1) == 1 : close(terminal) == 0);
-    WAIT_UNTIL(false);
 }
 
-static void one_from_a_pool_survives_ctrl_c_and_a_closed_terminal_and_the_pool_does_not(void **state) {
+static void one_from_a_pool_survives_and_one_that_waits_there_does_not(void **state) {
     (void)state;
-    static const int signals[] = {SIGINT, SIGHUP};
-    for (size_t i = 0; i < COUNT_OF(signals); i++) {
-        await_death(use_a_pool_in_a_terminal, will->variant = signals[i]);
-        assert_string_equal(listed(), formatted("%s\n", will->ids[0]));
-        assert_string_equal(on_host("ls home/sandboxes"), formatted("%s\n", will->ids[0]));
-        struct box *box = with_jobs(ADOPT(will->ids[0]));
-        type(labelled("reader"), "here\n");
-        assert_prints(labelled("reader"), "here\n");
-        end(box);
-        assert_nothing_is_left();
-    }
+    killed_after(take_one_from_a_pool);
+    assert_only_the_first_survives();
 }
 
 static void restore_fork_and_resume(void) {
     struct box *source = bequeath(0, BOOT(DETACHED)), *copy;
-    started(START("read word; echo $word $(uname -n)", .flags = KILN_JOB_INPUT, .label = "reader"));
+    start_a_reader();
     assert_saving_ends(box_snapshot(source, "one"), 0);
     box_fork_with(source, 1, &copy, (struct kiln_sandbox_options){DETACHED});
     bequeath(1, box_ready(copy));
@@ -306,8 +335,7 @@ static void resumed_forked_and_restored_ones_are_adopted_and_can_be_saved_again(
             assert_saving_ends(box_pause(box), 0);
             assert_saving_ends(box_resume(box, 0), 0);
         }
-        type(labelled("reader"), "from\n");
-        assert_prints(labelled("reader"), formatted("from %s\n", will->ids[i]));
+        assert_reader_answers(will->ids[i]);
         end(box);
     }
     assert_int_equal(kiln_snapshot_remove(rig.broker, "one", NULL), 0);
@@ -321,11 +349,20 @@ static void start_counting(void) {
     started(START("while :; do seq 20000; sleep 0.1; done", .label = "counter"));
 }
 
-/* The variant is the phase that it waits for. */
+/* The variant is the phase. This runs before each wait of the loop, so that none passes unseen. */
+static void die_in_phase(uv_prepare_t *watcher) {
+    const struct saving *saving = watcher->data;
+    if (saving->phase != NOT_SAVING && (!saving->is_freeze_sent || (int)saving->phase < will->variant))
+        return;
+    if (saving->phase == FREEZING) usleep(300000); /* for the guest to stop its jobs */
+    raise(SIGKILL);
+}
+
 static void await_phase(const struct box *box) {
-    const struct saving *saving = &box->sandbox->saving;
-    WAIT_UNTIL(saving->phase == NOT_SAVING ||
-               (saving->is_freeze_sent && (int)saving->phase >= will->variant));
+    uv_prepare_t watcher = {.data = &box->sandbox->saving};
+    uv_prepare_init(&rig.loop, &watcher);
+    uv_prepare_start(&watcher, die_in_phase);
+    WAIT_UNTIL(false);
 }
 
 static void begin_a_snapshot(void) {
@@ -348,7 +385,7 @@ static void begin_a_resume(void) {
 }
 
 static void assert_runs_on(void) {
-    assert_string_equal(listed(), formatted("%s\n", will->ids[0]));
+    assert_only_the_first_is_listed();
     struct box *box = with_jobs(ADOPT(will->ids[0]));
     assert_still_counts(labelled("counter"));
     let_go(box);
@@ -367,7 +404,7 @@ static void a_death_during_a_snapshot_or_a_fork_leaves_it_running(void **state) 
         killed_after(begin_a_fork);
         assert_runs_on();
     }
-    end(adopt_the_only_one());
+    end(ADOPT(will->ids[0]));
 
     assert_string_equal(on_host("ls home/snapshots; ls home/snapshots/.drafts"),
                         formatted("at-%d\nat-%d\n", WRITING, FLUSHING));
@@ -527,7 +564,7 @@ static void what_a_later_kiln_left_is_spared_and_what_a_killed_keeper_left_is_re
     struct box *refused = ADOPT(will->ids[0]);
     assert_box_ends(refused, KILN_FAILED, ENOTSUP);
     assert_contains(refused->error.remedy, "later kiln");
-    assert_string_equal(listed(), formatted("%s\n", will->ids[0]));
+    assert_only_the_first_is_listed();
 
     kill_keeper();
     WAIT_UNTIL(count_descendants() == 0);
@@ -591,7 +628,8 @@ int main(int argc, char **argv) {
         HEIR(commands_go_on_with_their_labels_output_input_and_status),
         HEIR(more_than_a_socket_holds_is_handed_over),
         HEIR(timeouts_run_on_and_spare_a_command_that_ended_in_time),
-        HEIR(one_from_a_pool_survives_ctrl_c_and_a_closed_terminal_and_the_pool_does_not),
+        HEIR(it_survives_ctrl_c_and_a_closed_terminal_and_others_do_not),
+        HEIR(one_from_a_pool_survives_and_one_that_waits_there_does_not),
         HEIR(resumed_forked_and_restored_ones_are_adopted_and_can_be_saved_again),
         HEIR(a_death_during_a_snapshot_or_a_fork_leaves_it_running),
         HEIR(a_death_during_a_pause_or_a_resume_leaves_it_running_or_paused),
