@@ -70,16 +70,20 @@ static int take_options(kiln_sandbox *sandbox, const struct held_make *held, str
     options->kernel = unless_empty(held->kernel);
     options->initrd = unless_empty(held->initrd);
     options->kernel_args = unless_empty(held->kernel_args);
-    AUTO_FREE char *past = sandbox->strings;
+    char *past = sandbox->strings;
     sandbox->strings = options_keep_strings(options);
+    free(past);
     return sandbox->strings ? 0 : error_no_memory(err);
 }
 
 static int take_make(kiln_sandbox *sandbox, const struct held_make *held, struct error *err) {
     struct make make = {
         .backend = backend_named(held->backend),
-        .shape = {held->cpus, held->memory_bytes, held->disk_bytes, held->disk_bytes_per_s,
-                  held->disk_ops_per_s},
+        .shape = {.cpus = held->cpus,
+                  .memory_bytes = held->memory_bytes,
+                  .disk_bytes = held->disk_bytes,
+                  .disk_bytes_per_s = held->disk_bytes_per_s,
+                  .disk_ops_per_s = held->disk_ops_per_s},
     };
     if (!make.backend) return error_set(err, ENOTSUP, "it needs the back end %.40s", held->backend);
     snprintf(make.image, sizeof make.image, "%s", held->image);

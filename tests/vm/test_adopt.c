@@ -295,7 +295,7 @@ static void on_pool_change(kiln_pool *pool, const struct kiln_pool_status *statu
 }
 
 static void take_one_from_a_pool(void) {
-    uint64_t ready = 0;
+    static uint64_t ready;
     struct kiln_sandbox_options detached = {sizeof detached, DETACHED};
     struct kiln_pool_options pool = {sizeof pool, &detached, 1, 1, .on_change = on_pool_change, &ready};
     assert_int_equal(kiln_pool_open(rig.broker, &pool, NULL, NULL), 0);
