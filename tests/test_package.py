@@ -263,6 +263,15 @@ def test_man_page_and_completion_are_installed(installed):
     assert "-F _kiln kiln" in run("bash", "-c", 'source "$0" && complete -p kiln', script)
 
 
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_takes_the_unit_and_would_stop_the_server_alone(user, made):
+    unit = made.prefix / "lib/systemd/system/kiln@.service"
+    assert {f"ExecStart={made.prefix}/bin/kiln serve", "KillMode=process"} <= set(
+        unit.read_text().splitlines()
+    )
+    assert user.run("sh", "-c", 'systemd-analyze verify --man=no "$0" 2>&1', unit) == ""
+
+
 def test_library_has_its_soname_and_links(user, made):
     libdir = made.prefix / "lib/deeper"
     assert os.readlink(libdir / "libkiln.so") == "libkiln.so.0"
@@ -275,6 +284,7 @@ def test_installation_is_readable_by_all_whatever_the_umask(made):
 
 def test_uninstall_removes_exactly_what_install_made(made):
     wanted = {"bin/kiln", "include/kiln.h", "lib/libkiln.a", "lib/pkgconfig/kiln.pc", "share/doc/kiln/cli.md"}
+    wanted |= {"lib/systemd/system/kiln@.service", "share/doc/kiln/kiln.conf"}
     assert {f"usr/local/{name}" for name in wanted} <= set(made.after_install)
     assert made.after_uninstall == made.before_install
 
@@ -307,6 +317,7 @@ def test_package_names_its_maintainer_and_what_it_needs(user, package):
     assert user.run("dpkg-deb", "--field", package, "Maintainer") == "{} <{}>\n".format(*MAINTAINER.values())
     depends = {entry.split()[0] for entry in user.run("dpkg-deb", "--field", package, "Depends").split(",")}
     assert {"qemu-system-x86", "bubblewrap", "mmdebstrap", "binutils", "libseccomp2", "libuv1-dev"} <= depends
+    assert {"libsqlite3-0", "zlib1g"} <= depends and any(name.startswith("libssl") for name in depends)
     assert "Inst kiln " in user.run("apt-get", "install", "--simulate", "--no-install-recommends", package)
     assert "activate-noawait ldconfig" in user.run("dpkg-deb", "--info", package, "triggers")
     assert {line.split()[1] for line in user.run("dpkg-deb", "--contents", package).splitlines()} == {

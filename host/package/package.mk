@@ -67,7 +67,9 @@ stage: helpers $(PLACELESS) $(CLI_OBJECTS)
 	$(STAGED)/bin/kiln completion > $(STAGED)/share/bash-completion/completions/kiln
 	mkdir -p $(STAGED)/libexec/kiln
 	cd $(HELPERS) && cp --parents $(HELPER_FILES:$(HELPERS)/%=%) '$(abspath $(STAGED))/libexec/kiln'
-	cp $(DOCS) $(STAGED)/share/doc/kiln
+	cp $(DOCS) host/package/kiln.conf $(STAGED)/share/doc/kiln
+	mkdir -p $(STAGED)/lib/systemd/system
+	sed 's|@BINDIR@|$(PREFIX)/bin|' host/package/kiln.service.in > $(STAGED)/lib/systemd/system/kiln@.service
 	tar -C docs --exclude=__pycache__ -c examples | tar -C $(STAGED)/share/doc/kiln -x
 	chmod -R u=rwX,go=rX $(STAGE)/root
 	chmod 644 $(STAGED_LIBDIR)/libkiln.so.$(VERSION)
