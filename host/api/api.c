@@ -8,6 +8,10 @@
 static void on_recovered(void *data) {
     struct api *api = data;
     http_server_start(api->server);
+    if (!http_server_is_on_loopback(api->server) && !api->options.http.certificate)
+        service_note(&api->service,
+                     "warning: others can reach %s, and without TLS they can read keys and data",
+                     api->options.http.address);
     api->options.on_serving(api->options.data, http_server_url(api->server));
 }
 
