@@ -31,13 +31,11 @@ struct option_spec {
     option_store *store;
     size_t offset; /* of the field, in the struct being filled */
     char letter;   /* its short form, if it has one */
+    bool is_path;  /* which in a file starts at that file's folder */
 
     quantity_parser *quantity;
     uint64_t least;
-
-    /* For an option that a file can set too. */
-    const char *fallback; /* its default, as it would be typed; may be NULL */
-    bool is_path;
+    const char *fallback; /* the default of one that a file can set too, as it would be typed */
 };
 
 struct option_group {

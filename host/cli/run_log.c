@@ -15,8 +15,8 @@ static void record(struct run_log *log, struct audit_event event) {
 
 static json_t *describe_outcome(const struct outcome *outcome) {
     kiln_error error = {.code = outcome->error.code};
-    strcpy(error.message, outcome->error.message);
-    strcpy(error.remedy, outcome->error.remedy);
+    memcpy(error.message, outcome->error.message, sizeof error.message);
+    memcpy(error.remedy, outcome->error.remedy, sizeof error.remedy);
     struct kiln_result result = outcome->result;
     result.error = error.message[0] ? &error : NULL;
     return value_of_result(&result);

@@ -45,8 +45,9 @@ static size_t spend_turns(struct passage *passage, uint8_t mark, size_t most) {
 }
 
 bool passage_take(struct passage *passage, size_t most, struct piece_of_output *piece) {
-    if (passage->turns.len == 0) return false;
-    uint8_t mark = buffer_bytes(&passage->turns).data[0] & TURN_OF_STDERR;
+    struct bytes turns = buffer_bytes(&passage->turns);
+    if (turns.len == 0) return false;
+    uint8_t mark = turns.data[0] & TURN_OF_STDERR;
     enum kiln_output from = mark ? KILN_STDERR : KILN_STDOUT;
     struct strand *strand = passage_strand(passage, from);
     /* Turns that were read from a damaged file may claim more than there is. */

@@ -44,7 +44,7 @@ bool prune_step(struct database *database, const struct clerk_options *options) 
     if (!find_surplus(database, options) && free_pages(database) <= SPARE_PAGES) return false;
     database_run(database, "BEGIN IMMEDIATE", NULL);
     uint64_t deadline_ms = monotonic_ms() + STEP_MS;
-    bool has_more = true;
+    bool has_more = remove_something(database, options);
     while (has_more && monotonic_ms() <= deadline_ms) has_more = remove_something(database, options);
     database_run(database, "COMMIT", NULL);
     return has_more;

@@ -77,7 +77,7 @@ void sieve_pour(struct sieve *sieve, struct bytes text) {
         return;
     }
     struct bytes folded = buffer_bytes(&sieve->folded_text);
-    for (size_t i = 0; i < sieve->count; i++)
+    for (size_t i = 0; folded.len > 0 && i < sieve->count; i++)
         if (memmem(folded.data, folded.len, sieve->words[i].data, sieve->words[i].len))
             sieve->missing &= ~(1ULL << i);
 }

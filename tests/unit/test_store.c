@@ -433,7 +433,7 @@ static void a_database_of_version_1_opens(void **state) {
     assert_json(events, "[{'id':2,'time':'2026-01-02T03:04:05.000Z','kind':'command','owner':'default',"
                         "'actor':'ci','sandbox':'box','job':1,'text':'sh count','guests_word':false,"
                         "'ended':'2026-01-02T03:04:06.500Z','duration_ms':1500,"
-                        "'detail':{'argv':['sh','count'],'result':{'exit_code':3}},"
+                        "'detail':{'argv':['sh','count'],'result':{'reason':'exited','exit_code':3}},"
                         "'stdout':'one\\nthree\\n','stderr':'two\\n','omitted_bytes':0}]");
     RECORD("file", .text = "new");
     ASSERT_FINDS("base|sh count|new", 0);

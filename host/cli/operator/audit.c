@@ -116,11 +116,12 @@ static void print_member(const json_t *object, const char *name, const char *mar
 }
 
 static void print_ending(const json_t *event) {
-    const json_t *result = json_object_get(json_object_get(event, "detail"), "result"),
+    const json_t *detail = json_object_get(event, "detail"), *result = json_object_get(detail, "result"),
                  *status = json_object_get(result, "exit_code"),
                  *duration = json_object_get(event, "duration_ms");
     if (json_is_null(json_object_get(event, "ended"))) fputs("  (not ended)", stdout);
     if (json_is_true(json_object_get(event, "guests_word"))) fputs("  (the guest's word)", stdout);
+    if (json_is_string(json_object_get(detail, "error"))) print_member(detail, "error", "  failed: ", 0);
     if (!json_is_integer(duration) && !json_is_object(result)) return;
     if (json_is_object(result))
         print_member(result, "reason", "  (", 0);

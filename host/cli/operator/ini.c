@@ -6,13 +6,20 @@
 #include <string.h>
 
 #define MOST_BYTES (256 * KIB)
-#define BLANKS " \t"
+#define NO_BREAK_SPACE "\xc2\xa0" /* which comes with lines that are copied from a web page */
 #define COMMENT_MARKS "#;"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
+static size_t blank_length(const char *at) {
+    return text_starts_with(at, NO_BREAK_SPACE) ? strlen(NO_BREAK_SPACE) : *at == ' ' || *at == '\t';
+}
+
 static char *trim(char *text) {
-    text += strspn(text, BLANKS);
-    for (char *end = text + strlen(text); end > text && isblank((unsigned char)end[-1]);) *--end = '\0';
+    while (blank_length(text)) text += blank_length(text);
+    char *end = text;
+    for (char *at = text; *at; at += OR_DEFAULT(blank_length(at), 1))
+        if (!blank_length(at)) end = at + 1;
+    *end = '\0';
     return text;
 }
 
