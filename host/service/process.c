@@ -105,12 +105,23 @@ void process_close_input(struct process *process) {
 
 /* ---- The job's callbacks ---- */
 
-static void on_start(kiln_job *job, void *data) {
+static void on_soft_timeout(kiln_job *job, void *data) {
     (void)job;
+    struct process *process = data;
+    process->is_overdue = true;
+    if (!process->has_started) return; /* a client must hear of the start first */
+    char message[LABEL_WARNING_BYTES];
+    label_word_warning(process->label, message);
+    LIST_EACH (struct reader, reader, &process->readers, in_process)
+        reader->events->on_warning(reader, message);
+}
+
+static void on_start(kiln_job *job, void *data) {
     struct process *process = data;
     process->has_started = true;
     LIST_EACH (struct reader, reader, &process->readers, in_process)
         reader->events->on_start(reader, process);
+    if (process->is_overdue) on_soft_timeout(job, process);
 }
 
 static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
@@ -132,15 +143,6 @@ static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, s
 static void on_writable(kiln_job *job, void *data) {
     (void)job;
     wake_next_writer(data);
-}
-
-static void on_soft_timeout(kiln_job *job, void *data) {
-    (void)job;
-    struct process *process = data;
-    char message[LABEL_WARNING_BYTES];
-    label_word_warning(process->label, message);
-    LIST_EACH (struct reader, reader, &process->readers, in_process)
-        reader->events->on_warning(reader, message);
 }
 
 static void process_free(struct process *process) {

@@ -42,7 +42,7 @@ struct process {
     /* Its label, which travels with the job: {argv, env, user, workdir, tag, terminal, input, started,
      * soft_timeout_ms, timeout_ms}. */
     json_t *label;
-    bool is_terminal, takes_input, has_started;
+    bool is_terminal, takes_input, has_started, is_overdue;
     struct transcript *transcript;
     struct list readers, writers, waiting_writers;
 };

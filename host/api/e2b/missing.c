@@ -16,5 +16,7 @@ const struct route e2b_missing_routes[] = {
     {NULL, "/execute", .missing = "the code interpreter"},
     {NULL, "/contexts**", .missing = "the code interpreter"},
     {NULL, "/files/compose", .missing = "the joining of files; use a command"},
+    {"POST", "/process.Process/**", .dialect = UNARY, .missing = "that method of processes"},
+    {"POST", "/filesystem.Filesystem/**", .dialect = UNARY, .missing = "that method of files"},
     {0},
 };
