@@ -1,5 +1,6 @@
 """Runs `kiln serve` for tests, in a home of its own, and speaks plain HTTP to it."""
 
+import base64
 import contextlib
 import http.client
 import json
@@ -17,6 +18,7 @@ from urllib.parse import urlsplit
 
 from cli_support import BUILD, PATIENCE_SECONDS, Kiln, Process, wait_until
 
+NO_POOL = ("--pool-min", "0", "--pool-max", "0")
 SANITIZED = BUILD / "asan/kiln"
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|:\d+:\d+: runtime error: ")
 
@@ -39,6 +41,10 @@ class Reply:
 
     def lines(self) -> list[dict]:
         return [json.loads(line) for line in self.body.splitlines()]
+
+    def printed(self) -> bytes:
+        """The output in a job's events."""
+        return b"".join(base64.b64decode(event.get("data", "")) for event in self.lines())
 
     def expect(self, status: int, words: str = "") -> "Reply":
         assert self.status == status, f"{self.status} is not {status}: {self.body[:2000]!r}"
@@ -101,6 +107,16 @@ class Server:
     def variables(self) -> dict[str, str]:
         """The environment that points clients here."""
         return self.command("env")
+
+    def environment(self) -> dict[str, str]:
+        """A client's whole environment. No proxy and no setting of the user's may lead it elsewhere."""
+        foreign = re.compile(r"E2B_|.*_PROXY$", re.IGNORECASE)
+        own = {name: value for name, value in self.kiln.env.items() if not foreign.match(name)}
+        return own | {"NO_UPDATE_NOTIFIER": "1"} | self.variables()
+
+    def add_key(self, name: str, owner: str) -> str:
+        self.other_keys.append(self.command("key", "create", name, "--owner", owner)["key"])
+        return self.other_keys[-1]
 
     def connect(self) -> http.client.HTTPConnection:
         host = urlsplit(self.url).hostname
