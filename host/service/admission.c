@@ -180,7 +180,7 @@ static int check_possible(const struct admission *admission, const struct claim 
     const char *lacking = shortage(claim->room, admission->capacity);
     if (admission_check_disk(admission, err) < 0) return -1;
     if (!lacking) return 0;
-    error_format(err, EINVAL, "even when idle, the server has too little %s for that", lacking);
+    error_format(err, EINVAL, "even when idle, the server does not have enough %s for that", lacking);
     return error_remedy(err, "ask for less, or change that setting");
 }
 

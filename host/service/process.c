@@ -98,8 +98,9 @@ void writer_leave(struct writer *writer) {
     if (process) end_turn(writer, process);
 }
 
+/* On a terminal that is only a key, which can be pressed again. */
 void process_close_input(struct process *process) {
-    process->takes_input = false;
+    process->takes_input = process->is_terminal;
     kiln_job_close_input(process->job);
 }
 

@@ -165,8 +165,7 @@ void order_connect(struct tenant *tenant, struct order *order) {
 
 static void wake(struct order *order) {
     struct tenant *tenant = order->tenant;
-    uint64_t last_ms = tenant->wishes.lifetime_ms;
-    order->lifetime_ms = last_ms ? MAX(last_ms, service_default_lifetime_ms(tenant->service)) : 0;
+    order->lifetime_ms = tenant_next_lifetime_ms(tenant);
     /* A boot would lose its processes, which only its owner may decide. */
     if (tenant->state == TENANT_PAUSED && tenant->wishes.auto_resume && tenant->has_memory)
         resume(order);

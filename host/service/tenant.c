@@ -105,13 +105,19 @@ int tenant_check(const struct tenant *tenant, struct error *err) {
     if (tenant->service->is_closing) return ERROR_RESULT(*err = STOPPING_ERROR);
     if (tenant->state == TENANT_PAUSED) {
         error_format(err, ESANDBOX_PAUSED, "the sandbox %s was not found running: it is paused", tenant->id);
-        return error_remedy(err, "resume it, with `kiln resume` or by connecting to it");
+        return error_remedy(err, "resume it, with `kiln resume %s` or by connecting to it", tenant->id);
     }
     if (tenant->state != TENANT_ENDED) return 0;
     error_format(err, ESANDBOX_GONE, "the sandbox %s was not found: %s", tenant->id,
                  OR_DEFAULT(tenant->why, "it has ended"));
     return error_remedy(err, "its files and processes are gone, so create a new one%s",
                         tenant->reason == KILN_LIFETIME ? " with a longer timeout, or with auto-pause" : "");
+}
+
+uint64_t tenant_next_lifetime_ms(const struct tenant *tenant) {
+    uint64_t most_ms = tenant->service->terms->max_lifetime_ms, last_ms = tenant->wishes.lifetime_ms;
+    if (!last_ms || (most_ms && last_ms > most_ms)) return most_ms;
+    return MAX(last_ms, service_default_lifetime_ms(tenant->service));
 }
 
 struct room tenant_room(const struct tenant *tenant, uint64_t count) {

@@ -13,7 +13,8 @@ static bool read_size(struct call *call, json_t *size, uint32_t *rows, uint32_t 
     uint64_t height = 0, width = 0;
     if (!read_object(
             call, size,
-            FIELDS(COUNT_UP_TO(UINT16_MAX, "rows", &height), COUNT_UP_TO(UINT16_MAX, "columns", &width))))
+            FIELDS(COUNT_UP_TO(UINT16_MAX, "rows", &height), COUNT_UP_TO(UINT16_MAX, "columns", &width))) ||
+        !require(call, json_object_get(size, "rows") && json_object_get(size, "columns"), "rows and columns"))
         return false;
     *rows = (uint32_t)height;
     *columns = (uint32_t)width;
@@ -34,7 +35,7 @@ static void start(struct call *call) {
                    COUNT("max_processes", &job->max_processes),
                    COUNT("max_output_bytes", &job->max_output_bytes), FLAG("follow", &follows)) ||
         !require(call, json_array_size(order.argv), "an argv with a command in it") ||
-        !read_size(call, terminal, &job->rows, &job->columns))
+        (terminal && !read_size(call, terminal, &job->rows, &job->columns)))
         return;
     job->flags = terminal ? KILN_JOB_TERMINAL : has_input ? KILN_JOB_INPUT : 0;
     follower_start(call, &order, follows);

@@ -78,7 +78,7 @@ static void set_lifetime(struct call *call) {
 }
 
 static void resume(struct call *call) {
-    uint64_t lifetime_ms = service_default_lifetime_ms(call->service);
+    uint64_t lifetime_ms = tenant_next_lifetime_ms(call->tenant);
     bool is_cold = false;
     if (!READ_BODY(call, COUNT("lifetime_ms", &lifetime_ms), FLAG("cold", &is_cold)) ||
         !check_lifetime(call, &lifetime_ms))
