@@ -129,7 +129,8 @@ static int run_command(const struct start *start, const struct user *user, struc
     report->kind = REPORT_NOT_RUNNABLE;
     if (errno != ENOENT) return error_errno(err, "%s", program);
     if (!strchr(program, '/') || access(program, F_OK) < 0)
-        return error_set(err, ENOENT, "%s: command not found", program);
+        return error_set(err, ENOENT, "%s: command not found%s", program,
+                         strchr(program, ' ') ? "; for a line of shell, put `bash -c` before it" : "");
     return error_set(err, ENOENT,
                      "%s: its interpreter was not found; check its #! line, which must not end in CRLF",
                      program);

@@ -53,6 +53,9 @@ const struct command *command_find(const struct command *parent, const char *nam
     for (const struct command *const *sub = parent->subcommands; sub && *sub; sub++) {
         if (strcmp(command_name(*sub), name) == 0) return *sub;
         suggestion_offer(&nearest, command_name(*sub));
+        for (const char *const *other = (*sub)->synonyms; other && *other; other++)
+            if (strcmp(*other, name) == 0)
+                nearest = (struct suggestion){name, command_name(*sub), .distance = 0};
     }
     error_format(err, EINVAL, "unknown command '%s'", name);
     if (nearest.best)
@@ -77,7 +80,7 @@ void command_print_help(const struct command *command, FILE *out) {
     fprintf(out, "%s%s\n", operands ? " " : "", OR_DEFAULT(operands, ""));
     if (command->subcommands) fputs("\nCommands:\n", out);
     for (const struct command *const *sub = command->subcommands; sub && *sub; sub++)
-        fprintf(out, "  %-21s %s\n", command_name(*sub), (*sub)->summary);
+        fprintf(out, "  %-23s %s\n", command_name(*sub), (*sub)->summary);
     options_print(command_options(command), out);
     if (command->details) fprintf(out, "\n%s", command->details);
 }

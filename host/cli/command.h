@@ -11,12 +11,16 @@
 #define GROUP(title, ...) \
     (&(const struct option_group){title, (const struct option_spec[]){__VA_ARGS__, {0}}})
 
+#define SYNONYMS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 /* A command has either subcommands or a function to run. */
 struct command {
     const char *path;     /* all its words, such as "kiln image prepare" */
     const char *operands; /* for the usage line; may be NULL */
     const char *summary;  /* one line, for lists */
     const char *details;  /* the end of its help; may be NULL */
+
+    const char *const *synonyms; /* other programs' names for it, which get a hint; ends with NULL */
 
     const struct option_group *const *options; /* ends with NULL; default: only --help */
     const struct command *const *subcommands;  /* ends with NULL */

@@ -47,7 +47,7 @@ static const char completer[] =
     "        0:ID* | '0:[ID]' | *:ID...) _kiln_offer_listed '' ;;\n"
     "        '1:ID [JOB]') _kiln_offer_listed '' \"${operands[0]}\" ;;\n"
     "        '0:[COMMAND]') _kiln_describe kiln && _kiln_offer \"${commands[@]}\" ;;\n"
-    "        *:'SOURCE DESTINATION')\n"
+    "        *:SOURCE*)\n"
     "            [[ -z $typed ]] || _kiln_offer_listed :\n"
     "            ((${#COMPREPLY[@]} == 0)) || compopt -o nospace 2>/dev/null\n"
     "            ;;\n"

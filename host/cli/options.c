@@ -59,6 +59,13 @@ int option_quantity(const struct option_spec *spec, const char *value, void *fie
     return 0;
 }
 
+static bool has_option(const struct option_group *const *groups, const char *name) {
+    for (; *groups; groups++)
+        for (const struct option_spec *spec = (*groups)->specs; spec->name; spec++)
+            if (strcmp(spec->name, name) == 0) return true;
+    return false;
+}
+
 static bool is_spelled(const struct option_spec *spec, const char *typed) {
     if (typed[1] == '-') return strcmp(typed + 2, spec->name) == 0;
     return spec->letter && typed[1] == spec->letter && typed[2] == '\0';
@@ -67,14 +74,17 @@ static bool is_spelled(const struct option_spec *spec, const char *typed) {
 static const struct option_spec *find_spec(const struct option_group *const *groups, const char *typed,
                                            struct error *err) {
     struct suggestion nearest = {.typed = typed + strspn(typed, "-")};
-    for (; *groups; groups++) {
-        for (const struct option_spec *spec = (*groups)->specs; spec->name; spec++) {
+    for (const struct option_group *const *group = groups; *group; group++) {
+        for (const struct option_spec *spec = (*group)->specs; spec->name; spec++) {
             if (is_spelled(spec, typed)) return spec;
             suggestion_offer(&nearest, spec->name);
         }
     }
     error_format(err, EINVAL, "unknown option '%s'", typed);
     if (nearest.best) error_format_remedy(err, "did you mean --%s?", nearest.best);
+    bool is_dockers = strcmp(typed, "-i") == 0 || strcmp(typed, "-it") == 0 || strcmp(typed, "-ti") == 0;
+    if (is_dockers && has_option(groups, "tty"))
+        error_format_remedy(err, "stdin is always passed on; -t alone gives a terminal");
     return NULL;
 }
 
@@ -113,13 +123,6 @@ int options_parse(const struct option_group *const *groups, char ***args, void *
     return 0;
 }
 
-static bool has_option(const struct option_group *const *groups, const char *name) {
-    for (; *groups; groups++)
-        for (const struct option_spec *spec = (*groups)->specs; spec->name; spec++)
-            if (strcmp(spec->name, name) == 0) return true;
-    return false;
-}
-
 const char *options_find_stray(const struct option_group *const *groups, const struct words *given) {
     for (size_t i = 0; i < given->count; i++)
         if (!has_option(groups, given->items[i])) return given->items[i];
@@ -131,7 +134,7 @@ static void print_spec(const struct option_spec *spec, FILE *out) {
     char form[64];
     snprintf(form, sizeof form, "%s--%s %s", spec->letter ? letter : "", spec->name,
              OR_DEFAULT(spec->value_name, ""));
-    fprintf(out, "  %-21s %s\n", form, spec->help);
+    fprintf(out, "  %-23s %s\n", form, spec->help);
 }
 
 void options_print(const struct option_group *const *groups, FILE *out) {

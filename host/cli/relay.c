@@ -25,7 +25,7 @@ static struct {
     struct error failure;
     bool is_failure_taken;
 
-    bool has_terminal, is_mid_line;
+    bool has_terminal, is_mid_line, has_closed_input;
     uv_signal_t resized, continued;
     uv_timer_t tick;
 } relay;
@@ -72,7 +72,8 @@ static void end_input(int failure) {
         struct error err;
         error_format(&err, failure, "read stdin: %s", strerror(failure));
         relay_fail(&err);
-    } else if (!relay.has_terminal) {
+    } else if (!relay.has_terminal && !relay.has_closed_input) {
+        relay.has_closed_input = true;
         relay.calls->close_input(relay.job);
     }
 }

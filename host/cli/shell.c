@@ -31,6 +31,7 @@ static int run_shell(struct settings *settings, char **operands) {
 
 const struct command command_shell = {
     .path = "kiln shell",
+    .synonyms = SYNONYMS("attach", "connect", "ssh"),
     .operands = "[ID]",
     .summary = "Open a shell in a new microVM, or in a sandbox",
     .details = "The shell is bash, or sh in an image without it. Without an ID, the VM and its\n"

@@ -43,7 +43,7 @@ STAGED_LIBDIR := $(STAGE)/root$(LIBDIR)
 INSTALLED_HELPERS := $(abspath $(PREFIX)/libexec/kiln)
 PLACELESS := $(call objects,obj,$(filter-out host/broker/paths.c,$(LIBRARY)))
 CLI_OBJECTS := $(call objects,obj,$(CLI) $(PROTOCOL))
-DOCS := $(wildcard README.md docs/*.md)
+DOCS := $(wildcard README.md docs/*.md docs/openapi.json)
 
 way_from = $(shell realpath --no-symlinks --canonicalize-missing --relative-to=$(1) $(INSTALLED_HELPERS))
 compile_paths = $(COMPILE) $(call helpers_at,$(INSTALLED_HELPERS),$(2)) -c host/broker/paths.c -o $(STAGE)/$(1).o

@@ -152,6 +152,7 @@ static bool print_line(void *count, json_t *event) {
     print_member(event, "kind", "  ", 9);
     if (json_object_get(detail, "action")) print_member(detail, "action", " ", 0);
     print_member(event, "text", " ", 0);
+    if (json_is_string(json_object_get(detail, "error"))) print_member(detail, "error", "  failed: ", 0);
     print_ending(event);
     putchar('\n');
     print_output(event);

@@ -11,7 +11,7 @@
 #define LEAST_RETRY_MS 250
 
 static const struct option_spec admission_specs[] = {
-    {"lifetime", "TIME", "end it this long from now; 0 for the longest allowed (default: 5m)",
+    {"lifetime", "TIME", "end it this long from now; 0 for the longest allowed",
      NUMBER(sandbox.lifetime_ms, quantity_ms, 0)},
     {"wait", "TIME", "keep asking a full server for this long (default: 1m)",
      NUMBER(remote.wait_ms, quantity_ms, 0)},

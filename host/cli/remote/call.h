@@ -15,7 +15,7 @@
 struct request {
     const char *method, *path;
     const char *values[2];         /* for each {} in the path */
-    struct http_header query[2];   /* those with no value are left out */
+    struct http_header query[3];   /* those with no value are left out */
     struct http_header headers[3]; /* likewise */
     const struct body *body;       /* may be NULL */
     bool streams_body;             /* with call_write and call_end_body */

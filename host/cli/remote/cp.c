@@ -1,4 +1,4 @@
-/* `kiln cp`: copies a file or a folder into a sandbox, or out of one. */
+/* `kiln cp`: copies files and folders into a sandbox, or out of one. */
 #include "host/cli/copy_spec.h"
 #include "host/cli/interrupt.h"
 #include "host/cli/remote/ask.h"
@@ -10,65 +10,93 @@
 #include "host/cli/status.h"
 #include "host/cli/terminal.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
 #include <sys/stat.h>
 
 #define GET_LIMIT_IN_DISKS 4 /* as for kiln_file_get */
 
-/* One side of the copy. */
+/* An operand. */
 struct side {
+    const char *sandbox; /* NULL for this machine */
     const char *path;
     bool is_folder;
+    uint64_t bytes; /* of a file in a sandbox */
 };
 
-/* Cuts the id off an ID:PATH, and returns it. Returns NULL for a path on this machine. */
-static const char *take_sandbox(char *operand, struct side *side) {
-    size_t len = strspn(operand, "abcdefghijklmnopqrstuvwxyz0123456789");
-    side->path = operand;
-    if (len == 0 || operand[len] != ':') return NULL;
-    operand[len] = '\0';
-    side->path = operand[len + 1] ? operand + len + 1 : "~";
-    return operand;
+/* All is planned before anything moves, so that a mistake leaves nothing half done. */
+struct plan {
+    const struct settings *settings;
+    struct side destination;
+    struct haul *hauls;
+    size_t count;
+    struct progress progress;
+    bool is_unmeasured;
+};
+
+static void plan_free(struct plan *plan) {
+    for (size_t i = 0; i < plan->count; i++) planned_copy_free(&plan->hauls[i].copy);
+    free(plan->hauls);
 }
 
-static int examine_here(struct side *side, bool must_exist, struct error *err) {
-    struct stat found;
-    if (stat(side->path, &found) < 0) return must_exist ? error_errno(err, "read %s", side->path) : 0;
-    side->is_folder = S_ISDIR(found.st_mode);
+/* Cuts an ID:PATH in two. */
+static int read_side(char *operand, struct side *side, struct error *err) {
+    if (!operand[0]) return error_set(err, EINVAL, "an empty argument is not a path");
+    if (strcmp(operand, "-") == 0) {
+        error_format(err, EINVAL, "cp takes no streams");
+        return error_remedy(err, "use `kiln exec ID cat PATH` or `kiln exec ID tee PATH`, or write ./-");
+    }
+    size_t len = strspn(operand, "abcdefghijklmnopqrstuvwxyz0123456789");
+    *side = (struct side){.path = operand};
+    if (len == 0 || operand[len] != ':') return 0;
+    operand[len] = '\0';
+    *side = (struct side){.sandbox = operand, .path = operand[len + 1] ? operand + len + 1 : "~"};
     return 0;
 }
 
-static int check_recursion(const struct settings *settings, struct side source, struct error *err) {
-    if (!source.is_folder || settings->remote.recursive) return 0;
-    error_format(err, EISDIR, "%s is a folder", source.path);
+static struct guest_path place_of(const struct plan *plan, struct side side) {
+    return (struct guest_path){side.sandbox, plan->settings->job.user, side.path};
+}
+
+static int examine(const struct plan *plan, struct side *side, struct error *err) {
+    struct stat here = {0};
+    struct guest_file there = {0};
+    if (side->sandbox && guest_path_examine(place_of(plan, *side), &there, err) < 0) return -1;
+    if (!side->sandbox && stat(side->path, &here) < 0) return error_errno(err, "read %s", side->path);
+    side->is_folder = there.is_folder || S_ISDIR(here.st_mode);
+    side->bytes = there.bytes;
+    return 0;
+}
+
+static int examine_source(const struct plan *plan, struct side *source, struct error *err) {
+    if (!source->sandbox == !plan->destination.sandbox) {
+        error_format(err, EINVAL, "%s of the two paths is in a sandbox",
+                     source->sandbox ? "each" : "neither");
+        return error_remedy(err, "write one as ID:PATH; a path here with a colon in it can start with ./");
+    }
+    if (examine(plan, source, err) < 0) return -1;
+    if (!source->is_folder || plan->settings->remote.recursive) return 0;
+    error_format(err, EISDIR, "%s is a folder", source->path);
     return error_remedy(err, "add -r to copy it");
 }
 
-/* A slash at the end of a file's destination can only mean a folder, which is then made. */
-static int place(struct copy_spec *spec, struct side source, struct side destination, struct error *err) {
-    size_t len = strlen(destination.path);
-    while (len > 1 && destination.path[len - 1] == '/') len--;
-    bool goes_inside = destination.is_folder || (!source.is_folder && destination.path[len]);
-    spec->source = strdup(source.path);
-    spec->destination =
-        goes_inside ? copy_spec_inside(destination.path, source.path) : strndup(destination.path, len);
-    return spec->source && spec->destination ? 0 : error_no_memory(err);
+/* A slash at the end can only mean a folder, which is then made. Of a single folder, that is the copy. */
+static int examine_destination(struct plan *plan, struct side first, bool takes_several, struct error *err) {
+    struct side *destination = &plan->destination;
+    if (examine(plan, destination, err) < 0 && err->code != ENOENT) return -1;
+    bool has_slash = destination->path[strlen(destination->path) - 1] == '/';
+    destination->is_folder |= has_slash && (takes_several || !first.is_folder);
+    if (destination->is_folder || !takes_several) return 0;
+    error_format(err, ENOTDIR, "%s is not a folder, which several sources need", destination->path);
+    return error_remedy(err, "end it with / to make one");
 }
 
-static int plan_put(const struct settings *settings, struct haul *haul, struct side source,
-                    struct side destination, struct error *err) {
-    if (examine_here(&source, true, err) < 0 || check_recursion(settings, source, err) < 0) return -1;
-    struct guest_file there = {0};
-    if (guest_path_examine((struct guest_path){haul->sandbox, haul->user, destination.path}, &there, err) <
-            0 &&
-        err->code != ENOENT)
-        return -1;
-    destination.is_folder = there.is_folder;
-
-    AUTO(copy_spec_free) struct copy_spec spec = {0};
-    if (place(&spec, source, destination, err) < 0 || planned_copy_make(&haul->copy, &spec, err) < 0)
-        return -1;
-    haul->progress.total_bytes = haul->copy.bytes;
-    return 0;
+static int make_spec(struct copy_spec *spec, struct side source, struct side destination, struct error *err) {
+    size_t len = strlen(destination.path);
+    while (len > 1 && destination.path[len - 1] == '/') len--;
+    spec->source = strdup(source.path);
+    spec->destination = destination.is_folder ? copy_spec_inside(destination.path, source.path)
+                                              : strndup(destination.path, len);
+    return spec->source && spec->destination ? 0 : error_no_memory(err);
 }
 
 /* A symlink that the user did not name may have come from the guest, with an earlier copy. */
@@ -79,62 +107,78 @@ static int check_unlinked(const char *path, struct error *err) {
     return error_remedy(err, "remove it, or name another destination");
 }
 
-static int plan_get(const struct settings *settings, struct haul *haul, struct side source,
-                    struct side destination, struct error *err) {
-    const struct guest_path where = {haul->sandbox, haul->user, source.path};
-    struct guest_file there;
+static int size_up_get(struct plan *plan, struct haul *haul, struct side source, struct error *err) {
     json_auto_t *sandbox = NULL;
-    if (ask_for_sandbox(haul->sandbox, &sandbox, err) < 0 || guest_path_examine(where, &there, err) < 0)
-        return -1;
-    source.is_folder = there.is_folder;
-
-    AUTO(copy_spec_free) struct copy_spec spec = {0};
-    if (check_recursion(settings, source, err) < 0 || examine_here(&destination, false, err) < 0 ||
-        place(&spec, source, destination, err) < 0 || check_unlinked(spec.destination, err) < 0 ||
-        planned_copy_make(&haul->copy, &spec, err) < 0)
-        return -1;
+    if (ask_for_sandbox(source.sandbox, &sandbox, err) < 0) return -1;
     haul->max_bytes = GET_LIMIT_IN_DISKS * member_count(sandbox, "disk_bytes");
-    if (haul->progress.is_shown)
-        haul->progress.total_bytes = there.is_folder ? guest_path_measure(where) : there.bytes;
+    haul->copy.bytes = source.bytes;
+    if (source.is_folder && plan->progress.is_shown && !plan->is_unmeasured)
+        plan->is_unmeasured = guest_path_measure(place_of(plan, source), &haul->copy.bytes) < 0;
     return 0;
 }
 
-static int plan(const struct settings *settings, char **operands, struct haul *haul, struct error *err) {
-    if (!operands[0][0] || !operands[1][0]) return error_set(err, EINVAL, "an empty argument is not a path");
-    struct side source = {0}, destination = {0};
-    const char *from = take_sandbox(operands[0], &source), *to = take_sandbox(operands[1], &destination);
-    if (!from == !to) {
-        error_format(err, EINVAL, "%s of the two paths is in a sandbox", from ? "each" : "neither");
-        return error_remedy(err, "write one as ID:PATH; a path here with a colon in it can start with ./");
-    }
-    haul->sandbox = OR_DEFAULT(from, to);
-    haul->copy.direction = to ? COPY_PUT : COPY_GET;
-    return (to ? plan_put : plan_get)(settings, haul, source, destination, err);
+static int add_haul(struct plan *plan, struct side source, struct error *err) {
+    struct haul *haul = &plan->hauls[plan->count++];
+    *haul = (struct haul){OR_DEFAULT(source.sandbox, plan->destination.sandbox),
+                          plan->settings->job.user,
+                          {.direction = source.sandbox ? COPY_GET : COPY_PUT},
+                          .progress = &plan->progress};
+    AUTO(copy_spec_free) struct copy_spec spec = {0};
+    if (make_spec(&spec, source, plan->destination, err) < 0 ||
+        (source.sandbox && check_unlinked(spec.destination, err) < 0) ||
+        planned_copy_make(&haul->copy, &spec, err) < 0 ||
+        (source.sandbox && size_up_get(plan, haul, source, err) < 0))
+        return -1;
+    plan->progress.total_bytes = plan->is_unmeasured ? 0 : plan->progress.total_bytes + haul->copy.bytes;
+    return 0;
 }
 
-static void haul_free(struct haul *haul) {
-    planned_copy_free(&haul->copy);
+static int plan_make(struct plan *plan, char **operands, struct error *err) {
+    size_t sources = text_count((const char *const *)operands) - 1;
+    plan->hauls = calloc(sources, sizeof *plan->hauls);
+    if (!plan->hauls) return error_no_memory(err);
+    if (read_side(operands[sources], &plan->destination, err) < 0) return -1;
+    for (size_t i = 0; i < sources; i++) {
+        struct side source;
+        if (read_side(operands[i], &source, err) < 0 || examine_source(plan, &source, err) < 0 ||
+            (i == 0 && examine_destination(plan, source, sources > 1, err) < 0) ||
+            add_haul(plan, source, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int carry_out(struct plan *plan, struct error *err) {
+    for (const struct haul *haul = plan->hauls; haul < plan->hauls + plan->count; haul++) {
+        bool is_put = haul->copy.direction == COPY_PUT;
+        /* Once more, as the one before may have brought a symlink. */
+        if (!is_put && check_unlinked(haul->copy.host_path, err) < 0) return -1;
+        if ((is_put ? haul_put : haul_get)(haul, err) < 0) return -1;
+        plan->progress.earlier_bytes = plan->progress.bytes;
+    }
+    return 0;
 }
 
 static int run_cp(struct settings *settings, char **operands) {
-    AUTO(haul_free) struct haul haul = {.user = settings->job.user};
-    haul.progress.is_shown = !settings->quiet && terminal_can_redraw(STDERR_FILENO);
+    AUTO(plan_free) struct plan plan = {.settings = settings};
+    plan.progress.is_shown = !settings->quiet && terminal_can_redraw(STDERR_FILENO);
     struct error err;
-    if (plan(settings, operands, &haul, &err) < 0) return say_failure(&err);
+    if (plan_make(&plan, operands, &err) < 0) return say_failure(&err);
 
     interrupt_catch(NULL, NULL, 0);
-    int result = (haul.copy.direction == COPY_PUT ? haul_put : haul_get)(&haul, &err);
-    progress_end(&haul.progress, result == 0);
+    int result = carry_out(&plan, &err);
+    progress_end(&plan.progress, result == 0);
     if (result == 0) return 0;
     return interrupt_received() ? STATUS_SIGNALED + interrupt_received() : say_failure(&err);
 }
 
 const struct command command_cp = {
     .path = "kiln cp",
-    .operands = "SOURCE DESTINATION",
-    .summary = "Copy a file or a folder into a sandbox, or out of one",
-    .details = "One of the two is ID:PATH, where a relative path starts at the user's home. As\n"
-               "with cp, a destination that is a folder is copied into. Modes, times and\n"
+    .synonyms = SYNONYMS("copy", "put", "get"),
+    .operands = "SOURCE... DESTINATION",
+    .summary = "Copy files and folders into a sandbox, or out of one",
+    .details = "One side is written ID:PATH, where a relative path starts at the user's home.\n"
+               "As with cp, a destination that is a folder is copied into. Modes, times and\n"
                "symlinks are kept.\n"
                "\n"
                "Example:\n"
@@ -146,6 +190,6 @@ const struct command command_cp = {
                               "who does it in the sandbox (default: the image's user)", TEXT(job.user)}),
                        &settings_help, &settings_quiet),
     .least_operands = 2,
-    .most_operands = 2,
+    .most_operands = ANY_OPERANDS,
     .run = run_cp,
 };

@@ -60,8 +60,10 @@ static const struct option_spec create_specs[] = {
 
 const struct command command_create = {
     .path = "kiln create",
+    .synonyms = SYNONYMS("new", "start"),
     .summary = "Start a sandbox that lasts, and print its id",
-    .details = "This and the other commands that take an ID need `kiln serve` to be running.\n"
+    .details = "It lives for 5m unless --lifetime or `kiln extend` says otherwise. This and the\n"
+               "commands that take an ID need `kiln serve` to be running.\n"
                "\n"
                "Example:\n"
                "  id=$(kiln create --memory 1G --lifetime 1h)\n"

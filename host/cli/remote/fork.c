@@ -45,8 +45,8 @@ const struct command command_fork = {
     .path = "kiln fork",
     .operands = "ID",
     .summary = "Make running copies of a sandbox, and print their ids",
-    .details = "Each copy has the sandbox's files and processes. If some fail, the ids of the\n"
-               "others are still printed.\n",
+    .details = "Each copy has the sandbox's files and processes, and by default lives for 5m. If\n"
+               "some fail, the ids of the others are still printed.\n",
     .options = OPTIONS(GROUP("The copies", {"count", "N", "how many (default: 1)",
                                             NUMBER(remote.count, quantity_count, 1), .letter = 'n'}),
                        &settings_admission, &settings_help, &settings_json, &settings_quiet),

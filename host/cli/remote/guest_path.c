@@ -44,7 +44,7 @@ int guest_path_examine(struct guest_path place, struct guest_file *file, struct 
     return 0;
 }
 
-uint64_t guest_path_measure(struct guest_path place) {
+int guest_path_measure(struct guest_path place, uint64_t *bytes) {
     AUTO(body_free) struct body body = {0};
     body_text(&body, "path", place.path);
     body_count(&body, "depth", TREE_MAX_DEPTH);
@@ -52,13 +52,13 @@ uint64_t guest_path_measure(struct guest_path place) {
                                     .limit_ms = MEASURE_MS};
     struct error ignored;
     json_auto_t *reply = NULL;
-    if (ask_envd(place, request, &reply, &ignored) < 0) return 0;
+    if (ask_envd(place, request, &reply, &ignored) < 0) return -1;
 
-    uint64_t bytes = 0;
+    *bytes = 0;
     const json_t *entries = json_object_get(reply, "entries");
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
-        if (member_is(entry, "type", "FILE_TYPE_FILE")) bytes += size_of(entry);
+        if (member_is(entry, "type", "FILE_TYPE_FILE")) *bytes += size_of(entry);
     }
-    return bytes;
+    return 0;
 }

@@ -8,9 +8,9 @@ struct haul {
     const char *sandbox, *user;
     struct planned_copy copy;
     uint64_t max_bytes; /* that a get may write */
-    struct progress progress;
+    struct progress *progress;
 };
 
 /* A signal makes these fail with EINTR. Neither side is then left with half a file. */
-int haul_put(struct haul *haul, struct error *err);
-int haul_get(struct haul *haul, struct error *err);
+int haul_put(const struct haul *haul, struct error *err);
+int haul_get(const struct haul *haul, struct error *err);

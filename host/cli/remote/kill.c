@@ -40,6 +40,7 @@ static int run_kill(struct settings *settings, char **ids) {
 
 const struct command command_kill = {
     .path = "kiln kill",
+    .synonyms = SYNONYMS("rm", "stop", "delete"),
     .operands = "ID...",
     .summary = "End sandboxes, or a job in one",
     .details = "A sandbox's files go with it, also if it is paused. Its snapshots stay.\n",

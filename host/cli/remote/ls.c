@@ -109,6 +109,7 @@ static int run_ls(struct settings *settings, char **operands) {
 
 const struct command command_ls = {
     .path = "kiln ls",
+    .synonyms = SYNONYMS("list", "ps"),
     .operands = "[ID]",
     .summary = "List sandboxes, the jobs of one, or snapshots",
     .options = OPTIONS(GROUP("Listing",

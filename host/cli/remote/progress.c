@@ -16,7 +16,7 @@ static void draw(struct progress *progress) {
 }
 
 void progress_set(struct progress *progress, uint64_t bytes) {
-    progress->bytes = bytes;
+    progress->bytes = progress->earlier_bytes + bytes;
     if (!progress->began_ms) progress->began_ms = monotonic_ms();
     if (progress->is_shown && monotonic_ms() - progress->drawn_ms >= PROGRESS_TICK_MS) draw(progress);
 }

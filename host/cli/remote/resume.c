@@ -21,6 +21,7 @@ const struct command command_resume = {
     .path = "kiln resume",
     .operands = "ID",
     .summary = "Let a paused sandbox go on",
+    .details = "Without --lifetime it gets that of its last start again, and at least 5m.\n",
     .options = OPTIONS(
         GROUP("The sandbox", {"cold", NULL, "boot from its disk: files stay, and processes go", FLAG(cold)}),
         &settings_admission, &settings_help, &settings_json, &settings_quiet),

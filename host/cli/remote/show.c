@@ -52,7 +52,7 @@ static struct phrase phrase_of_distance(const char *time, int64_t direction) {
     int64_t then_ms;
     if (time_parse(time, &then_ms) < 0) return phrase_of("-");
     int64_t ms = direction * (then_ms - time_now_ms());
-    return phrase_of_ms((uint64_t)MAX(ms, 0));
+    return ms < 1000 ? phrase_of("0s") : phrase_of_ms((uint64_t)ms);
 }
 
 struct phrase phrase_of_time_since(const char *time) {
