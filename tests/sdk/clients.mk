@@ -1,4 +1,4 @@
-# E2B's own packages and ESLint, installed at exact versions; part of tests/tests.mk.
+# E2B's own packages, ESLint and a validator of OpenAPI, installed at exact versions; part of tests/tests.mk.
 
 CLIENTS := $(BUILD)/clients
 
