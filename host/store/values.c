@@ -79,9 +79,9 @@ json_t *value_of_members(const struct member *members, size_t count) {
 json_t *value_of_result(const struct kiln_result *result) {
     const kiln_error *error = result->error;
     const struct member members[] = {
-        {"reason", json_string(kiln_reason_name(result->reason))},
         {"exit_code", json_integer(result->exit_code)},
         {"signal", result->signal ? json_integer(result->signal) : json_null()},
+        {"reason", json_string(kiln_reason_name(result->reason))},
         {"soft_timeout", json_boolean(result->soft_timeout)},
         {"error", value_of_text(error ? error->message : NULL)},
         {"remedy", value_of_text(error && error->remedy[0] ? error->remedy : NULL)},

@@ -20,7 +20,7 @@ json_t *value_of_texts(const char *const *texts);
 json_t *value_of_count(uint64_t count);
 /* RFC 3339 in UTC, with milliseconds. */
 json_t *value_of_time(int64_t ms);
-/* {reason, exit_code, signal, soft_timeout, error, remedy, wall_ms, cpu_ms, peak_memory_bytes, read_bytes,
+/* {exit_code, signal, reason, soft_timeout, error, remedy, wall_ms, cpu_ms, peak_memory_bytes, read_bytes,
  * written_bytes, oom_kills, dropped_bytes} */
 json_t *value_of_result(const struct kiln_result *result);
 /* {code, message, remedy}; null for NULL. */
