@@ -6,8 +6,6 @@
 #include "host/cli/say.h"
 #include "protocol/base/cleanup.h"
 
-#define DEFAULT_LIFETIME_S 300
-
 /* E2B's route makes the copy. kiln's own describe it, and set a lifetime that is not whole seconds. */
 static int complete_copy(const struct settings *settings, const json_t *entry, json_t **copy,
                          struct error *err) {
@@ -25,7 +23,7 @@ static int complete_copy(const struct settings *settings, const json_t *entry, j
 static int run_fork(struct settings *settings, char **operands) {
     AUTO(body_free) struct body body = {0};
     body_count(&body, "count", settings->remote.count);
-    body_count(&body, "timeout", OR_DEFAULT(settings->sandbox.lifetime_ms / 1000, DEFAULT_LIFETIME_S));
+    body_count(&body, "timeout", settings->sandbox.lifetime_ms / 1000);
     const struct request request = {"POST", E2B_SANDBOX "/fork", {operands[0]}, .body = &body};
     struct error err;
     json_auto_t *entries = NULL, *copies = json_array();

@@ -7,7 +7,7 @@
 #include "protocol/tree/unpack.h"
 
 #define ENVD_PORT "49983"
-#define MEASURE_MS 2000
+#define MEASURE_MS 30000
 
 /* envd's routes take the user as a login with no password. */
 static int format_login(struct buffer *header, const char *user) {

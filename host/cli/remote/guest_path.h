@@ -16,5 +16,5 @@ struct guest_file {
 
 /* Fails with ENOENT if there is no such path, or no such sandbox. */
 int guest_path_examine(struct guest_path place, struct guest_file *file, struct error *err);
-/* The size of all the files in a folder. Fails if that cannot be learned in a moment. */
+/* The size of all the files in a folder. Fails if that cannot be learned in half a minute. */
 int guest_path_measure(struct guest_path place, uint64_t *bytes);
