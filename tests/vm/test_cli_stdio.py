@@ -1,6 +1,7 @@
 """`kiln run` as a part of a pipeline, whatever its stdin, stdout and stderr are."""
 
 import fcntl
+import json
 import os
 import random
 import signal
@@ -51,7 +52,7 @@ def test_a_non_blocking_socket_serves_as_stdio_and_takes_the_report(kiln):
         output, report = ours.makefile("rb").read().splitlines()
     running.expect(0)
     assert output == bytes(3000000)
-    assert report.startswith(b'{"exit_code": 0,')
+    assert json.loads(report)["exit_code"] == 0
 
 
 def test_no_stdin_means_end_of_file_and_split_characters_arrive_whole(kiln):
