@@ -6,6 +6,9 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define MIN_BODIES_BYTES (256 * MIB)
+#define SMALL_BODY_BYTES (16 * KIB) /* which is never refused for the others' sake */
+
 static bool check_size(struct call *call, uint64_t bytes) {
     uint64_t most_bytes = call->api->options.max_body_bytes;
     if (bytes <= most_bytes) return true;
@@ -15,11 +18,23 @@ static bool check_size(struct call *call, uint64_t bytes) {
     return false;
 }
 
+/* Until the call ends, or reads another message. */
+static bool claim_memory(struct call *call, size_t bytes) {
+    struct api *api = call->api;
+    api->body_bytes += bytes - call->body_bytes;
+    call->body_bytes = bytes;
+    if (bytes <= SMALL_BODY_BYTES ||
+        api->body_bytes <= MAX(MIN_BODIES_BYTES, 2 * api->options.max_body_bytes))
+        return true;
+    call_refuse(call, EAGAIN, "the server is holding too many large requests; try again shortly");
+    return false;
+}
+
 /* Returns whether the buffer then has that many bytes. */
 static bool fill(struct call *call, struct bytes *input, size_t len) {
     if (call->buffer.len >= len) return true;
     size_t taken = MIN(len - call->buffer.len, input->len);
-    if (taken == 0) return false;
+    if (taken == 0 || !claim_memory(call, call->buffer.len + taken)) return false;
     if (buffer_append(&call->buffer, input->data, taken) < 0) call_fail(call, &NO_MEMORY);
     *input = (struct bytes){input->data + taken, input->len - taken};
     return call->buffer.len == len;

@@ -16,6 +16,7 @@ void call_release(struct call *call) {
     if (--call->holds > 0) return;
     struct service *service = call->service;
     receipt_settle(call, 0, NULL);
+    call->api->body_bytes -= call->body_bytes;
     TELL(call, on_free);
     for (size_t i = 0; i < MAX_SEGMENTS; i++) free(call->segments[i]);
     tenant_release(call->tenant);

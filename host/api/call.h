@@ -36,6 +36,7 @@ struct call {
     char *user;                   /* in the guest; NULL for the image's */
     json_t *body;
     struct buffer buffer; /* of the body while that is read, and then the handler's */
+    size_t body_bytes;    /* its share of the api's */
 
     const struct call_events *events;
     void *state;     /* the handler's */

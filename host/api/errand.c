@@ -57,7 +57,8 @@ static void on_done(kiln_job *job, const struct kiln_result *result, void *data)
 static bool prepare(struct call *call, struct errand_plan plan, const char *path, const char *other_path) {
     struct error err = NO_MEMORY;
     if (!call->errand) call->errand = calloc(1, sizeof *call->errand);
-    if (!call->errand || tenant_check(call->tenant, &err) < 0) {
+    if (!call->errand || tenant_check(call->tenant, &err) < 0 ||
+        (plan.action && service_check_load(call->service, &err) < 0)) {
         call_fail(call, &err);
         return false;
     }

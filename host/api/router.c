@@ -100,11 +100,8 @@ static int check_codec(const struct call *call, struct error *err) {
     return error_remedy(err, "use the Connect protocol with JSON");
 }
 
-/* Work that could not be audited is not taken on. Reading and killing stay possible. */
-static int check_load(const struct call *call, struct error *err) {
-    if (!(call->route->flags & TAKES_JSON) || !clerk_is_behind(call->service->clerk)) return 0;
-    error_format(err, EAGAIN, "the server's disk is not keeping up with its audit log");
-    return error_remedy(err, "try again shortly");
+static int check_adopted(const struct call *call, struct error *err) {
+    return call->tenant && call->tenant->state == TENANT_STARTING ? tenant_check(call->tenant, err) : 0;
 }
 
 void router_take(struct http_exchange *exchange, void *data) {
@@ -112,7 +109,7 @@ void router_take(struct http_exchange *exchange, void *data) {
     struct error err;
     if (!call) return;
     if (find_route(call, &err) < 0 || access_grant(call, &err) < 0 || check_codec(call, &err) < 0 ||
-        check_load(call, &err) < 0)
+        check_adopted(call, &err) < 0)
         call_fail(call, &err);
     else if (call->route->flags & TAKES_JSON)
         body_read(call, handle_once);

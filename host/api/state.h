@@ -10,4 +10,5 @@ struct api {
     struct http_server *server;
     struct service service;
     struct receipts receipts;
+    uint64_t body_bytes; /* that all calls hold */
 };

@@ -33,7 +33,7 @@ struct verdict verdict_on(int code, bool is_inside) {
     case EAGAIN:
     case ENOBUFS: return (struct verdict){429, "resource_exhausted"};
     case ENOTSUP: return (struct verdict){501, "unimplemented"};
-    case ESTOPPING: return (struct verdict){503, "unavailable"};
+    case ENOT_SERVING: return (struct verdict){503, "unavailable"};
     case ETIMEDOUT: return (struct verdict){504, "deadline_exceeded"};
     case ENOSPC:
     case EDQUOT:

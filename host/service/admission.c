@@ -129,7 +129,7 @@ static void review(void *data) {
         }
         if (list_is_empty(&admission->arrivals)) return;
         struct claim *oldest = CONTAINER_OF(admission->arrivals.next, struct claim, in_arrivals);
-        uint64_t left_ms = less(oldest->until_ms, uv_now(admission->loop));
+        uint64_t left_ms = less(oldest->since_ms + admission->terms->queue_wait_ms, uv_now(admission->loop));
         if (left_ms > 0) {
             alarm_set(admission->alarm, left_ms);
             return;
@@ -159,9 +159,13 @@ static int join(struct admission *admission, struct claim *claim) {
         list_append(&admission->lines, &line->in_lines);
     }
     claim->line = line;
-    claim->until_ms = uv_now(admission->loop) + admission->terms->queue_wait_ms;
+
     list_append(&line->claims, &claim->in_line);
-    list_append(&admission->arrivals, &claim->in_arrivals);
+    struct list *later = &admission->arrivals;
+    while (later->prev != &admission->arrivals &&
+           CONTAINER_OF(later->prev, struct claim, in_arrivals)->since_ms > claim->since_ms)
+        later = later->prev;
+    list_append(later, &claim->in_arrivals);
     line->length++;
     admission->waiting++;
     alarm_set(admission->alarm, 0);

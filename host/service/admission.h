@@ -13,13 +13,13 @@ struct room {
 struct claim {
     struct room room;
     const char *owner;
+    uint64_t since_ms; /* on the loop's clock: when its caller began to wait */
     /* Runs once, unless the claim is withdrawn; perhaps before admission_ask returns. Without a refusal, the
      * room is the claimant's to give back. EAGAIN means that a later try may succeed. */
     void (*on_decided)(struct claim *claim, const struct error *refusal);
 
     struct list in_line, in_arrivals;
     struct line *line;
-    uint64_t until_ms;
 };
 
 struct admission {

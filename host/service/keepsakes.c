@@ -38,6 +38,20 @@ static void store(struct service *service, json_t *keepsake, clerk_done *done, v
               data);
 }
 
+/* Gives one that has been saved the name that it was to have. The snapshot that had it stays, under its id.
+ */
+static void take_name(struct service *service, json_t *keepsake) {
+    const char *name = keepsake_text(keepsake, "wanted_name");
+    if (!name) return;
+    json_t *last = keepsake_find(service, keepsake_text(keepsake, "owner"), name);
+    if (last) {
+        json_object_set_new(last, "name", json_null());
+        store(service, last, NULL, NULL);
+    }
+    json_object_set_new(keepsake, "name", json_string(name));
+    json_object_del(keepsake, "wanted_name");
+}
+
 int keepsakes_load(struct service *service, const json_t *on_disk, struct error *err) {
     json_auto_t *stored = clerk_load(service->clerk, KEEPSAKE_KIND, err);
     if (!stored) return -1;
@@ -50,8 +64,11 @@ int keepsakes_load(struct service *service, const json_t *on_disk, struct error 
             !keepsake_text(keepsake, "owner"))
             return error_set(err, ENOTSUP, "the database has a snapshot that needs a later kiln");
         /* The document of one that is missing stays, in case it is brought back. */
-        if (json_object_get(on_disk, id) && json_object_set(service->keepsakes, id, keepsake) < 0)
-            return error_no_memory(err);
+        if (!json_object_get(on_disk, id)) continue;
+        if (json_object_set(service->keepsakes, id, keepsake) < 0) return error_no_memory(err);
+        if (!keepsake_text(keepsake, "wanted_name")) continue;
+        take_name(service, keepsake);
+        store(service, keepsake, NULL, NULL);
     }
     return 0;
 }
@@ -65,23 +82,20 @@ static void on_stored(void *data, json_t *result, const struct error *failure) {
     order_finish(order, failure);
 }
 
-/* The snapshot that had the name stays, under its id. */
-static void take_name(struct service *service, json_t *keepsake, const char *name) {
-    json_t *last = keepsake_find(service, keepsake_text(keepsake, "owner"), name);
-    if (last) {
-        json_object_set_new(last, "name", json_null());
-        store(service, last, NULL, NULL);
-    }
-    json_object_set_new(keepsake, "name", json_string(name));
-}
-
-static void call_off(struct order *order, const kiln_error *cause) {
+static void call_off(struct order *order, const struct error *failure) {
     json_auto_t *keepsake = TAKE(order->keepsake);
     struct service *service = order->tenant->service;
     /* The save may still succeed without this server. */
     if (!service->is_closing)
         clerk_remove(service->clerk, KEEPSAKE_KIND, keepsake_text(keepsake, "id"), NULL, NULL);
-    order_fail(order, cause);
+    struct error gone;
+    order_finish(order, tenant_check(order->tenant, &gone) < 0 ? &gone : failure);
+}
+
+static void call_off_for(struct order *order, const kiln_error *cause) {
+    struct error failure;
+    error_import(&failure, cause);
+    call_off(order, &failure);
 }
 
 static void on_saved(kiln_sandbox *sandbox, const struct kiln_snapshot *snapshot, const kiln_error *error,
@@ -90,10 +104,10 @@ static void on_saved(kiln_sandbox *sandbox, const struct kiln_snapshot *snapshot
     struct order *order = data;
     struct service *service = order->tenant->service;
     if (error) {
-        call_off(order, error);
+        call_off_for(order, error);
         return;
     }
-    if (order->name) take_name(service, order->keepsake, order->name);
+    take_name(service, order->keepsake);
     json_object_set(service->keepsakes, snapshot->name, order->keepsake);
     tenant_audit(order->tenant, order->actor, KEEPSAKE_KIND, snapshot->name,
                  json_pack("{ss ss? so}", "action", "save", "name", order->name, "stored_bytes",
@@ -115,24 +129,34 @@ static int check_order(const struct order *order, struct error *err) {
     return tenant_check(order->tenant, err) < 0 ? -1 : admission_check_disk(&service->admission, err);
 }
 
+static void on_announced(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    struct order *order = data;
+    struct error gone;
+    kiln_error cause;
+    if (failure || tenant_check(order->tenant, &gone) < 0) {
+        call_off(order, failure ?: &gone);
+    } else if ((order->is_disk_only ? kiln_sandbox_save_disk : kiln_sandbox_snapshot)(
+                   order->tenant->sandbox, keepsake_text(order->keepsake, "id"), on_saved, order, &cause) <
+               0) {
+        call_off_for(order, &cause);
+    }
+}
+
 /* Its document is stored first, so that no snapshot is ever on disk without an owner. */
 static void save(struct order *order) {
     const struct tenant *tenant = order->tenant;
     char id[sizeof ID_PREFIX + ID_DIGITS] = ID_PREFIX;
     struct error err = NO_MEMORY;
-    kiln_error cause;
     if (check_order(order, &err) < 0 || random_text(id + strlen(ID_PREFIX), ID_DIGITS + 1, &err) < 0 ||
-        !(order->keepsake =
-              json_pack("{si ss ss sn ss sI sb sO}", "format", DOCUMENT_FORMAT, "id", id, "owner",
-                        tenant->owner, "name", "sandbox", tenant->id, "created_ms", (json_int_t)time_now_ms(),
-                        "has_memory", !order->is_disk_only, "env", tenant->wishes.env))) {
+        !(order->keepsake = json_pack("{si ss ss sn ss* ss sI sb sO}", "format", DOCUMENT_FORMAT, "id", id,
+                                      "owner", tenant->owner, "name", "wanted_name", order->name, "sandbox",
+                                      tenant->id, "created_ms", (json_int_t)time_now_ms(), "has_memory",
+                                      !order->is_disk_only, "env", tenant->wishes.env))) {
         order_finish(order, &err);
         return;
     }
-    store(tenant->service, order->keepsake, NULL, NULL);
-    if ((order->is_disk_only ? kiln_sandbox_save_disk : kiln_sandbox_snapshot)(tenant->sandbox, id, on_saved,
-                                                                               order, &cause) < 0)
-        call_off(order, &cause);
+    store(tenant->service, order->keepsake, on_announced, order);
 }
 
 void order_snapshot(struct tenant *tenant, struct order *order) {

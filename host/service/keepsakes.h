@@ -1,6 +1,6 @@
 /* Keepsakes: the snapshots that owners have made through the server. Each is a stored JSON object with
  * `format`, `id` (the snapshot's name in the library), `owner`, `name` (the owner's, or null), `sandbox`,
- * `created_ms`, `has_memory` and `env`. */
+ * `created_ms`, `has_memory` and `env`; and while it is being saved, `wanted_name`. */
 #pragma once
 
 #include "host/service/service.h"

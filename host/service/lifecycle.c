@@ -11,18 +11,10 @@
 #define START_ALLOWANCE_MS (10 * 60 * 1000ULL)
 /* So that sampling does not compete with a sandbox's first commands, and short-lived ones are spared it. */
 #define FIRST_SAMPLE_MS 2000
-#define EXPIRY_RETRY_MS 1000
+#define RETRY_MS 1000
+#define LIFETIME_WORDS "it reached the end of its lifetime (timeout)"
 
-static void on_alarm(void *data) {
-    struct tenant *tenant = data;
-    if (tenant->state == TENANT_RUNNING && !tenant->is_pausing)
-        metrics_watch(&tenant->metrics, tenant->sandbox);
-    if (tenant->state != TENANT_PAUSED) return;
-    if (tenant->order)
-        alarm_set(tenant->alarm, EXPIRY_RETRY_MS);
-    else
-        lifecycle_end(tenant, KILN_LIFETIME, "it was paused for longer than its retention");
-}
+static void on_alarm(void *data);
 
 static void set_alarm(struct tenant *tenant, int64_t after_ms) {
     if (!tenant->alarm) tenant->alarm = alarm_open(tenant->service->loop, on_alarm, tenant);
@@ -88,8 +80,7 @@ static void mark_lost(struct tenant *tenant, enum kiln_reason reason, const kiln
     char why[sizeof cause->message + 32];
     if (tenant->state == TENANT_ENDED) return;
     snprintf(why, sizeof why, "its VM was lost: %s", cause ? cause->message : "it powered off");
-    mark_ended(tenant, reason,
-               reason == KILN_LIFETIME ? "it reached the end of its lifetime (timeout)" : why);
+    mark_ended(tenant, reason, reason == KILN_LIFETIME ? LIFETIME_WORDS : why);
 }
 
 bool lifecycle_explains(struct tenant *tenant, const struct kiln_result *result, struct error *err) {
@@ -150,15 +141,23 @@ static void audit_birth(const struct tenant *tenant, const char *actor) {
                                        .text = wishes->template, .detail = detail, .is_open = true});
 }
 
-static void put_on_file(void *data) {
-    tenant_store(data, on_stored, data);
+static void put_on_file(struct tenant *tenant) {
+    tenant->awaits_trace = false;
+    if (tenant->state == TENANT_RUNNING && !tenant->service->is_closing) set_alarm(tenant, FIRST_SAMPLE_MS);
+    tenant_store(tenant, on_stored, tenant_hold(tenant));
 }
 
-/* Returns whether it has begun to. `then` may be NULL. */
-static bool trace(struct tenant *tenant, void (*then)(void *data)) {
+static void on_tracing(void *data) {
+    struct tenant *tenant = data;
+    if (tenant->awaits_trace) put_on_file(tenant);
+}
+
+/* Returns whether it has begun to. */
+static bool trace(struct tenant *tenant) {
     kiln_error cause;
     if (!tenant->wishes.traces) return false;
-    if (audit_trace_then(tenant->service->clerk, tenant->sandbox, tenant->owner, then, tenant, &cause) == 0)
+    if (audit_trace_then(tenant->service->clerk, tenant->sandbox, tenant->owner, on_tracing, tenant,
+                         &cause) == 0)
         return true;
     service_note(tenant->service, "%s is not traced: %s", tenant->id, cause.message);
     return false;
@@ -174,20 +173,32 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
         audit_birth(tenant, tenant->launcher->actor);
     }
     processes_inherit(tenant, !is_new);
-    set_alarm(tenant, FIRST_SAMPLE_MS);
     if (is_adopted) {
-        trace(tenant, NULL);
+        set_alarm(tenant, FIRST_SAMPLE_MS);
+        trace(tenant);
         conclude_launch(tenant, NULL);
         return;
     }
     lifecycle_set_lifetime(tenant, tenant->wishes.lifetime_ms);
     /* Its caller waits for the trace too, which would otherwise miss the first command. */
-    if (!trace(tenant_hold(tenant), put_on_file)) put_on_file(tenant);
+    tenant->awaits_trace = trace(tenant);
+    if (tenant->awaits_trace)
+        set_alarm(tenant, (int64_t)tenant->service->terms->grace_ms);
+    else
+        put_on_file(tenant);
 }
 
 static void on_lifetime(kiln_sandbox *sandbox, void *data) {
     (void)sandbox;
     order_auto_pause(data);
+}
+
+/* Only a VM that is known to be gone is given up. */
+static void adopt_later(struct tenant *tenant, const kiln_error *cause) {
+    if (tenant->failed_adoptions++ == 0)
+        service_note(tenant->service, "%s could not be adopted yet: %s", tenant->id,
+                     cause ? cause->message : "it ended");
+    set_alarm(tenant, RETRY_MS * (int64_t)MIN(tenant->failed_adoptions - 1, 30));
 }
 
 static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
@@ -201,11 +212,12 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
         belonging->drop(belonging);
     }
 
-    /* The last server died while pausing or resuming it, and its VM could not be adopted. */
-    if (tenant->state == TENANT_STARTING && tenant->has_paused && !service->is_closing)
-        lifecycle_mark_paused(tenant, time_now_ms(), tenant->has_memory);
-    if (tenant->state != TENANT_PAUSED && !service->is_closing) mark_lost(tenant, end->reason, end->error);
+    if (!service->is_closing && tenant->state == TENANT_STARTING && tenant->started_ms)
+        adopt_later(tenant, end->error);
+    else if (!service->is_closing && tenant->state != TENANT_PAUSED)
+        mark_lost(tenant, end->reason, end->error);
     if (tenant->state == TENANT_ENDED) settle(tenant);
+    if (tenant->state == TENANT_ENDED && tenant->order) order_withdraw(tenant->order);
 
     struct error failure;
     if (end->error)
@@ -245,4 +257,45 @@ void lifecycle_let_go(struct tenant *tenant) {
     processes_cut_readers(tenant, &STOPPING_ERROR);
     if (tenant->sandbox) kiln_sandbox_close(tenant->sandbox);
     tenant_forget(tenant);
+}
+
+/* ---- Adoption ---- */
+
+void lifecycle_miss_vm(struct tenant *tenant, int64_t paused_ms) {
+    if (tenant->has_paused)
+        lifecycle_mark_paused(tenant, paused_ms, tenant->has_memory);
+    else if (tenant->ends_ms && tenant->ends_ms <= time_now_ms() && !tenant->wishes.auto_pause)
+        lifecycle_end(tenant, KILN_LIFETIME, LIFETIME_WORDS);
+    else
+        lifecycle_end(tenant, KILN_VM_LOST, "its VM was lost while the server was down");
+}
+
+bool lifecycle_adopt(struct tenant *tenant, struct order *launcher) {
+    struct kiln_sandbox_options options = lifecycle_options(tenant);
+    kiln_sandbox *sandbox;
+    kiln_error cause;
+    options.lifetime_ms = 0;
+    if (kiln_sandbox_adopt(tenant->service->broker, tenant->id, &options, &sandbox, &cause) == 0) {
+        admission_take(&tenant->service->admission, tenant_room(tenant, 1));
+        lifecycle_launch(tenant, sandbox, launcher);
+    } else if (cause.code == ENOENT) {
+        lifecycle_miss_vm(tenant, time_now_ms());
+    } else {
+        adopt_later(tenant, &cause);
+    }
+    return tenant->sandbox;
+}
+
+static void on_alarm(void *data) {
+    struct tenant *tenant = data;
+    if (tenant->state == TENANT_STARTING)
+        lifecycle_adopt(tenant, NULL);
+    else if (tenant->awaits_trace)
+        put_on_file(tenant);
+    else if (tenant->state == TENANT_RUNNING && !tenant->is_pausing)
+        metrics_watch(&tenant->metrics, tenant->sandbox);
+    else if (tenant->state == TENANT_PAUSED && tenant->order)
+        set_alarm(tenant, RETRY_MS);
+    else if (tenant->state == TENANT_PAUSED)
+        lifecycle_end(tenant, KILN_LIFETIME, "it was paused for longer than its retention");
 }

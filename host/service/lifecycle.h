@@ -13,6 +13,12 @@ struct kiln_sandbox_options lifecycle_options(struct tenant *tenant);
 /* Gives it that VM, and the room that was taken for it. The launcher's on_launched follows. */
 void lifecycle_launch(struct tenant *tenant, kiln_sandbox *sandbox, struct order *launcher);
 
+/* Takes over the VM that an earlier server left, and keeps trying unless that is gone. Returns whether the
+ * launcher's on_launched will follow. */
+bool lifecycle_adopt(struct tenant *tenant, struct order *launcher);
+/* That server left it none, so it is paused, since `paused_ms`, or else has ended. */
+void lifecycle_miss_vm(struct tenant *tenant, int64_t paused_ms);
+
 /* From now. The caller stores the tenant. */
 void lifecycle_set_lifetime(struct tenant *tenant, uint64_t lifetime_ms);
 /* It is on disk, since `since_ms`; any VM that it has is let go. */

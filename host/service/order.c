@@ -28,6 +28,7 @@ void order_place(struct tenant *tenant, struct order *order, void (*run)(struct 
         return;
     }
     order->run = run;
+    order->placed_ms = uv_now(tenant->service->loop);
     order->awaited = AWAITS_NOTHING;
     tenant_hold(tenant)->order_count++;
     list_append(&tenant->orders, &order->in_tenant);
@@ -79,14 +80,22 @@ static void on_decided(struct claim *claim, const struct error *refusal) {
         order->on_room(order);
 }
 
-void order_claim(struct order *order, uint64_t count, void (*on_room)(struct order *order)) {
+static void fail_as_withdrawn(struct order *order) {
+    order_fail(order, &(kiln_error){ECANCELED, "the caller left before there was room", ""});
+}
+
+void order_claim(struct order *order, struct room room, void (*on_room)(struct order *order)) {
     struct tenant *tenant = order->tenant;
     order->on_room = on_room;
-    order->claim = (struct claim){tenant_room(tenant, count), tenant->owner, .on_decided = on_decided};
-    admission_ask(&tenant->service->admission, &order->claim);
+    order->claim = (struct claim){room, tenant->owner, order->placed_ms, .on_decided = on_decided};
+    if (order->is_withdrawn)
+        fail_as_withdrawn(order);
+    else
+        admission_ask(&tenant->service->admission, &order->claim);
 }
 
 void order_withdraw(struct order *order) {
+    order->is_withdrawn = true;
     if (order->claim.line && admission_withdraw(&order->tenant->service->admission, &order->claim))
-        order_fail(order, &(kiln_error){ECANCELED, "the caller left before there was room", ""});
+        fail_as_withdrawn(order);
 }

@@ -19,6 +19,7 @@ struct order {
     void (*on_done)(struct order *order, const struct error *failure);
     const char *actor;
     uint64_t lifetime_ms;        /* extend, retain, connect, fork; 0 for no limit */
+    bool only_extends;           /* connect: fail rather than resume */
     bool sets_auto_pause;        /* connect, if it resumes */
     bool is_disk_only;           /* pause, snapshot; and a start from one boots it */
     uint64_t cpus, memory_bytes; /* connect, with is_disk_only: the size to boot in */
@@ -37,6 +38,8 @@ struct order {
     void (*on_launched)(struct order *order, struct tenant *tenant, const struct error *failure);
     void (*on_room)(struct order *order);
     struct claim claim;
+    uint64_t placed_ms;
+    bool is_withdrawn;
     enum awaited awaited;
     size_t unlaunched;
 };
@@ -68,7 +71,7 @@ void order_snapshot(struct tenant *tenant, struct order *order);
 
 /* ---- order.c ---- */
 
-/* Ends it if it is waiting for room. */
+/* Ends it if it is waiting for room, or when it would begin to. */
 void order_withdraw(struct order *order);
 
 /* For the orders' own use. */
@@ -77,8 +80,9 @@ void order_finish(struct order *order, const struct error *failure);
 void order_fail(struct order *order, const kiln_error *cause);
 /* Finishes it with the reason, and returns false, unless its tenant is running. */
 bool order_needs_running(struct order *order);
-/* Waits for room for `count` VMs of its tenant's size, which `on_room` then has to use or give back. */
-void order_claim(struct order *order, uint64_t count, void (*on_room)(struct order *order));
+/* Waits for that room, which `on_room` then has to use or give back. Its time in the tenant's queue counts.
+ */
+void order_claim(struct order *order, struct room room, void (*on_room)(struct order *order));
 /* Finishes it once its tenant is on file. */
 void order_store(struct order *order);
 /* Finishes the order under way, if it awaits that. */

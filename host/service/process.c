@@ -157,6 +157,7 @@ static void on_done(kiln_job *job, const struct kiln_result *result, void *data)
     struct tenant *tenant = process->tenant;
     struct error cause;
     bool is_cut = lifecycle_explains(tenant, result, &cause);
+    list_remove(&process->in_tenant); /* so that nobody joins it from the callbacks below */
     transcript_close(TAKE(process->transcript));
     if (!is_cut || cause.code == ESANDBOX_GONE)
         audit_end(tenant->service->clerk, tenant->id, kiln_job_id(job),
@@ -218,7 +219,9 @@ int process_start(struct tenant *tenant, const struct process_order *order, stru
     if (!(options.flags & KILN_JOB_TERMINAL))
         options.soft_timeout_ms = OR_DEFAULT(options.soft_timeout_ms, tenant->wishes.soft_timeout_ms);
     AUTO(command_words_free) struct command_words words = {0};
-    if (command_words_make(&words, tenant, order, &options, err) < 0) return -1;
+    if (service_check_load(tenant->service, err) < 0 ||
+        command_words_make(&words, tenant, order, &options, err) < 0)
+        return -1;
 
     kiln_error cause;
     struct process *process = process_new(tenant, &options);
@@ -264,7 +267,10 @@ void processes_inherit(struct tenant *tenant, bool has_past) {
             continue;
         }
         process->label = json_loads(kiln_job_label(process->job), 0, NULL);
-        enrol(process, json_object_get(process->label, "argv"), "inherited");
+        if (process->label)
+            enrol(process, json_object_get(process->label, "argv"), "inherited");
+        else
+            kiln_job_cancel(process->job); /* it served one call, whose client has gone */
     }
     if (has_past)
         audit_search(tenant->service->clerk,

@@ -37,43 +37,20 @@ static void report(void *data) {
 static void on_adopted(struct order *launcher, struct tenant *tenant, const struct error *failure) {
     (void)tenant;
     struct recovery *recovery = CONTAINER_OF(launcher, struct recovery, launcher);
-    (*(failure ? &recovery->lost : &recovery->adopted))++;
+    recovery->adopted += !failure;
     if (--recovery->pending == 0) alarm_set(recovery->alarm, 0);
-}
-
-static int adopt(struct recovery *recovery, struct tenant *tenant, struct error *err) {
-    struct kiln_sandbox_options options = lifecycle_options(tenant);
-    kiln_sandbox *sandbox;
-    kiln_error cause;
-    options.lifetime_ms = 0;
-    if (kiln_sandbox_adopt(recovery->service->broker, tenant->id, &options, &sandbox, &cause) < 0)
-        return error_import(err, &cause);
-    admission_take(&recovery->service->admission, tenant_room(tenant, 1));
-    lifecycle_launch(tenant, sandbox, &recovery->launcher);
-    recovery->pending++;
-    return 0;
 }
 
 static void recover(struct recovery *recovery, struct tenant *tenant) {
     const json_t *pause = json_object_get(recovery->on_disk, tenant->id);
-    struct error err;
     tenant->has_paused = pause;
     tenant->has_memory = json_is_true(json_object_get(pause, "has_memory"));
-    if (json_object_del(recovery->running, tenant->id) == 0) {
-        if (adopt(recovery, tenant, &err) == 0) return;
-        service_note(recovery->service, "%s could not be adopted: %s", tenant->id, err.message);
-    }
-    if (pause) {
-        recovery->paused++;
-        lifecycle_mark_paused(tenant, json_integer_value(json_object_get(pause, "created_ms")),
-                              tenant->has_memory);
-        return;
-    }
-    recovery->lost++;
-    if (tenant->ends_ms && tenant->ends_ms <= time_now_ms() && !tenant->wishes.auto_pause)
-        lifecycle_end(tenant, KILN_LIFETIME, "it reached the end of its lifetime (timeout)");
+    if (json_object_del(recovery->running, tenant->id) == 0)
+        recovery->pending += lifecycle_adopt(tenant, &recovery->launcher);
     else
-        lifecycle_end(tenant, KILN_VM_LOST, "its VM was lost while the server was down");
+        lifecycle_miss_vm(tenant, json_integer_value(json_object_get(pause, "created_ms")));
+    recovery->paused += tenant->state == TENANT_PAUSED;
+    recovery->lost += tenant->state == TENANT_ENDED;
 }
 
 /* The last server died before it had told anyone of these. */

@@ -53,9 +53,10 @@ uint64_t service_default_soft_timeout_ms(const struct service *service, const ch
 }
 
 int service_check_lifetime(const struct service *service, uint64_t *lifetime_ms, struct error *err) {
-    uint64_t most_ms = service->terms->max_lifetime_ms;
-    *lifetime_ms = OR_DEFAULT(*lifetime_ms, most_ms);
-    if (!most_ms || *lifetime_ms <= most_ms) return 0;
+    uint64_t allowed_ms = MIN(service->terms->max_lifetime_ms, LONGEST_TIME_MS),
+             most_ms = OR_DEFAULT(allowed_ms, LONGEST_TIME_MS);
+    *lifetime_ms = OR_DEFAULT(*lifetime_ms, allowed_ms);
+    if (*lifetime_ms <= most_ms) return 0;
     error_format(err, EINVAL, "a sandbox may live for at most %" PRIu64 " s from now (--max-lifetime)",
                  most_ms / 1000);
     return error_remedy(err, "ask for less, and extend it later");
@@ -63,6 +64,12 @@ int service_check_lifetime(const struct service *service, uint64_t *lifetime_ms,
 
 uint64_t service_default_lifetime_ms(const struct service *service) {
     return MIN(DEFAULT_LIFETIME_MS, OR_DEFAULT(service->terms->max_lifetime_ms, UINT64_MAX));
+}
+
+int service_check_load(const struct service *service, struct error *err) {
+    if (!clerk_is_behind(service->clerk)) return 0;
+    error_format(err, EAGAIN, "the server's disk is not keeping up with its audit log");
+    return error_remedy(err, "try again shortly");
 }
 
 /* ---- Templates ---- */

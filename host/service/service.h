@@ -7,12 +7,14 @@
 #include "host/store/keyring.h"
 
 #define TEMPLATE_NAME_BYTES 128
+#define LONGEST_TIME_MS (3650ULL * 24 * 3600 * 1000) /* that the library takes */
 
 /* Codes that have a meaning of their own here. */
-enum { ESANDBOX_GONE = EHOSTDOWN, ESANDBOX_PAUSED = EHOSTUNREACH, ESTOPPING = ERESTART };
+enum { ESANDBOX_GONE = EHOSTDOWN, ESANDBOX_PAUSED = EHOSTUNREACH, ENOT_SERVING = ERESTART };
 
-#define STOPPING_ERROR \
-    ((struct error){ESTOPPING, "the server is stopping; its sandboxes run on", "try again when it is back"})
+#define STOPPING_ERROR                                                            \
+    ((struct error){ENOT_SERVING, "the server is stopping; its sandboxes run on", \
+                    "try again when it is back"})
 
 struct service_events {
     void (*on_recovered)(void *data); /* all that an earlier server left has been adopted */
@@ -63,6 +65,8 @@ void service_apply_terms(const struct service *service, struct kiln_sandbox_opti
 int service_check_lifetime(const struct service *service, uint64_t *lifetime_ms, struct error *err);
 uint64_t service_default_lifetime_ms(const struct service *service);
 uint64_t service_default_soft_timeout_ms(const struct service *service, const char *image);
+/* Fails if new work could not be audited now. */
+int service_check_load(const struct service *service, struct error *err);
 
 PRINTF_LIKE(2) void service_note(const struct service *service, const char *format, ...);
 

@@ -75,7 +75,7 @@ static void create(struct order *order) {
     kiln_error cause;
     if (kiln_sandbox_measure(tenant->service->broker, &options, &cause) == 0) {
         take_size(tenant, &options);
-        order_claim(order, 1, create_in_room);
+        order_claim(order, tenant_room(tenant, 1), create_in_room);
     } else if (cause.code == ENOENT && options.image) {
         refuse_template(order);
     } else {
@@ -100,7 +100,8 @@ void order_create(struct service *service, const char *owner, const struct wishe
         OR_DEFAULT(wishes.soft_timeout_ms, service_default_soft_timeout_ms(service, given->template));
 
     struct error err;
-    struct tenant *tenant = tenant_new(service, owner, &wishes, &err);
+    bool is_allowed = service_check_load(service, &err) == 0 && tenants_check_count(service, 1, &err) == 0;
+    struct tenant *tenant = is_allowed ? tenant_new(service, owner, &wishes, &err) : NULL;
     if (tenant)
         order_place(tenant, order, create);
     else
@@ -132,6 +133,8 @@ static void resume_in_room(struct order *order) {
     order->tenant->wishes.auto_pause |= order->sets_auto_pause;
     struct kiln_sandbox_options options = options_to_resume(order);
     order->tenant->wishes.lifetime_ms = order->lifetime_ms;
+    order->tenant->wishes.cpus = order->cpus;
+    order->tenant->wishes.memory_bytes = order->memory_bytes;
     order->on_launched = on_resumed;
     launch(order, &options);
 }
@@ -143,13 +146,15 @@ static void resume(struct order *order) {
         order_fail(order, &cause);
         return;
     }
-    take_size(order->tenant, &options);
-    order_claim(order, 1, resume_in_room);
+    order->cpus = options.cpus;
+    order->memory_bytes = options.memory_bytes;
+    order_claim(order, room_for(1, options.cpus, options.memory_bytes, order->tenant->wishes.disk_bytes),
+                resume_in_room);
 }
 
 static void connect_to(struct order *order) {
     struct tenant *tenant = order->tenant;
-    if (tenant->state == TENANT_PAUSED) {
+    if (tenant->state == TENANT_PAUSED && !order->only_extends) {
         resume(order);
         return;
     }
@@ -215,7 +220,8 @@ static void fork_in_room(struct order *order) {
     kiln_sandbox *sandboxes[MAX_FORKS];
     struct error err;
     kiln_error cause;
-    if (!(order->forks = new_forks(order, &err))) {
+    if (tenant_check(source, &err) < 0 || tenants_check_count(source->service, order->count, &err) < 0 ||
+        !(order->forks = new_forks(order, &err))) {
         admission_give_back(&source->service->admission, order->claim.room);
         order_finish(order, &err);
         return;
@@ -236,7 +242,8 @@ static void fork_in_room(struct order *order) {
 }
 
 static void fork_tenant(struct order *order) {
-    if (order_needs_running(order)) order_claim(order, order->count, fork_in_room);
+    if (order_needs_running(order))
+        order_claim(order, tenant_room(order->tenant, order->count), fork_in_room);
 }
 
 void order_fork(struct tenant *tenant, struct order *order) {

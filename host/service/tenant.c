@@ -9,13 +9,14 @@
 #define MAX_ENDED 256
 #define DOCUMENT_FORMAT 1
 
+int tenants_check_count(const struct service *service, size_t more, struct error *err) {
+    if (service->tenant_count + more <= MAX_TENANTS) return 0;
+    error_format(err, EAGAIN, "the server keeps its limit of %d sandboxes, paused ones too", MAX_TENANTS);
+    return error_remedy(err, "kill paused sandboxes that you do not need");
+}
+
 struct tenant *tenant_new(struct service *service, const char *owner, const struct wishes *wishes,
                           struct error *err) {
-    if (service->tenant_count >= MAX_TENANTS) {
-        error_format(err, EAGAIN, "the server keeps its limit of %d sandboxes, paused ones too", MAX_TENANTS);
-        error_format_remedy(err, "kill paused sandboxes that you do not need");
-        return NULL;
-    }
     AUTO_FREE struct tenant *tenant = malloc(sizeof *tenant);
     *err = NO_MEMORY;
     if (!tenant) return NULL;
@@ -92,7 +93,7 @@ void tenant_forget(struct tenant *tenant) {
 
 struct tenant *tenant_find(const struct service *service, const char *id) {
     struct tenant **found = tfind(id, &service->tenants_by_id, compare_ids);
-    return found && (*found)->state != TENANT_STARTING ? *found : NULL;
+    return found && (*found)->started_ms ? *found : NULL;
 }
 
 struct tenant *tenant_find_owned(const struct service *service, const char *owner, const char *id) {
@@ -103,6 +104,11 @@ struct tenant *tenant_find_owned(const struct service *service, const char *owne
 /* The SDKs know a sandbox that is not running by the words "was not found". */
 int tenant_check(const struct tenant *tenant, struct error *err) {
     if (tenant->service->is_closing) return ERROR_RESULT(*err = STOPPING_ERROR);
+    if (tenant->state == TENANT_STARTING && tenant->started_ms) {
+        error_format(err, ENOT_SERVING, "the sandbox %s has not yet been taken over from the last server",
+                     tenant->id);
+        return error_remedy(err, "try again shortly");
+    }
     if (tenant->state == TENANT_PAUSED) {
         error_format(err, ESANDBOX_PAUSED, "the sandbox %s was not found running: it is paused", tenant->id);
         return error_remedy(err, "resume it, with `kiln resume %s` or by connecting to it", tenant->id);

@@ -36,13 +36,13 @@ struct tenant {
 
     enum tenant_state state;
     bool has_memory; /* of its pause */
-    bool is_pausing, has_paused, is_settled;
+    bool is_pausing, has_paused, is_settled, awaits_trace;
     enum kiln_reason reason;
     char *why; /* it ended */
 
     struct service *service;
     struct list in_service;
-    size_t holds;
+    size_t holds, failed_adoptions;
     kiln_sandbox *sandbox;
     const char *origin;
     struct room room;    /* held for that sandbox */
@@ -57,6 +57,8 @@ struct tenant {
     bool is_advancing;
 };
 
+/* Fails unless the service may have that many more. */
+int tenants_check_count(const struct service *service, size_t more, struct error *err);
 /* Returns it held, or NULL. */
 struct tenant *tenant_new(struct service *service, const char *owner, const struct wishes *wishes,
                           struct error *err);

@@ -30,7 +30,8 @@ static void on_decided(struct claim *claim, const struct error *refusal) {
 }
 
 static struct claimant *ask(size_t index, const char *owner, struct room room) {
-    claimants[index] = (struct claimant){{room, owner, .on_decided = on_decided}, .state = WAITING};
+    claimants[index] =
+        (struct claimant){{room, owner, uv_now(&loop), .on_decided = on_decided}, .state = WAITING};
     admission_ask(&admission, &claimants[index].claim);
     uv_run(&loop, UV_RUN_NOWAIT);
     return &claimants[index];

@@ -105,6 +105,13 @@ def test_records_of_format_1_are_opened_and_written_back_whole(server):
     server.finish()
 
 
+def test_snapshot_that_was_finished_without_the_server_gets_its_name(server):
+    store(server, "snapshot", SNAPSHOT_1 | {"name": None, "wanted_name": "late"})
+    server.start()
+    assert server.request("GET", "/snapshots").json() == [{"snapshotID": SNAPSHOT, "names": ["late"]}]
+    server.finish()
+
+
 @pytest.mark.parametrize("kind", RECORDS)
 def test_record_of_a_later_format_stops_the_server_and_is_kept(server, kind):
     store(server, kind, RECORDS[kind] | {"format": 2})

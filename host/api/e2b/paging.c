@@ -5,6 +5,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define MAX_PAGE_ITEMS 1000
+
 void paging_add(struct paging *paging, struct page_item item) {
     paging->is_short_of_memory |= buffer_append(&paging->items, &item, sizeof item) < 0;
 }
@@ -26,7 +28,8 @@ static void reply(const struct paging *paging, struct call *call, uint64_t limit
                   json_t *(*describe)(const void *subject)) {
     const char *token = NULL, *order = "desc";
     struct page_item last = {0};
-    if (!read_query(call, FIELDS(COUNT("limit", &limit), TEXT("nextToken", &token), TEXT("order", &order))) ||
+    if (!read_query(call, FIELDS(COUNT_UP_TO(MAX_PAGE_ITEMS, "limit", &limit), TEXT("nextToken", &token),
+                                 TEXT("order", &order))) ||
         !require(call, limit > 0, "a limit of at least 1") ||
         !require(call, !token || read_token(token, &last), "the nextToken of an earlier page") ||
         !require(call, strcmp(order, "asc") == 0 || strcmp(order, "desc") == 0, "an order of asc or desc"))

@@ -87,15 +87,13 @@ static void set_timeout(struct call *call) {
 
 static void refresh(struct call *call) {
     uint64_t duration_s = 0;
-    struct error err;
     if (!READ_BODY(call, COUNT("duration", &duration_s))) return;
     uint64_t lifetime_ms = OR_DEFAULT(duration_s * 1000, FIRST_GENERATION_LIFETIME_MS);
-    if (tenant_check(call->tenant, &err) < 0) {
-        call_fail(call, &err);
-    } else if (check_lifetime(call, &lifetime_ms)) {
-        call_order(call, call_confirm)->lifetime_ms = lifetime_ms;
-        order_connect(call->tenant, &call->order);
-    }
+    if (!check_lifetime(call, &lifetime_ms)) return;
+    struct order *order = call_order(call, call_confirm);
+    order->lifetime_ms = lifetime_ms;
+    order->only_extends = true;
+    order_connect(call->tenant, order);
 }
 
 static void set_retention(struct call *call) {

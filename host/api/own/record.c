@@ -47,15 +47,21 @@ struct process *record_process(const struct call *call, uint64_t job) {
     return NULL;
 }
 
+static bool has_event(const json_t *events, uint64_t job) {
+    for (size_t i = json_array_size(events); i > 0; i--)
+        if (job_of(json_array_get(events, i - 1)) == job) return true;
+    return false;
+}
+
 /* Those that run may be older than the log's page, or than the log. */
 static json_t *records_of(const struct inquiry *inquiry, const json_t *events) {
     const struct call *call = inquiry->call;
-    uint64_t first = json_array_size(events) ? job_of(json_array_get(events, 0)) : UINT64_MAX;
+
     json_t *records = json_array();
     if (call->tenant) {
         LIST_EACH (struct process, process, &call->tenant->processes, in_tenant) {
             uint64_t job = kiln_job_id(process->job);
-            if (job < first && (!inquiry->job || job == inquiry->job))
+            if ((!inquiry->job || job == inquiry->job) && !has_event(events, job))
                 json_array_append_new(records, record_of_process(process, NULL));
         }
     }

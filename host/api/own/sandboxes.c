@@ -48,10 +48,10 @@ static void create(struct call *call) {
     if (READ_BODY(call, TEXT("template", &template), COUNT("cpus", &wishes.cpus),
                   COUNT("memory_bytes", &wishes.memory_bytes), COUNT("disk_bytes", &wishes.disk_bytes),
                   COUNT("lifetime_ms", &wishes.lifetime_ms),
-                  COUNT("soft_timeout_ms", &wishes.soft_timeout_ms), TEXTS("env", &wishes.env),
-                  TEXTS("metadata", &wishes.metadata), FLAG("auto_pause", &wishes.auto_pause),
-                  FLAG("auto_resume", &wishes.auto_resume), FLAG("trace", &wishes.traces),
-                  FLAG("cold", &is_cold)))
+                  COUNT_UP_TO(LONGEST_TIME_MS, "soft_timeout_ms", &wishes.soft_timeout_ms),
+                  TEXTS("env", &wishes.env), TEXTS("metadata", &wishes.metadata),
+                  FLAG("auto_pause", &wishes.auto_pause), FLAG("auto_resume", &wishes.auto_resume),
+                  FLAG("trace", &wishes.traces), FLAG("cold", &is_cold)))
         creation_order(call, template, &wishes, is_cold, on_created);
 }
 
