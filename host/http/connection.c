@@ -39,11 +39,17 @@ static void renew_deadline(struct connection *connection) {
 static void enter(struct connection *connection, enum phase phase) {
     connection->phase = phase;
     connection->is_starved = false;
+    list_remove(&connection->spare_link);
     if (phase == EXCHANGING)
         alarm_stop(connection->deadline);
     else
         renew_deadline(connection);
     if (phase == LINGERING) stream_end(connection->stream);
+}
+
+static void become_spare(struct connection *connection) {
+    stream_trim(connection->stream);
+    if (!connection->is_surplus) list_append(&connection->owner->spare, &connection->spare_link);
 }
 
 static void close_exchange(struct connection *connection) {
@@ -125,9 +131,11 @@ static void open_exchange(struct connection *connection) {
 
 static void await_head(struct connection *connection) {
     if (connection->owner->is_closing) return;
-    if (connection->stream->input.len && list_is_linked(&connection->spare_link)) {
-        list_remove(&connection->spare_link);
-        renew_deadline(connection);
+    /* A head's first bytes earn it new time and the last place among the spare. Later ones earn nothing. */
+    bool begins = connection->stream->input.len && !connection->request.framing_bytes;
+    if (begins && !connection->is_surplus) {
+        enter(connection, AWAITING);
+        become_spare(connection);
     }
     if (parse(connection) < 0) return;
     if (connection->request.stage == INCOMING_HEAD) {
@@ -197,16 +205,12 @@ static bool discard_body(struct connection *connection) {
     return connection->discarded_bytes <= MAX_DISCARDED_BYTES && !connection->stream->has_ended;
 }
 
-static void become_spare(struct connection *connection) {
-    stream_trim(connection->stream);
-    if (!connection->is_surplus) list_append(&connection->owner->spare, &connection->spare_link);
-}
-
 static void await_request(struct connection *connection) {
     incoming_free(&connection->request);
     incoming_init(&connection->request, HTTP_REQUEST, connection->owner->options.max_head_bytes);
     connection->discarded_bytes = 0;
     enter(connection, AWAITING);
+    become_spare(connection);
     stream_wake(connection->stream);
 }
 
@@ -214,7 +218,6 @@ static void finish(struct connection *connection) {
     if (!discard_body(connection)) return enter(connection, LINGERING);
     if (!send_rest(connection) || connection->request.stage != INCOMING_WHOLE) return;
     await_request(connection);
-    if (!connection->stream->input.len) become_spare(connection);
 }
 
 static void linger(struct connection *connection) {
@@ -280,7 +283,7 @@ void connections_add(struct connections *connections, int fd, const struct addre
 
 bool connections_make_room(struct connections *connections) {
     LIST_EACH (struct connection, connection, &connections->spare, spare_link) {
-        if (stream_has_news(connection->stream)) continue;
+        if (connection->stream->input.len || stream_has_news(connection->stream)) continue;
         close_connection(connection);
         return true;
     }

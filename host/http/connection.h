@@ -12,7 +12,7 @@ struct connections {
     SSL_CTX *tls;                       /* or NULL */
     bool is_closing;
     struct list all;
-    struct list spare; /* those that no client is waiting on, the longest unused first */
+    struct list spare; /* those with no whole request to answer, the longest unused first */
     size_t served_count, surplus_count;
 };
 

@@ -212,6 +212,27 @@ static void at_the_limit_the_longest_unused_connection_makes_room(void **state) 
     caller_expect(callers[1], DONE);
 }
 
+static void callers_with_no_whole_head_make_room_oldest_first(void **state) {
+    (void)state;
+    site_reopen((struct http_server_options){.max_connections = 3});
+    const char *starts[] = {"GET / HT", "", "GET / HTTP/1.1\r\n"};
+    struct caller *idlers[COUNT_OF(starts)];
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        idlers[i] = caller_dial(starts[i]);
+        site_settle();
+    }
+    caller_say(idlers[0], "TP");
+    site_settle();
+    for (size_t i = 0; i < 2; i++) {
+        caller_dial(GET);
+        visit_next();
+        caller_expect_end(idlers[i]);
+    }
+    site.on_visit = answer;
+    caller_say(idlers[2], "\r\n");
+    caller_expect(idlers[2], DONE);
+}
+
 static void past_the_limit_callers_are_told_503_and_the_others_go_on(void **state) {
     (void)state;
     site_reopen((struct http_server_options){.max_connections = 1});
@@ -233,6 +254,7 @@ static void silent_callers_past_the_limit_are_few_and_soon_dropped(void **state)
     (void)state;
     site_reopen((struct http_server_options){.max_connections = 1});
     caller_dial(GET);
+    visit_next();
     for (int i = 0; i < 64; i++) caller_dial("");
     struct caller *last = caller_dial(GET);
     pass_time(1000);
@@ -272,6 +294,7 @@ int main(void) {
         SITE_TEST(a_body_may_be_slow_but_may_not_stop),
         SITE_TEST(a_reply_may_take_any_time),
         SITE_TEST(at_the_limit_the_longest_unused_connection_makes_room),
+        SITE_TEST(callers_with_no_whole_head_make_room_oldest_first),
         SITE_TEST(past_the_limit_callers_are_told_503_and_the_others_go_on),
         SITE_TEST(silent_callers_past_the_limit_are_few_and_soon_dropped),
         SITE_TEST(without_descriptors_a_caller_waits_and_the_loop_sleeps),
