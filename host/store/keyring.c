@@ -146,7 +146,7 @@ static int add_key(struct edit *edit, const char *name, const char *owner,
                               json_pack("{ss ss ss so sn}", "name", name, "owner", owner, "sha256", digest,
                                         "created", value_of_time(time_now_ms()), "revoked")) < 0)
         return error_no_memory(err);
-    return edit_commit(edit, err);
+    return 0;
 }
 
 static json_t *describe(json_t *key) {
@@ -158,7 +158,9 @@ json_t *keyring_add(const char *home, const char *name, const char *owner,
                     char secret[static KEY_SECRET_BYTES + 1], struct error *err) {
     if (check_name(name, err) < 0 || check_name(owner, err) < 0) return NULL;
     AUTO(edit_end) struct edit edit;
-    if (edit_begin(&edit, home, err) < 0 || add_key(&edit, name, owner, secret, err) < 0) return NULL;
+    if (edit_begin(&edit, home, err) < 0 || add_key(&edit, name, owner, secret, err) < 0 ||
+        edit_commit(&edit, err) < 0)
+        return NULL;
     return describe(find_key(edit.keys, "name", name));
 }
 
@@ -190,21 +192,38 @@ int keyring_save(const char *home, const char *secret, struct error *err) {
     return edit_begin(&edit, home, err) < 0 ? -1 : home_file_replace(home, SAVED_KEY_FILE, secret, err);
 }
 
-/* A first key that was revoked, or whose file was removed, stays gone. */
-static bool lacks_first_key(const json_t *keys, const char *saved_path) {
+static bool has_ever_had(const json_t *keys, const char *member, const char *value) {
     for (size_t i = 0; i < json_array_size(keys); i++)
-        if (strcmp(text_of(json_array_get(keys, i), "name"), DEFAULT_OWNER) == 0) return false;
-    return json_array_size(keys) == 0 || access(saved_path, F_OK) < 0;
+        if (strcmp(text_of(json_array_get(keys, i), member), value) == 0) return true;
+    return false;
 }
 
+/* Whether the file is just as make_first_key leaves it when it is cut short. */
+static bool is_left_over(const json_t *keys, const char *saved_path) {
+    char secret[KEY_SECRET_BYTES + 2], digest[DIGEST_TEXT_BYTES + 1];
+    AUTO_CLOSE int fd = open(saved_path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || read(fd, secret, sizeof secret) != KEY_SECRET_BYTES + 1) return false;
+    secret[KEY_SECRET_BYTES] = '\0';
+    return make_digest(digest, secret) && !has_ever_had(keys, "sha256", digest);
+}
+
+/* A first key that was revoked, or whose file was removed, stays gone. */
+static bool lacks_first_key(const json_t *keys, const char *saved_path) {
+    if (has_ever_had(keys, "name", DEFAULT_OWNER)) return false;
+    return json_array_size(keys) == 0 || access(saved_path, F_OK) < 0 || is_left_over(keys, saved_path);
+}
+
+/* The secret is saved first, since a key that is in force and that nobody has would never be made again. */
 static int make_first_key(const char *home, struct error *err) {
     char saved_path[PATH_MAX], secret[KEY_SECRET_BYTES + 1];
     AUTO(edit_end) struct edit edit;
     if (edit_begin(&edit, home, err) < 0 || home_file_path(saved_path, home, SAVED_KEY_FILE, err) < 0)
         return -1;
     if (!lacks_first_key(edit.keys, saved_path)) return 0;
-    if (add_key(&edit, DEFAULT_OWNER, DEFAULT_OWNER, secret, err) < 0) return -1;
-    return home_file_replace(home, SAVED_KEY_FILE, secret, err);
+    if (add_key(&edit, DEFAULT_OWNER, DEFAULT_OWNER, secret, err) < 0 ||
+        home_file_replace(home, SAVED_KEY_FILE, secret, err) < 0)
+        return -1;
+    return edit_commit(&edit, err);
 }
 
 /* ---- Looking keys up ---- */

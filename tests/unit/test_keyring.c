@@ -66,6 +66,33 @@ static void the_first_key_is_made_once_and_stays_revoked(void **state) {
     assert_string_equal(holder_of(saved_key()), "nobody");
 }
 
+static void a_first_key_that_was_cut_short_is_made_again(void **state) {
+    (void)state;
+    struct error err;
+    char other[KEY_SECRET_BYTES + 1];
+    for (int i = 0; i < 4; i++) {
+        bool has_other_key = i & 1;
+        in_home("rm api-key keys.json");
+        if (has_other_key) assert_int_equal(add("ci", "team", other), 0);
+        in_home(formatted("mkdir %s.new", i & 2 ? "keys.json" : "api-key"));
+        assert_int_not_equal(open_again(&err), 0);
+        in_home("rmdir ./*.new");
+        assert_int_equal(open_again(&err), 0);
+        assert_string_equal(holder_of(saved_key()), "default of default");
+    }
+}
+
+static void a_key_that_was_saved_before_the_first_start_is_left_alone(void **state) {
+    (void)state;
+    struct error err;
+    char secret[KEY_SECRET_BYTES + 1];
+    in_home("rm api-key keys.json");
+    assert_int_equal(add("ci", "team", secret), 0);
+    assert_int_equal(keyring_save(home, secret, &err), 0);
+    assert_int_equal(open_again(&err), 0);
+    assert_string_equal(saved_key(), secret);
+}
+
 static void changes_count_at_once(void **state) {
     (void)state;
     char first[KEY_SECRET_BYTES + 1], second[KEY_SECRET_BYTES + 1];
@@ -122,6 +149,8 @@ int main(void) {
 #define KEY_TEST(name) cmocka_unit_test_setup_teardown(name, before_test, after_test)
     const struct CMUnitTest tests[] = {
         KEY_TEST(the_first_key_is_made_once_and_stays_revoked),
+        KEY_TEST(a_first_key_that_was_cut_short_is_made_again),
+        KEY_TEST(a_key_that_was_saved_before_the_first_start_is_left_alone),
         KEY_TEST(changes_count_at_once),
         KEY_TEST(names_that_would_need_quoting_are_refused),
         KEY_TEST(a_file_of_format_1_opens),
