@@ -85,9 +85,14 @@ void command_print_help(const struct command *command, FILE *out) {
     if (command->details) fprintf(out, "\n%s", command->details);
 }
 
-static int refuse_usage(const struct command *command, struct error *err) {
+static int conclude(const struct command *command, const struct settings *settings, int status) {
+    if (status && command->stdout_on_failure && !settings->json) fputs(command->stdout_on_failure, stdout);
+    return status;
+}
+
+static int refuse_usage(const struct command *command, const struct settings *settings, struct error *err) {
     if (!err->remedy[0]) error_format_remedy(err, "see `%s --help`", command->path);
-    return say_failure(err);
+    return conclude(command, settings, say_failure(err));
 }
 
 static int check_operands(const struct command *command, char **operands, struct error *err) {
@@ -120,7 +125,8 @@ int command_dispatch(char **args) {
     struct error err;
     for (const struct command *command = &command_kiln; command;
          command = command_find(command, *args++, &err)) {
-        if (parse_arguments(command, &args, &settings, &err) < 0) return refuse_usage(command, &err);
+        if (parse_arguments(command, &args, &settings, &err) < 0)
+            return refuse_usage(command, &settings, &err);
         if (settings.version) {
             printf("kiln %s\n", kiln_version());
             return 0;
@@ -130,8 +136,8 @@ int command_dispatch(char **args) {
             return 0;
         }
         if (command->run) {
-            if (check_operands(command, args, &err) < 0) return refuse_usage(command, &err);
-            return command->run(&settings, args);
+            if (check_operands(command, args, &err) < 0) return refuse_usage(command, &settings, &err);
+            return conclude(command, &settings, command->run(&settings, args));
         }
         if (!*args) {
             command_print_help(command, stderr);

@@ -27,6 +27,8 @@ struct command {
     int least_operands, most_operands;
     int command_operand; /* which one, from 1, begins a command line, and so ends the options; 0 for none */
     int (*run)(struct settings *settings, char **operands); /* returns the exit status */
+    const char
+        *stdout_on_failure; /* printed unless --json is given, also for a bad command line; may be NULL */
 };
 
 extern const struct command command_kiln, command_run, command_shell, command_doctor, command_image,

@@ -11,7 +11,7 @@ import urllib.request
 from pathlib import Path
 
 import pytest
-from cli_support import PATIENCE_SECONDS, wait_until
+from cli_support import PATIENCE_SECONDS, Process, wait_until
 from served import Server, serving
 
 NO_POOL = ("--pool-max", "0")
@@ -125,6 +125,22 @@ def test_a_sandbox_gets_its_templates_settings(tmp_path):
     )
     with serving(tmp_path, "--config", tmp_path / "my.conf") as server:
         assert "soft timeout" in server.kiln.start("exec", server.create(), "sleep", "1").expect(0).err
+
+
+@pytest.mark.parametrize("args", [("--wait", "0"), ("--wiat", "0"), ("surplus",)], ids=" ".join)
+def test_an_env_that_fails_fails_its_eval_and_leads_nowhere(kiln, args):
+    script = 'eval "$("$@")"; echo $? $E2B_API_URL $E2B_SANDBOX_URL $E2B_VOLUME_API_URL $E2B_DOMAIN'
+    done = kiln.start("env", *args, through=("sh", "-c", script, "sh")).expect(0)
+    assert done.out.decode().split() == ["1", *["http://127.0.0.1:1"] * 3, "localhost"]
+    assert kiln.start("env", "--json", *args).expect(125).out == b""
+
+
+def test_an_env_that_is_ended_while_it_waits_leads_nowhere(kiln):
+    waiting = kiln.start("env", "--wait", str(PATIENCE_SECONDS))
+    process = Process(waiting.pid)
+    wait_until(lambda: int(process.status("SigCgt"), 16) >> (signal.SIGTERM - 1) & 1, "it catches signals")
+    waiting.terminate()
+    assert waiting.expect(143).out.endswith(b"E2B_DOMAIN=localhost\nfalse\n")
 
 
 def test_a_template_that_cannot_be_served_stops_the_start(kiln):

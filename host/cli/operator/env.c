@@ -1,17 +1,28 @@
 /* `kiln env`: prints the variables that point E2B's SDKs at the server. */
 #include "host/cli/command.h"
 #include "host/cli/home.h"
+#include "host/cli/interrupt.h"
 #include "host/cli/operator/trust.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/cli/status.h"
 #include "host/cli/whereabouts.h"
 #include "host/store/home_file.h"
 #include "host/store/keyring.h"
 #include "host/store/shell_words.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
 
 #define DEFAULT_WAIT_MS 10000
+#define NOWHERE "http://127.0.0.1:1"
+
+/* `eval` of nothing succeeds, and an SDK with no URL sends its user's code to E2B's cloud. */
+static const char dead_end[] = "export E2B_API_URL=" NOWHERE "\n"
+                               "export E2B_SANDBOX_URL=" NOWHERE "\n"
+                               "export E2B_VOLUME_API_URL=" NOWHERE "\n"
+                               "export E2B_DOMAIN=localhost\n"
+                               "false\n";
 
 struct variable {
     const char *name, *value; /* one with no value is left out */
@@ -52,8 +63,15 @@ static int print_exports(const struct variable *variables) {
     return 0;
 }
 
+/* Such as that of `timeout`, during the wait. */
+static void on_signal(int number) {
+    write_all(STDOUT_FILENO, dead_end, sizeof dead_end - 1);
+    _exit(STATUS_SIGNALED + number);
+}
+
 static int print_variables(struct settings *settings, char **operands) {
     (void)operands;
+    if (!settings->json) interrupt_catch_early(on_signal);
     struct whereabouts where;
     struct error err;
     uint64_t wait_ms = settings_has(settings, "wait") ? settings->operating.wait_ms : DEFAULT_WAIT_MS;
@@ -92,10 +110,12 @@ const struct command command_env = {
     .path = "kiln env",
     .summary = "Print the variables that point E2B's SDKs at the server",
     .details = "Once a server has been started, this waits until it serves, which takes some\n"
-               "minutes if it has images to build.\n"
+               "minutes if it has images to build. If it fails, it prints URLs that lead nowhere\n"
+               "and then `false`, so that no SDK turns to E2B's cloud.\n"
                "\n"
                "Example:\n"
                "  eval \"$(kiln env)\" && python my_agent.py\n",
     .options = OPTIONS(&settings_help, &own_options, &settings_json),
     .run = print_variables,
+    .stdout_on_failure = dead_end,
 };
