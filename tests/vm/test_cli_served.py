@@ -7,6 +7,7 @@ import os
 import random
 import re
 import signal
+import socket
 import stat
 import subprocess
 from base64 import b64decode
@@ -15,7 +16,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
-from cli_support import Kiln, Running, Terminal, subset, wait_until
+from cli_support import PATIENCE_SECONDS, Kiln, Running, Terminal, subset, wait_until
 from served import Server, serving
 
 OPTIONS = "--pool-max=0", "--max-sandboxes=4", "--queue-wait=100ms", "--audit-output=64K"
@@ -142,6 +143,18 @@ def test_ending_exec_ends_its_command(server, kiln, box, trap, fatal):
     wait_until(lambda: last_job(server, box)["result"], "the job has ended")
     assert last_job(server, box)["result"]["signal"] == fatal
     kiln.start("exec", box, "pgrep", "-fx", sleep).expect(1)
+
+
+def test_exec_that_is_ended_before_the_start_is_reported_says_so(tmp_path, images):
+    with socket.create_server(("127.0.0.1", 0)) as mute, contextlib.closing(Kiln(tmp_path, images)) as kiln:
+        mute.settimeout(PATIENCE_SECONDS)
+        kiln.env |= {"KILN_URL": f"http://127.0.0.1:{mute.getsockname()[1]}", "KILN_API_KEY": "e2b_0"}
+        running = kiln.start("exec", "box", "--grace=1ms", "true")
+        with mute.accept()[0] as connection:
+            assert connection.recv(4096).startswith(b"POST /kiln/v1/sandboxes/box/jobs")
+            running.terminate()
+            assert "the command may still be running" in running.expect(143).err
+        assert "kiln ls box" in running.err
 
 
 def test_a_reader_that_leaves_ends_the_command(server, kiln, box):

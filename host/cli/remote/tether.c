@@ -190,8 +190,17 @@ static int follow(struct error *err) {
 static void kill_command(void) {
     struct error err;
     const struct request request = order("DELETE", JOB, NULL);
-    if (!tether.has_started || ask(&request, NULL, &err) == 0 || err.code == ENOENT) return;
+    if (ask(&request, NULL, &err) == 0 || err.code == ENOENT) return;
     error_format_context(&err, "the command may still be running");
+    say_error(&err);
+}
+
+/* The request may have been carried out, and without the job's number there is no ending it. */
+static void warn_of_unseen_start(void) {
+    struct error err;
+    error_format(&err, EINTR, "the %s may still be running: the server had not yet said whether it started",
+                 is_shell() ? "shell" : "command");
+    error_format_remedy(&err, "see `kiln ls %s`", tether.sandbox);
     say_error(&err);
 }
 
@@ -232,9 +241,11 @@ static void conclude(struct outcome *outcome, struct error *loss) {
         take_result(outcome);
     else if (loss)
         take_loss(outcome, loss);
+    else if (!tether.has_started)
+        warn_of_unseen_start();
     else if (!is_shell())
         kill_command();
-    else if (tether.has_started && !tether.settings->quiet)
+    else if (!tether.settings->quiet)
         say("the shell runs on; `kiln shell %s` leads back to it", tether.sandbox);
 }
 
