@@ -13,7 +13,7 @@ struct clerk;
 
 struct clerk_options {
     uint64_t retention_ms; /* events that ended longer ago are removed; 0 keeps them */
-    uint64_t max_bytes;    /* past this the oldest are removed; 0 for no limit */
+    uint64_t max_bytes;    /* past this the owner who holds the most loses the oldest; 0 for no limit */
     uint64_t output_bytes; /* kept of each job's output: its first eighth, and the rest from its end */
     /* For a failed order that has no callback. At most once a second. */
     void (*on_failure)(void *data, const struct error *failure);

@@ -11,10 +11,11 @@
 #define LOCK_POLL_US 500
 
 /* With a write-ahead log and NORMAL, a commit is a plain write, which outlives the process. Only checkpoints
- * sync, and so a power cut can cost the last commits, but not the database. */
+ * sync, and so a power cut can cost the last commits, but not the database. A row that REPLACE removes
+ * fires its trigger only with recursive_triggers. */
 static const char settings[] =
     "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON; PRAGMA secure_delete = FAST;"
-    "PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 8388608";
+    "PRAGMA temp_store = MEMORY; PRAGMA journal_size_limit = 8388608; PRAGMA recursive_triggers = ON";
 
 /* ---- Failures ---- */
 

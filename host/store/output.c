@@ -50,8 +50,8 @@ static void end_row(struct pen *pen) {
     if (passage_len(&pen->row) > 0)
         database_run(
             pen->database,
-            "REPLACE INTO output (event, position, stdout_offset, stderr_offset, stdout, stderr, turns) "
-            "VALUES (?1, ?2 + ?3, ?2, ?3, ?4, ?5, ?6)",
+            "REPLACE INTO output (event, position, stdout_offset, stderr_offset, stdout, stderr, turns, "
+            "owner) VALUES (?1, ?2 + ?3, ?2, ?3, ?4, ?5, ?6, (SELECT owner FROM events WHERE id = ?1))",
             SQL_ARGUMENTS(SQL_NUMBER(pen->event), SQL_NUMBER(out->offset), SQL_NUMBER(errors->offset),
                           SQL_BLOB(buffer_bytes(&out->bytes)), SQL_BLOB(buffer_bytes(&errors->bytes)),
                           SQL_BLOB(buffer_bytes(&pen->row.turns))));

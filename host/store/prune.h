@@ -1,4 +1,4 @@
-/* Removes the audit log's oldest events. */
+/* Keeps the audit log within its age and its size. */
 #pragma once
 
 #include "host/store/clerk.h"

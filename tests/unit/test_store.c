@@ -396,16 +396,61 @@ static void events_that_ended_long_ago_go_with_their_output(void **state) {
     ASSERT_FINDS("still running|new", 0);
 }
 
-static void past_its_size_the_oldest_go_and_the_file_shrinks(void **state) {
+#define HELD "SELECT sum(event_bytes + output_bytes) FROM holdings"
+
+static void past_its_size_the_oldest_output_goes_and_the_file_shrinks(void **state) {
     (void)state;
-    clerk_put(store.clerk, "sandbox", "a", json_object(), NULL, NULL);
     for (uint64_t job = 1; job <= 100; job++)
-        run_command_printing(formatted("%d", (int)job), job, (struct bytes){noise(CAP_BYTES), CAP_BYTES});
+        run_command_printing("print", job, (struct bytes){noise(CAP_BYTES), CAP_BYTES});
     REOPEN(.max_bytes = MIB);
-    await_number("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", 2 * MIB + 8 * KIB);
-    ASSERT_FINDS("98|99|100", .limit = 3);
-    ASSERT_FINDS("", .job = 1);
-    assert_documents("sandbox", "[{}]");
+    await_number("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size", 5 * MIB / 2);
+    await_number(HELD, MIB);
+    json_auto_t *events = SEARCH(.with_output = true);
+    assert_int_equal(json_array_size(events), 100);
+    assert_json(member_of(events, 0, "omitted_bytes"), "65536");
+    assert_json(member_of(events, 99, "omitted_bytes"), "0");
+}
+
+static void one_owners_flood_costs_no_other_anything(void **state) {
+    (void)state;
+    AUTO_FREE char *large = memset(calloc(1, 64 * KIB + 1), 'x', 64 * KIB);
+    run_command_printing("ann's", 1, bytes_of("kept"));
+    RECORD("key", .text = "nobody's");
+    for (uint64_t job = 1; job <= 30; job++) {
+        clerk_put(store.clerk, "receipt", formatted("%d", (int)job), json_pack("{ss}", "a", large), NULL,
+                  NULL);
+        RECORD("file", "bob", .text = formatted("%d", (int)job), json_pack("{ss}", "path", large));
+        RECORD("command", "bob", "key", "flood", job, "open", json_pack("{ss}", "argv", large),
+               .is_open = true);
+        struct transcript *transcript = transcript_open(store.clerk, "flood", job);
+        transcript_add(transcript, KILN_STDOUT, 0, bytes_of(large));
+        transcript_close(transcript);
+    }
+    REOPEN(.max_bytes = MIB);
+    await_number(HELD, MIB);
+    RECORD("file", "ann", .text = "later");
+    ASSERT_FINDS("ann's|later", .owner = "ann");
+    ASSERT_FINDS("ann's", .words = "kept");
+    ASSERT_FINDS("nobody's", .kinds = "key");
+    ASSERT_FINDS("29|30", .owner = "bob", .kinds = "file", .limit = 2);
+    assert_in_range(run_sql("SELECT count(*) FROM events WHERE kind = 'file' AND owner = 'bob'"), 12, 15);
+    assert_int_equal(run_sql("SELECT count(*) FROM events WHERE ended_ms IS NULL"), 30);
+    assert_int_equal(run_sql("SELECT count(*) FROM documents"), 30);
+}
+
+static void holdings_return_to_nothing_with_the_events(void **state) {
+    (void)state;
+    struct transcript *transcript = start_command("trickle", 1);
+    for (size_t offset = 0; offset < 2 * CAP_BYTES; offset += 512) {
+        transcript_add(transcript, KILN_STDOUT, offset, (struct bytes){output_at(KILN_STDOUT, offset), 512});
+        transcript_flush(transcript);
+    }
+    transcript_close(transcript);
+    audit_end(store.clerk, "box", 0, NULL);
+    settle();
+    assert_in_range(run_sql(HELD), CAP_BYTES, CAP_BYTES + 8 * KIB);
+    run_sql("DELETE FROM events");
+    assert_int_equal(run_sql("SELECT count(*) FROM holdings WHERE event_bytes OR output_bytes"), 0);
 }
 
 static void the_events_of_a_killed_run_are_ended_after_a_day(void **state) {
@@ -477,7 +522,9 @@ int main(void) {
         STORE_TEST(any_output_keeps_its_start_and_its_end_in_order),
         STORE_TEST(output_that_is_sent_again_is_kept_once_and_a_gap_is_counted),
         STORE_TEST(events_that_ended_long_ago_go_with_their_output),
-        STORE_TEST(past_its_size_the_oldest_go_and_the_file_shrinks),
+        STORE_TEST(past_its_size_the_oldest_output_goes_and_the_file_shrinks),
+        STORE_TEST(one_owners_flood_costs_no_other_anything),
+        STORE_TEST(holdings_return_to_nothing_with_the_events),
         STORE_TEST(the_events_of_a_killed_run_are_ended_after_a_day),
         STORE_TEST(a_database_of_version_1_opens),
         STORE_TEST(a_later_version_is_refused_and_left_as_it_is),

@@ -106,7 +106,7 @@ static const struct option_spec request_specs[] = {
 static const struct option_spec audit_specs[] = {
     {"audit-retention", "TIME", BY_DEFAULT("remove events after this long, or none", "30d"),
      LIMIT(TERMS(audit.retention_ms), read_retention, 1)},
-    {"audit-size", "SIZE", BY_DEFAULT("remove the oldest past this size, or none", "2G"),
+    {"audit-size", "SIZE", BY_DEFAULT("prune the log past this size, or none", "2G"),
      LIMIT(TERMS(audit.max_bytes), quantity_bytes, MIB)},
     {"audit-output", "SIZE", BY_DEFAULT("output kept of each command", "1M"),
      LIMIT(TERMS(audit.output_bytes), read_output_cap, 1)},
