@@ -50,10 +50,11 @@ static int read_user(struct call *call, struct error *err) {
     if (named || !basic || call->route->access == FOR_OWNER)
         return set_user(call, named, named ? strlen(named) : 0, err);
     AUTO(buffer_free) struct buffer pair = {0};
-    if (base64_decode(&pair, basic) < 0 || buffer_append(&pair, "", 1) < 0)
+    if (base64_decode(&pair, basic) < 0)
         return error_set(err, EINVAL, "the user's name in the Authorization header is not in base64");
     const char *text = (const char *)buffer_bytes(&pair).data;
-    return set_user(call, text, strcspn(text, ":"), err);
+    const char *colon = text ? memchr(text, ':', pair.len) : NULL;
+    return text ? set_user(call, text, colon ? (size_t)(colon - text) : pair.len, err) : 0;
 }
 
 static int refuse_sandbox(const char *id, struct error *err) {

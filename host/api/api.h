@@ -22,7 +22,7 @@ struct api_options {
  * state. Sandboxes that an earlier server left are then adopted on the loop, and on_serving follows. Only one
  * server may have a home, which the caller sees to. */
 int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *options, int progress_fd,
-             struct api **api, struct error *err);
+             struct api **opened, struct error *err);
 /* Stops serving, and leaves the sandboxes running for the next server. After this, and after a failure to
  * open, run the loop to its end before closing the broker. */
 void api_close(struct api *api);

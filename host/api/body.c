@@ -42,8 +42,8 @@ static bool fill(struct call *call, struct bytes *input, size_t len) {
 
 json_t *body_next_frame(struct call *call, struct bytes *input) {
     uint32_t len;
-    if (!fill(call, input, FRAME_HEAD_BYTES)) return NULL;
-    const uint8_t *head = buffer_bytes(&call->buffer).data;
+    const uint8_t *head = fill(call, input, FRAME_HEAD_BYTES) ? buffer_bytes(&call->buffer).data : NULL;
+    if (!head) return NULL;
     memcpy(&len, head + 1, sizeof len);
     len = be32toh(len);
     if (head[0] != 0) {

@@ -78,8 +78,9 @@ int keepsakes_load(struct service *service, const json_t *on_disk, struct error 
 static void on_stored(void *data, json_t *result, const struct error *failure) {
     (void)result;
     struct order *order = data;
-    json_auto_t *keepsake = order->keepsake;
+    json_t *keepsake = order->keepsake;
     order_finish(order, failure);
+    json_decref(keepsake);
 }
 
 static void call_off(struct order *order, const struct error *failure) {

@@ -46,8 +46,8 @@ struct order {
 
 /* ---- starting.c ---- */
 
-/* `wishes->template` names an image or one of the owner's snapshots; sizes of 0 are taken from that. */
-void order_create(struct service *service, const char *owner, const struct wishes *wishes,
+/* `given->template` names an image or one of the owner's snapshots; sizes of 0 are taken from that. */
+void order_create(struct service *service, const char *owner, const struct wishes *given,
                   struct order *order);
 /* Resumes it, or makes sure that it lives at least that long. */
 void order_connect(struct tenant *tenant, struct order *order);
