@@ -16,7 +16,8 @@ pytestmark = [needs_node, pytest.mark.usefixtures("tidy")]
 def test_javascript_sdk(name, package):
     script = Path(__file__).parent / f"node/{name}.mjs"
     declared = re.findall(r"^test\w*\(" if package == "e2b" else r"^test\(", script.read_text(), re.MULTILINE)
-    command = ["node", "--test-reporter=tap", script, PACKAGES, package]
+    # Older SDKs leave a timer of a minute behind each stream.
+    command = ["node", "--test-reporter=tap", "--test-force-exit", script, PACKAGES, package]
     done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE_SECONDS)
     print(done.stdout, done.stderr)
     assert done.returncode == 0
