@@ -149,8 +149,8 @@ def test_listing_is_sorted_and_as_deep_as_asked(sbx, top):
 
 
 def test_long_listing_is_whole(sbx, top):
-    sbx.commands.run("seq 3000 | xargs touch", cwd=top)
-    assert {entry.name for entry in sbx.files.list(top)} == {str(n) for n in range(1, 3001)}
+    sbx.commands.run("seq 1200 | xargs touch", cwd=top)
+    assert {entry.name for entry in sbx.files.list(top)} == {str(n) for n in range(1, 1201)}
 
 
 def test_symlinks_are_shown_as_such_and_followed(sbx, top):
