@@ -124,6 +124,7 @@ int service_open(struct service *service, uint64_t descriptors, int progress_fd,
     const char *home = kiln_broker_home(service->broker);
     struct clerk_options keeping = service->terms->audit;
     keeping.on_failure = on_store_failure;
+    keeping.is_patient = true;
     keeping.data = service;
     service->holds = 1;
     list_init(&service->tenants);

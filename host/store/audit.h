@@ -68,7 +68,8 @@ struct audit_query {
 
 #define AUDIT_PAGE 1000
 
-/* Sees all earlier orders, and holds up no later one. The result is an array, oldest first, of
+/* Sees all earlier orders, unless they wait for a locked or full database, and holds up no later one. One by
+ * sandbox and without words waits for no other kind of search. The result is an array, oldest first, of
  * {id, time, kind, owner, actor, sandbox, job, text, guests_word, ended, duration_ms, detail}, with null for
  * what is not known, and `stdout`, `stderr` and `omitted_bytes` if asked for. A page ends early once it holds
  * 16 MiB, so only an empty one is the last. */

@@ -1,14 +1,16 @@
 /* The loop's side of the clerk. An order goes to the writer and comes back; one that looks something up then
- * takes its turn on libuv's thread pool; and then it is finished here. */
+ * takes its turn among the quick or the slow lookups; and then it is finished here. */
+#include "host/store/lookups.h"
 #include "host/store/writer.h"
 #include "protocol/base/io.h"
 #include <string.h>
 
 #define BEHIND_BYTES (32 * MIB)
 #define FULL_BYTES (64 * MIB)
-#define MOST_LOOKUPS 64
-#define LOOKUP_MS 30000
-#define STEPS_BETWEEN_CLOCKS 1000
+#define MOST_QUICK_LOOKUPS 32768 /* a restart makes one for each sandbox */
+#define MOST_QUICK_LOOKUPS_PER_OWNER 4096
+#define MOST_SLOW_LOOKUPS 256
+#define MOST_SLOW_LOOKUPS_PER_OWNER 16
 #define COMPLAINT_GAP_MS 1000
 
 struct clerk {
@@ -17,15 +19,13 @@ struct clerk {
     struct clerk_options options;
     struct writer writer;
 
-    size_t backlog_bytes; /* of all orders that are not finished */
+    size_t order_count;   /* that are not finished */
+    size_t backlog_bytes; /* of those, without the lookups, which have their own limits */
     size_t holds;
     uint64_t quiet_until_ms;
     bool is_closing;
 
-    struct list lookups; /* that wait for their turn */
-    struct order *lookup;
-    size_t lookup_count;
-    uv_work_t work;
+    struct lookups quick, slow;
 };
 
 uv_loop_t *clerk_loop(const struct clerk *clerk) {
@@ -49,6 +49,13 @@ void clerk_complain(struct clerk *clerk, const struct error *failure) {
     if (!clerk->options.on_failure || now_ms < clerk->quiet_until_ms) return;
     clerk->quiet_until_ms = now_ms + COMPLAINT_GAP_MS;
     clerk->options.on_failure(clerk->options.data, failure);
+}
+
+/* For what is said only once, and so must not be passed over. */
+static void complain_of(struct clerk *clerk, const char *consequence, struct error *cause) {
+    error_format_context(cause, "%s", consequence);
+    clerk->quiet_until_ms = 0;
+    clerk_complain(clerk, cause);
 }
 
 /* ---- Orders ---- */
@@ -82,25 +89,30 @@ const char *order_keep_json(struct order *order, const json_t *object) {
     return object ? hold_text(order, json_dumps(object, JSON_COMPACT)) : NULL;
 }
 
-static void refuse(struct order *order, const char *cause) {
+void order_refuse(struct order *order, const char *cause) {
     error_format(&order->failure, EAGAIN, "%s", cause);
     error_format_remedy(&order->failure, "try again in a moment");
 }
 
+static size_t backlog_of(const struct order *order) {
+    return order->kind->look_up ? 0 : order->weight_bytes;
+}
+
 void order_give(struct clerk *clerk, struct order *order) {
-    if (clerk->backlog_bytes >= FULL_BYTES)
-        refuse(order, "too much is waiting to be written to the database");
-    if (order->kind->look_up && ++clerk->lookup_count > MOST_LOOKUPS)
-        refuse(order, "too many searches are waiting");
-    clerk->backlog_bytes += order->weight_bytes;
+    if (!order->kind->look_up && clerk->backlog_bytes >= FULL_BYTES)
+        order_refuse(order, "too much is waiting to be written to the database");
+    if (order->kind->look_up && !order->failure.code)
+        lookups_admit(order->is_quick ? &clerk->quick : &clerk->slow, order);
+    clerk->order_count++;
+    clerk->backlog_bytes += backlog_of(order);
     uv_ref((uv_handle_t *)&clerk->wake);
     writer_give(&clerk->writer, order);
 }
 
 static void finish(struct clerk *clerk, struct order *order) {
     const struct error *failure = order->failure.code ? &order->failure : NULL;
-    clerk->backlog_bytes -= order->weight_bytes;
-    if (order->kind->look_up) clerk->lookup_count--;
+    clerk->order_count--;
+    clerk->backlog_bytes -= backlog_of(order);
     if (order->done)
         order->done(order->data, failure ? NULL : order->result, failure);
     else if (failure && !order->is_answered_by_finish)
@@ -118,40 +130,19 @@ void clerk_sync(struct clerk *clerk, clerk_done *done, void *data) {
     if (order) order_give(clerk, order);
 }
 
-/* ---- Lookups, one at a time, so that the pool's other threads are left to the broker ---- */
+/* ---- Reading ---- */
 
-static int is_overdue(void *deadline_ms) {
-    return monotonic_ms() > *(uint64_t *)deadline_ms;
-}
-
-static void look_up(uv_work_t *work) {
-    struct clerk *clerk = work->data;
-    struct order *order = clerk->lookup;
-    uint64_t deadline_ms = monotonic_ms() + LOOKUP_MS;
-    AUTO(database_close) struct database database;
-    struct error err;
-    if (database_open(&database, clerk->home, &err) < 0) {
-        order->failure = err;
-        return;
-    }
-    sqlite3_progress_handler(database.connection, STEPS_BETWEEN_CLOCKS, is_overdue, &deadline_ms);
-    order->kind->look_up(order, &database);
-    if (database_check(&database, &order->failure) == 0 || order->failure.code != ECANCELED) return;
-    error_format(&order->failure, ETIMEDOUT, "the search took more than %d s", LOOKUP_MS / 1000);
-    error_format_remedy(&order->failure, "narrow it by sandbox, kind or time");
-}
-
-static void on_looked_up(uv_work_t *work, int status) {
-    (void)status;
-    struct clerk *clerk = work->data;
-    finish(clerk, TAKE(clerk->lookup));
+static void on_looked_up(void *data, struct order *order) {
+    struct clerk *clerk = data;
+    finish(clerk, order);
     uv_async_send(&clerk->wake);
 }
 
-static void start_lookup(struct clerk *clerk) {
-    if (clerk->lookup || list_is_empty(&clerk->lookups)) return;
-    clerk->lookup = CONTAINER_OF(list_pop(&clerk->lookups), struct order, in_queue);
-    uv_queue_work(clerk_loop(clerk), &clerk->work, look_up, on_looked_up);
+static void prepare_lookups(struct clerk *clerk, struct lookups *lookups, size_t most,
+                            size_t most_per_owner) {
+    *lookups =
+        (struct lookups){clerk_loop(clerk), clerk->home, most, most_per_owner, on_looked_up, .data = clerk};
+    lookups_init(lookups);
 }
 
 int clerk_connect(struct clerk *clerk, struct database *database, struct error *err) {
@@ -174,14 +165,15 @@ static void on_wake(uv_async_t *wake) {
     writer_take_done(&clerk->writer, &done);
     while (!list_is_empty(&done)) {
         struct order *order = CONTAINER_OF(list_pop(&done), struct order, in_queue);
-        if (order->kind->look_up && !order->failure.code)
-            list_append(&clerk->lookups, &order->in_queue);
+        if (order->asker)
+            lookups_enter(order);
         else
             finish(clerk, order);
     }
-    start_lookup(clerk);
+    struct error stall;
+    if (writer_take_new_stall(&clerk->writer, &stall)) complain_of(clerk, "writes are waiting", &stall);
 
-    if (clerk->backlog_bytes > 0) return;
+    if (clerk->order_count > 0) return;
     uv_unref((uv_handle_t *)wake);
     if (!clerk->is_closing || clerk->holds > 0) return;
     writer_stop(&clerk->writer);
@@ -203,10 +195,11 @@ static int open_clerk(uv_loop_t *loop, const char *home, const struct clerk_opti
     if (errno) return error_errno(err, "start a thread");
 
     struct clerk *clerk = TAKE(made);
-    clerk->wake.data = clerk->work.data = clerk;
+    clerk->wake.data = clerk;
     clerk->home = strdup(home);
     clerk->options = *options;
-    list_init(&clerk->lookups);
+    prepare_lookups(clerk, &clerk->quick, MOST_QUICK_LOOKUPS, MOST_QUICK_LOOKUPS_PER_OWNER);
+    prepare_lookups(clerk, &clerk->slow, MOST_SLOW_LOOKUPS, MOST_SLOW_LOOKUPS_PER_OWNER);
     uv_unref((uv_handle_t *)&clerk->wake);
     if (start(clerk, is_lazy, err) < 0) {
         uv_close((uv_handle_t *)&clerk->wake, on_closed);
@@ -232,6 +225,10 @@ void clerk_abandon(struct clerk *clerk) {
 
 void clerk_close(struct clerk *clerk) {
     if (!clerk) return;
+    struct error stall;
+    if (writer_hurry(&clerk->writer, &stall))
+        complain_of(clerk, "the writes that are waiting may be lost", &stall);
+    clerk->options.on_failure = NULL;
     clerk->is_closing = true;
     uv_ref((uv_handle_t *)&clerk->wake);
     uv_async_send(&clerk->wake);

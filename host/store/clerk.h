@@ -15,7 +15,11 @@ struct clerk_options {
     uint64_t retention_ms; /* events that ended longer ago are removed; 0 keeps them */
     uint64_t max_bytes;    /* past this the owner who holds the most loses the oldest; 0 for no limit */
     uint64_t output_bytes; /* kept of each job's output: its first eighth, and the rest from its end */
-    /* For a failed order that has no callback. At most once a second. */
+    /* While the database is locked or its disk is full, orders that have no callback wait, until clerk_close.
+     * Those that are lost all the same are counted in a `gap` event. */
+    bool is_patient;
+    /* For a failed order that has no callback, at most once a second, and when orders begin to wait. Never
+     * after clerk_close has returned. */
     void (*on_failure)(void *data, const struct error *failure);
     void *data;
 };

@@ -144,7 +144,8 @@ static int on_locked(void *data, int tries) {
     struct database *database = data;
     if (tries == 0) database->waiting_since_ms = monotonic_ms();
     usleep(LOCK_POLL_US);
-    return monotonic_ms() - database->waiting_since_ms < LOCK_WAIT_MS;
+    unsigned wait_ms = database->lock_wait_ms ? *database->lock_wait_ms : 0;
+    return monotonic_ms() - database->waiting_since_ms < OR_DEFAULT(wait_ms, LOCK_WAIT_MS);
 }
 
 static void run_script(struct database *database, const char *script) {

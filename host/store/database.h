@@ -16,6 +16,9 @@ struct database {
     char path[PATH_MAX];
     struct error failure; /* its code is 0 if there has been none */
     uint64_t waiting_since_ms;
+    /* If set, and not 0, how long to wait for a lock in place of the usual time. Another thread may change
+     * it. */
+    const _Atomic unsigned *lock_wait_ms;
 };
 
 /* Makes the database or brings it up to date, if it has to. */

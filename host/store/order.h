@@ -29,6 +29,11 @@ struct order {
     json_t *result;
     struct error failure; /* its code is 0 if there is none */
 
+    /* Of a lookup. */
+    const char *owner; /* NULL for the server's own */
+    bool is_quick;     /* and so it waits behind none that is not */
+    struct asker *asker;
+
     struct list in_queue;
     char *texts[ORDER_TEXTS];
     size_t text_count;
@@ -40,6 +45,8 @@ void *order_make(struct clerk *clerk, const struct order_kind *kind, size_t size
 /* These return a copy that lasts as long as the order, or NULL for NULL. Out of memory, the order fails. */
 const char *order_keep(struct order *order, const char *text);
 const char *order_keep_json(struct order *order, const json_t *object);
+/* Fails it, as one to try again. */
+void order_refuse(struct order *order, const char *cause);
 /* Takes the order over, also to refuse it. */
 void order_give(struct clerk *clerk, struct order *order);
 

@@ -9,6 +9,7 @@
 
 #define PAGE_BYTES (16 * MIB)
 #define EXPORT_PAGE_BYTES MIB
+#define QUICK_ORDER_BYTES (2 * KIB) /* since so many of them may wait */
 
 #define COLUMNS                                                                                         \
     "id, time_ms, ended_ms, is_span, is_guests_word, kind, owner, actor, sandbox, job, stdout_bytes + " \
@@ -184,6 +185,9 @@ void audit_search(struct clerk *clerk, const struct audit_query *query, clerk_do
     search->query.sandbox = order_keep(&search->order, query->sandbox);
     search->query.kinds = order_keep(&search->order, query->kinds);
     search->query.words = order_keep(&search->order, query->words);
+    search->order.owner = search->query.owner;
+    search->order.is_quick =
+        query->sandbox && !OR_DEFAULT(query->words, "")[0] && search->order.weight_bytes <= QUICK_ORDER_BYTES;
     order_give(clerk, &search->order);
 }
 

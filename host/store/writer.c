@@ -7,6 +7,9 @@
 /* A batch is answered as a whole, and holds the lock against other processes. */
 #define BATCH_BYTES (256 * KIB)
 
+#define STALLED_WAIT_MS 100 /* for the lock, and between tries */
+#define HURRIED_WAIT_MS 2000
+
 #define PRUNE_GAP_MS 5 /* lets other processes have the lock */
 #define PRUNE_AFTER_WRITES_MS 1000
 #define PRUNE_WHEN_IDLE_MS 60000
@@ -21,6 +24,7 @@ static int connect_database(struct writer *writer, struct error *err) {
     if (!writer->database.connection && database_open(&writer->database, writer->home, err) < 0) return -1;
     /* This takes the place of SQLite's own hook, which would make checkpoints on this thread. */
     sqlite3_wal_hook(writer->database.connection, on_commit, writer);
+    writer->database.lock_wait_ms = &writer->lock_wait_ms;
     return 0;
 }
 
@@ -42,17 +46,76 @@ static int commit(struct writer *writer, struct list *first, const struct list *
     return database_check(&writer->database, err);
 }
 
-/* When a batch fails, each order is tried alone: a small one may fit where the whole did not. */
-static void carry_out(struct writer *writer, struct list *batch) {
-    struct error err;
-    bool can_begin = begin(writer, &err) == 0;
-    if (can_begin && commit(writer, batch->next, batch, &err) == 0) return;
+static bool stalls(const struct writer *writer, const struct error *failure) {
+    return writer->options->is_patient && (failure->code == EBUSY || failure->code == ENOSPC);
+}
+
+static bool needs_transaction(struct list *batch) {
+    LIST_EACH (struct order, order, batch, in_queue)
+        if (order->kind->carry_out) return true;
+    return false;
+}
+
+/* When a batch fails, each order is tried alone: a small one may fit where the whole did not. Returns the
+ * order at which it has stalled, and then sets `err`; or NULL. */
+static struct order *carry_out(struct writer *writer, struct list *batch, struct error *err) {
+    if (!needs_transaction(batch)) return NULL;
+    bool can_begin = begin(writer, err) == 0;
+    if (can_begin && commit(writer, batch->next, batch, err) == 0) return NULL;
     LIST_EACH (struct order, order, batch, in_queue) {
         if (!order->kind->carry_out) continue;
-        can_begin = can_begin && begin(writer, &err) == 0;
-        if (!can_begin || commit(writer, &order->in_queue, order->in_queue.next, &err) < 0)
-            order->failure = err;
+        can_begin = can_begin && begin(writer, err) == 0;
+        if (can_begin && commit(writer, &order->in_queue, order->in_queue.next, err) == 0) continue;
+        if (stalls(writer, err)) return order;
+        order->failure = *err;
     }
+    return NULL;
+}
+
+/* ---- Stalls and losses. All but the last are for under the lock. ---- */
+
+static bool is_awaited(const struct order *order) {
+    return order->done || order->is_answered_by_finish;
+}
+
+static void put_with_done(struct writer *writer, struct order *order) {
+    if (order->failure.code && !is_awaited(order) && writer->options->is_patient)
+        gap_widen(&writer->gap, &order->failure);
+    list_append(&writer->done, &order->in_queue);
+}
+
+static void set_lock_wait(struct writer *writer) {
+    writer->lock_wait_ms = writer->stall.code ? STALLED_WAIT_MS : writer->is_hurried ? HURRIED_WAIT_MS : 0;
+}
+
+/* Puts the rest of a batch back at the head of the line, and takes out of the line all that cannot wait. */
+static void stall(struct writer *writer, struct list *rest, const struct error *cause) {
+    if (!writer->stall.code) writer->is_stall_new = true;
+    writer->stall = *cause;
+    while (!list_is_empty(&writer->waiting)) list_append(rest, list_pop(&writer->waiting));
+    while (!list_is_empty(rest)) {
+        struct order *order = CONTAINER_OF(list_pop(rest), struct order, in_queue);
+        if (!order->kind->look_up && !is_awaited(order) && !writer->is_hurried) {
+            list_append(&writer->waiting, &order->in_queue);
+            continue;
+        }
+        if (!order->kind->look_up) order->failure = *cause;
+        put_with_done(writer, order);
+    }
+}
+
+/* If this fails too, the gap stays for the next time. */
+static void record_gap(struct writer *writer) {
+    pthread_mutex_lock(&writer->lock);
+    struct gap gap = writer->gap;
+    pthread_mutex_unlock(&writer->lock);
+    struct error ignored;
+    if (gap.count == 0 || connect_database(writer, &ignored) < 0) return;
+    gap_write(&gap, &writer->database);
+    if (database_check(&writer->database, &ignored) < 0) return;
+    pthread_mutex_lock(&writer->lock);
+    writer->gap.count -= gap.count;
+    pthread_mutex_unlock(&writer->lock);
 }
 
 /* ---- Pruning ---- */
@@ -96,9 +159,16 @@ static bool take_batch(struct writer *writer, struct list *batch) {
     return goes_on;
 }
 
-static void hand_back(struct writer *writer, struct list *batch) {
+static void hand_back(struct writer *writer, struct list *batch, const struct order *stalled,
+                      const struct error *cause) {
     pthread_mutex_lock(&writer->lock);
-    while (!list_is_empty(batch)) list_append(&writer->done, list_pop(batch));
+    while (!list_is_empty(batch) && !(stalled && batch->next == &stalled->in_queue))
+        put_with_done(writer, CONTAINER_OF(list_pop(batch), struct order, in_queue));
+    if (stalled)
+        stall(writer, batch, cause);
+    else
+        writer->stall.code = 0;
+    set_lock_wait(writer);
     writer->is_busy = false;
     pthread_mutex_unlock(&writer->lock);
     pthread_cond_broadcast(&writer->changed);
@@ -109,15 +179,22 @@ static void *keep_writing(void *data) {
     struct writer *writer = data;
     prune(writer);
     for (struct list batch; take_batch(writer, &batch);) {
+        const struct order *stalled = NULL;
         if (!list_is_empty(&batch)) {
-            carry_out(writer, &batch);
-            hand_back(writer, &batch);
+            struct error cause;
+            stalled = carry_out(writer, &batch, &cause);
+            hand_back(writer, &batch, stalled, &cause);
             writer->has_unpruned_writes = true;
         }
+        if (stalled)
+            usleep(STALLED_WAIT_MS * 1000);
+        else
+            record_gap(writer);
         if (writer->has_more_to_prune || monotonic_ms() >= prune_due_ms(writer)) prune(writer);
         checkpointer_tend(&writer->checkpointer, writer->log_pages);
         writer->log_pages = 0;
     }
+    record_gap(writer);
     return NULL;
 }
 
@@ -135,7 +212,10 @@ int writer_start(struct writer *writer, struct error *err) {
 void writer_give(struct writer *writer, struct order *order) {
     bool has_failed = order->failure.code;
     pthread_mutex_lock(&writer->lock);
-    list_append(has_failed ? &writer->done : &writer->waiting, &order->in_queue);
+    if (has_failed)
+        put_with_done(writer, order);
+    else
+        list_append(&writer->waiting, &order->in_queue);
     pthread_mutex_unlock(&writer->lock);
     if (has_failed)
         uv_async_send(writer->wake);
@@ -149,9 +229,28 @@ void writer_take_done(struct writer *writer, struct list *done) {
     pthread_mutex_unlock(&writer->lock);
 }
 
+bool writer_take_new_stall(struct writer *writer, struct error *cause) {
+    pthread_mutex_lock(&writer->lock);
+    bool is_new = writer->is_stall_new && writer->stall.code;
+    if (is_new) *cause = writer->stall;
+    writer->is_stall_new = false;
+    pthread_mutex_unlock(&writer->lock);
+    return is_new;
+}
+
+bool writer_hurry(struct writer *writer, struct error *cause) {
+    pthread_mutex_lock(&writer->lock);
+    writer->is_hurried = true;
+    set_lock_wait(writer);
+    *cause = writer->stall;
+    bool is_stalled = cause->code && (writer->is_busy || !list_is_empty(&writer->waiting));
+    pthread_mutex_unlock(&writer->lock);
+    return is_stalled;
+}
+
 void writer_drain(struct writer *writer) {
     pthread_mutex_lock(&writer->lock);
-    while (writer->is_busy || !list_is_empty(&writer->waiting))
+    while (!writer->stall.code && (writer->is_busy || !list_is_empty(&writer->waiting)))
         pthread_cond_wait(&writer->changed, &writer->lock);
     pthread_mutex_unlock(&writer->lock);
 }

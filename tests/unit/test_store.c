@@ -1,6 +1,7 @@
 /* The clerk keeps what it is given, finds it again, stays within its limits, and opens released formats. */
 #include "host/store/audit.h"
 #include "host/store/database.h"
+#include "host/store/order.h"
 #include "host/store/search.h"
 #include "host/store/values.h"
 #include "tests/support/rig.h"
@@ -203,6 +204,148 @@ static void on_a_full_disk_orders_fail_with_a_remedy_and_nothing_is_lost(void **
     RECORD("file", .text = "kept");
     ASSERT_FINDS("kept", 0);
     assert_documents("sandbox", "[{'a':1},{'b':1}]");
+}
+
+/* ---- Passing failures ---- */
+
+static _Atomic bool is_disk_full;
+
+static ssize_t write_unless_full(int fd, const void *bytes, size_t len, off_t offset) {
+    if (!is_disk_full) return pwrite(fd, bytes, len, offset);
+    errno = ENOSPC;
+    return -1;
+}
+
+static int make_disk_fillable(void **state) {
+    (void)state;
+    sqlite3_vfs *files = sqlite3_vfs_find(NULL);
+    files->xSetSystemCall(files, "pwrite", (sqlite3_syscall_ptr)write_unless_full);
+    files->xSetSystemCall(files, "pwrite64", (sqlite3_syscall_ptr)write_unless_full);
+    return 0;
+}
+
+static void await_calls(const struct answer *answer, size_t calls) {
+    while (answer->calls < calls) uv_run(&store.loop, UV_RUN_ONCE);
+}
+
+/* Gives orders that cannot be carried out yet, and sees that only the awaited one fails. */
+static void stall_with(int code) {
+    struct answer awaited = {0}, found = {0};
+    clerk_put(store.clerk, "sandbox", "a", json_pack("{si}", "a", 1), NULL, NULL);
+    run_command_printing("held", 1, bytes_of("printed"));
+    clerk_remove(store.clerk, "sandbox", "a", on_answer, &awaited);
+    clerk_put(store.clerk, "sandbox", "a", json_pack("{si}", "a", 2), NULL, NULL);
+    audit_search(store.clerk, &(struct audit_query){0}, on_answer, &found);
+    await_calls(&awaited, 1);
+    await_calls(&found, 1);
+    assert_int_equal(awaited.failure.code, code);
+    assert_texts(found.result, "");
+    assert_int_equal(found.failure.code, 0);
+    assert_contains(store.complaint.message, "writes are waiting");
+}
+
+static void assert_caught_up(void) {
+    settle();
+    assert_documents("sandbox", "[{'a':2}]");
+    json_auto_t *events = SEARCH(.words = "printed");
+    assert_texts(json_incref(events), "held");
+    assert_true(json_is_string(member_of(events, 0, "ended")));
+}
+
+static void writes_outwait_a_lock(void **state) {
+    (void)state;
+    REOPEN(.is_patient = true);
+    AUTO(database_close) struct database other;
+    struct error err;
+    assert_int_equal(database_open(&other, store.home, &err), 0);
+    database_run(&other, "BEGIN IMMEDIATE", NULL);
+    stall_with(EBUSY);
+    database_run(&other, "COMMIT", NULL);
+    assert_caught_up();
+    ASSERT_FINDS("", .kinds = "gap");
+}
+
+static void writes_outwait_a_full_disk_and_those_past_the_backlog_leave_a_gap(void **state) {
+    (void)state;
+    REOPEN(.is_patient = true);
+    is_disk_full = true;
+    stall_with(ENOSPC);
+    AUTO_FREE char *large = memset(calloc(1, 8 * MIB + 1), 'x', 8 * MIB);
+    json_auto_t *document = json_pack("{ss}", "text", large);
+    for (int i = 0; i < 8; i++) clerk_put(store.clerk, "large", "one", json_incref(document), NULL, NULL);
+    for (int i = 0; i < 3; i++) RECORD("file", .text = "lost");
+    is_disk_full = false;
+    assert_caught_up();
+    json_auto_t *gaps = SEARCH(.kinds = "gap,file");
+    assert_int_equal(json_array_size(gaps), 1);
+    assert_json(member_of(gaps, 0, "detail"),
+                "{'left_out':3,'cause':'too much is waiting to be written to the database'}");
+}
+
+static void closing_ends_the_wait_and_says_so(void **state) {
+    (void)state;
+    REOPEN(.is_patient = true);
+    is_disk_full = true;
+    stall_with(ENOSPC);
+    close_clerk();
+    is_disk_full = false;
+    assert_contains(store.complaint.message, "may be lost");
+}
+
+static void after_closing_no_failure_is_reported(void **state) {
+    (void)state;
+    is_disk_full = true;
+    RECORD("file", .text = "lost");
+    close_clerk();
+    is_disk_full = false;
+    assert_int_equal(run_sql("SELECT count(*) FROM events"), 0);
+    assert_string_equal(store.complaint.message, "");
+}
+
+/* ---- Lookups ---- */
+
+static _Atomic bool is_search_held;
+
+static void take_long(struct order *order, struct database *database) {
+    (void)order, (void)database;
+    while (is_search_held) usleep(1000);
+}
+
+static void on_counted(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    on_answer(data, NULL, failure);
+}
+
+/* Notes how many of another's searches had been answered before it. */
+static void on_overtaken(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    assert_null(failure);
+    struct answer *answers = data;
+    answers[1].calls = answers[0].calls;
+}
+
+static void one_owners_slow_searches_hold_up_no_lookup_by_sandbox_and_take_turns(void **state) {
+    (void)state;
+    static const struct order_kind slow = {.look_up = take_long};
+    struct answer bobs[2] = {0}, refused = {0}, quick = {0};
+    is_search_held = true;
+    for (int i = 0; i < 16; i++) {
+        struct order *order = order_make(store.clerk, &slow, sizeof *order, on_counted, bobs);
+        order->owner = "bob";
+        order_give(store.clerk, order);
+    }
+    audit_search(store.clerk, &(struct audit_query){"bob", "box", .words = "a"}, on_counted, &refused);
+    audit_search(store.clerk, &(struct audit_query){"ann", .words = "a"}, on_overtaken, bobs);
+    for (int i = 0; i < 300; i++)
+        audit_search(store.clerk, &(struct audit_query){i % 2 ? "bob" : NULL, .sandbox = "box"}, on_counted,
+                     &quick);
+    await_calls(&quick, 300);
+    is_search_held = false;
+    settle();
+    assert_int_equal(quick.failure.code, 0);
+    assert_int_equal(refused.failure.code, EAGAIN);
+    assert_int_equal(bobs[0].calls, 16);
+    assert_int_equal(bobs[1].calls, 1);
 }
 
 /* ---- Events ---- */
@@ -515,6 +658,11 @@ int main(void) {
         STORE_TEST(documents_keep_their_order_through_changes_and_a_restart),
         STORE_TEST(a_locked_database_holds_up_no_call_and_a_long_queue_is_refused),
         STORE_TEST(on_a_full_disk_orders_fail_with_a_remedy_and_nothing_is_lost),
+        STORE_TEST(writes_outwait_a_lock),
+        STORE_TEST(writes_outwait_a_full_disk_and_those_past_the_backlog_leave_a_gap),
+        STORE_TEST(closing_ends_the_wait_and_says_so),
+        STORE_TEST(after_closing_no_failure_is_reported),
+        STORE_TEST(one_owners_slow_searches_hold_up_no_lookup_by_sandbox_and_take_turns),
         STORE_TEST(an_event_is_opened_once_and_ended_once),
         STORE_TEST(filters_and_pages_choose_events),
         STORE_TEST(search_words_are_plain_text_in_any_case),
@@ -530,5 +678,5 @@ int main(void) {
         STORE_TEST(a_later_version_is_refused_and_left_as_it_is),
         STORE_TEST(another_file_is_refused_and_left_as_it_is),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, make_disk_fillable, NULL);
 }
