@@ -18,6 +18,9 @@ PACKAGES = list(BUILD.glob("clients/python/lib/python3.*/site-packages"))
 if not PACKAGES:
     pytest.exit("E2B's packages are not installed; 'make clients' installs them")
 sys.path.insert(0, str(PACKAGES[0]))
+# Debian's pytest has loaded an attrs that is too old for the SDK, and keeps its own references to it.
+for name in [name for name in sys.modules if name.partition(".")[0] in ("attr", "attrs")]:
+    del sys.modules[name]
 
 import e2b
 from flavours import Async, Sync
