@@ -13,3 +13,7 @@ struct gap {
 void gap_widen(struct gap *gap, const struct error *cause);
 /* Adds its event. */
 void gap_write(const struct gap *gap, struct database *database);
+
+/* A gap that the database will not take is left in a file for the next server, who takes it over. */
+void gap_leave(const struct gap *gap, const char *home);
+void gap_inherit(struct gap *gap, const char *home);

@@ -12,6 +12,7 @@
 #define SERVER_LOCK_FILE "server.lock"
 #define SERVER_FILE "server.json"
 #define AUDIT_LIMITS_FILE "audit-limits.json"
+#define AUDIT_GAP_FILE "audit-gap.json"
 
 int home_file_path(char path[static PATH_MAX], const char *home, const char *name, struct error *err);
 /* Returns a descriptor for reading and writing. Makes the file, and the home, if they are missing. */

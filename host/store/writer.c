@@ -177,6 +177,7 @@ static void hand_back(struct writer *writer, struct list *batch, const struct or
 
 static void *keep_writing(void *data) {
     struct writer *writer = data;
+    record_gap(writer);
     prune(writer);
     for (struct list batch; take_batch(writer, &batch);) {
         const struct order *stalled = NULL;
@@ -195,6 +196,7 @@ static void *keep_writing(void *data) {
         writer->log_pages = 0;
     }
     record_gap(writer);
+    gap_leave(&writer->gap, writer->home);
     return NULL;
 }
 
@@ -204,6 +206,7 @@ int writer_start(struct writer *writer, struct error *err) {
     list_init(&writer->waiting);
     list_init(&writer->done);
     if (checkpointer_start(&writer->checkpointer, writer->home, err) < 0) return -1;
+    if (writer->options->is_patient) gap_inherit(&writer->gap, writer->home);
     if (thread_start(&writer->thread, keep_writing, writer, err) == 0) return 0;
     checkpointer_stop(&writer->checkpointer);
     return -1;

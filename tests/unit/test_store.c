@@ -282,7 +282,7 @@ static void writes_outwait_a_full_disk_and_those_past_the_backlog_leave_a_gap(vo
                 "{'left_out':3,'cause':'too much is waiting to be written to the database'}");
 }
 
-static void closing_ends_the_wait_and_says_so(void **state) {
+static void closing_ends_the_wait_and_leaves_a_gap(void **state) {
     (void)state;
     REOPEN(.is_patient = true);
     is_disk_full = true;
@@ -290,6 +290,9 @@ static void closing_ends_the_wait_and_says_so(void **state) {
     close_clerk();
     is_disk_full = false;
     assert_contains(store.complaint.message, "may be lost");
+    REOPEN(.is_patient = true);
+    REOPEN(.is_patient = true);
+    ASSERT_FINDS("writes to the database were lost: 5", 0);
 }
 
 static void after_closing_no_failure_is_reported(void **state) {
@@ -660,7 +663,7 @@ int main(void) {
         STORE_TEST(on_a_full_disk_orders_fail_with_a_remedy_and_nothing_is_lost),
         STORE_TEST(writes_outwait_a_lock),
         STORE_TEST(writes_outwait_a_full_disk_and_those_past_the_backlog_leave_a_gap),
-        STORE_TEST(closing_ends_the_wait_and_says_so),
+        STORE_TEST(closing_ends_the_wait_and_leaves_a_gap),
         STORE_TEST(after_closing_no_failure_is_reported),
         STORE_TEST(one_owners_slow_searches_hold_up_no_lookup_by_sandbox_and_take_turns),
         STORE_TEST(an_event_is_opened_once_and_ended_once),
