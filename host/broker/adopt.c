@@ -4,11 +4,11 @@
 #include "host/broker/dial.h"
 #include "host/keeper/strays.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
 #include "protocol/base/text.h"
-#include <fcntl.h>
 #include <inttypes.h>
 
-#define PATIENCE_S 300 /* a keeper first finishes a save that it was left with */
+#define PATIENCE_MS 10000 /* for all keepers together; one first finishes a save that it was left with */
 
 static bool is_id(const char *text) {
     return text && strlen(text) == SANDBOX_ID_LEN && is_plain_name(text);
@@ -30,21 +30,25 @@ static int dial_keeper(const struct paths *paths, const char *id, struct error *
 
 /* ---- Listing ---- */
 
-/* Returns 1 if the sandbox runs with no broker. A keeper that is ending never answers, and hangs up only once
- * its folder has gone. */
-static int is_free(const struct paths *paths, const char *id, struct error *err) {
-    AUTO_CLOSE int fd = dial_keeper(paths, id, err);
+/* Returns the socket on which the keeper will answer, or -1. */
+static int knock(const struct paths *paths, const char *id, bool *is_listed) {
+    struct error err;
+    int fd = dial_keeper(paths, id, &err);
+    *is_listed = fd >= 0 || err.code != ENOENT;
+    /* If this fails the keeper has hung up, which is its answer. */
+    if (fd >= 0) control_send(fd, &(struct control){CONTROL_KNOCK, .knock = {.version = CONTROL_VERSION}});
+    return fd;
+}
+
+/* A keeper that is ending never answers, and hangs up only once its folder has gone. Of one that is silent,
+ * only an adoption can tell. */
+static bool may_be_free(int fd, uint64_t until_ms) {
     AUTO(buffer_free) struct buffer in = {0};
     AUTO(frame_reader_free) struct frame_reader reader = {0};
     struct control report;
-    if (fd < 0) return err->code == ENOENT ? 0 : -1;
-    fcntl(fd, F_SETFL, 0);
-    if (control_send(fd, &(struct control){CONTROL_KNOCK, .knock = {.version = CONTROL_VERSION}}) == 0 &&
-        control_await(fd, PATIENCE_S, &in, &reader, &report) == 0)
-        return report.type == CONTROL_ANSWER && !report.answer.is_taken;
-    if (errno == ECONNRESET || errno == EPIPE) return 0;
-    error_format_errno(err, "hear from the keeper of %s", id);
-    return error_remedy(err, "see whether its kiln-keeper process has been stopped");
+    unsigned left_s = (unsigned)howmany(until_ms - MIN(until_ms, monotonic_ms()), 1000);
+    if (control_await(fd, left_s, &in, &reader, &report) < 0) return errno != ECONNRESET;
+    return report.type == CONTROL_ANSWER && !report.answer.is_taken;
 }
 
 static int is_named_like_a_sandbox(const struct dirent *entry) {
@@ -54,14 +58,23 @@ static int is_named_like_a_sandbox(const struct dirent *entry) {
 int kiln_sandbox_list_detached(kiln_broker *broker, void (*on_id)(const char *id, void *data), void *data,
                                kiln_error *err) {
     const struct paths *paths = &broker->paths;
-    struct error fault;
+    struct error fault = NO_MEMORY;
     AUTO_FREE struct dirent **entries = NULL;
     int count = scandir(paths->sandboxes, &entries, is_named_like_a_sandbox, alphasort);
-    int status =
-        count < 0 && errno != ENOENT ? error_errno(&fault, "look for sandboxes in %s", paths->sandboxes) : 0;
-    for (int i = 0; i < count; i++) {
-        if (status >= 0) status = is_free(paths, entries[i]->d_name, &fault);
-        if (status <= 0) free(TAKE(entries[i]));
+    if (count < 0 && errno != ENOENT) {
+        error_format_errno(&fault, "look for sandboxes in %s", paths->sandboxes);
+        return error_export(&fault, err);
+    }
+    AUTO_FREE struct visit {
+        int fd;
+        bool is_listed;
+    } *visits = calloc((size_t)MAX(count, 1), sizeof *visits);
+    for (int i = 0; visits && i < count; i++)
+        visits[i].fd = knock(paths, entries[i]->d_name, &visits[i].is_listed);
+    uint64_t until_ms = monotonic_ms() + PATIENCE_MS;
+    for (int i = 0; visits && i < count; i++) {
+        AUTO_CLOSE int fd = visits[i].fd;
+        if (fd >= 0) visits[i].is_listed = may_be_free(fd, until_ms);
     }
     /* Only now, as keepers that were ending have let go of what they had. */
     strays_remove(&(struct plan){.sandboxes = paths->sandboxes,
@@ -70,9 +83,9 @@ int kiln_sandbox_list_detached(kiln_broker *broker, void (*on_id)(const char *id
                                  .cgroup = paths->cgroup});
     for (int i = 0; i < count; i++) {
         AUTO_FREE struct dirent *entry = entries[i];
-        if (entry && on_id && status >= 0) on_id(entry->d_name, data);
+        if (visits && visits[i].is_listed && on_id) on_id(entry->d_name, data);
     }
-    return status < 0 ? error_export(&fault, err) : 0;
+    return visits ? 0 : error_export(&fault, err);
 }
 
 /* ---- Adopting ---- */
@@ -88,6 +101,29 @@ int adopt_check_answer(const kiln_sandbox *sandbox, const struct answer *answer,
     if (!answer->is_taken) return 0;
     error_format(err, EBUSY, "another broker has the sandbox %s", sandbox->id);
     return error_remedy(err, "close it there first");
+}
+
+void adopt_fail(kiln_sandbox *sandbox, const struct error *cause) {
+    struct vm *vm = &sandbox->kept.vm;
+    struct error err = *cause, dialling = {0};
+    bool is_gone = cause->code == EPROTO; /* such a guest is killed, here as ever */
+    if (!vm_is_there(vm)) {
+        AUTO_CLOSE int fd = dial_keeper(&sandbox->broker->paths, sandbox->id, &dialling);
+        is_gone = fd < 0 && dialling.code == ENOENT;
+    }
+    if (!is_gone) vm_leave(vm);
+    err.code = is_gone ? ENOENT : err.code == ENOENT ? EBUSY : err.code;
+    sandbox_end(sandbox, KILN_FAILED, &err);
+}
+
+static void on_keeper_silent(void *data) {
+    kiln_sandbox *sandbox = data;
+    struct error err;
+    error_format(&err, ETIMEDOUT, "the keeper of %s did not answer within %g s", sandbox->id,
+                 (double)sandbox->options.silence_ms / 1000);
+    error_format_remedy(&err, "see whether its kiln-keeper process has been stopped");
+    if (!sandbox->is_ending) adopt_fail(sandbox, &err);
+    vm_hang_up(&sandbox->kept.vm);
 }
 
 struct request {
@@ -108,6 +144,9 @@ static int start(kiln_sandbox *sandbox, const void *data, struct error *err) {
     sandbox->origin = "adopted";
     sandbox->backend_name = "";
     if (sandbox_configure(sandbox, &options, err) < 0 || kept_init(sandbox, err) < 0) return -1;
+    if (!(sandbox->kept.knock_alarm = alarm_open(sandbox->broker->loop, on_keeper_silent, sandbox)))
+        return error_no_memory(err);
+    alarm_set(sandbox->kept.knock_alarm, sandbox->options.silence_ms);
     return kept_adopt(sandbox, take_fd(&fd), err);
 }
 

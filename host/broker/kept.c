@@ -73,6 +73,7 @@ static void on_running(kiln_sandbox *sandbox, struct running how) {
     struct error err;
     kept->session = (struct buffer){0};
     kept->how = how;
+    alarm_close(&kept->knock_alarm);
     if (how.is_from_template) sandbox->origin = "template";
     if (session.len == 0)
         link_start(&sandbox->link);
@@ -86,7 +87,6 @@ static void on_answer(kiln_sandbox *sandbox, const struct answer *answer) {
     struct kept *kept = &sandbox->kept;
     struct error err;
     if (adopt_check_answer(sandbox, answer, &err) < 0) {
-        vm_leave(&kept->vm);
         sandbox_lose(sandbox, &err);
         return;
     }
@@ -181,6 +181,7 @@ static void leave(kiln_sandbox *sandbox) {
     vm_leave(&sandbox->kept.vm);
     sandbox_end(sandbox, KILN_CANCELLED, NULL);
     jobs_cancel(sandbox);
+    if (sandbox->kept.vm.awaits_answer) vm_hang_up(&sandbox->kept.vm);
 }
 
 static int boot_after_all(kiln_sandbox *sandbox, struct error *err) {
@@ -196,7 +197,11 @@ static int boot_after_all(kiln_sandbox *sandbox, struct error *err) {
 /* A template is only a cache, and a pause is still on disk. The next step is taken once the VM has gone. */
 static bool recover(kiln_sandbox *sandbox, const struct error *err) {
     struct kept *kept = &sandbox->kept;
-    bool is_templates_fault = kept->how.is_from_template && !sandbox->is_ready && !kept->was_adopted;
+    if (kept->was_adopted && !sandbox->is_ready) {
+        adopt_fail(sandbox, err);
+        return true;
+    }
+    bool is_templates_fault = kept->how.is_from_template && !sandbox->is_ready;
     if (vm_is_there(&kept->vm) && saving_on_guest_lost(sandbox)) return true;
     if (!is_templates_fault && !saving_has_pause(sandbox)) return false;
     link_hold(&sandbox->link);

@@ -17,7 +17,8 @@ struct kept {
     uint64_t life_left_ms;  /* 0 for no limit */
     uint64_t life_since_ms; /* since when that has been running down; 0 while it stands still */
 
-    struct alarm *life_alarm; /* for on_lifetime */
+    struct alarm *knock_alarm; /* until an adopted VM has been handed over */
+    struct alarm *life_alarm;  /* for on_lifetime */
     bool owes_on_lifetime;
     /* To the keeper a lifetime that has run out stays so, in case this process dies before it has acted. */
     bool is_overdue;

@@ -151,6 +151,7 @@ static void sandbox_free(kiln_sandbox *sandbox) {
     free(sandbox->attachment.user);
     alarm_close(&sandbox->saving.deadline);
     alarm_close(&sandbox->kept.life_alarm);
+    alarm_close(&sandbox->kept.knock_alarm);
     buffer_free(&sandbox->kept.session);
     free(sandbox->strings);
     free(sandbox->console);

@@ -178,3 +178,7 @@ void vm_leave(struct vm *vm) {
     vm->is_leaving = true;
     vm_flush(vm);
 }
+
+void vm_hang_up(struct vm *vm) {
+    if (vm_is_there(vm)) finish(vm, (struct ended){.ending = ENDING_STOPPED});
+}

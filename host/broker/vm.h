@@ -36,6 +36,8 @@ void vm_detach(struct vm *vm);
 void vm_kill(struct vm *vm);
 /* Lets a detached VM run on. on_gone follows once its keeper is free for another broker. */
 void vm_leave(struct vm *vm);
+/* Stops waiting for an adopted keeper that is stuck. on_gone runs at once, if it has not yet. */
+void vm_hang_up(struct vm *vm);
 
 static inline bool vm_is_there(const struct vm *vm) {
     return vm->process;
