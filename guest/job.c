@@ -52,15 +52,21 @@ static void note_failure(struct job *job) {
     job->exit.message = job->error.message;
 }
 
+static void note_run_time(struct job *job) {
+    job->exit.run_ms = MAX(monotonic_ms() - job->started_ms, 1);
+}
+
 void job_start(struct job *job, const struct start *start) {
     job->cell_changes = job->report_pipe = NO_WATCH;
     job->cpu_time_ms = start->cpu_time_ms;
+    job->started_ms = monotonic_ms();
     job->tidies_up = worker_tidies_up(start->operation);
     job->is_attached = job->has_reader = true;
     if (spawn(job, start, &job->error) == 0) return;
 
     note_failure(job);
     job->pid = 0;
+    note_run_time(job);
     close_report_pipe(job);
     close_cell(job);
     pipes_close(&job->pipes);
@@ -97,6 +103,7 @@ void job_reaped(struct job *job, int wait_status) {
     if (job->state != JOB_RUNNING) return;
     job->state = JOB_DRAINING;
     job->drain_until_ms = monotonic_ms() + DRAIN_MS;
+    note_run_time(job);
     job->exit.code = WIFEXITED(wait_status) ? (uint64_t)WEXITSTATUS(wait_status) : 0;
     job->exit.signal = WIFSIGNALED(wait_status) ? (uint64_t)WTERMSIG(wait_status) : 0;
     job->report_pipe.ready = job->report_pipe.fd >= 0;

@@ -27,7 +27,7 @@ struct job {
     bool has_started;
     bool tidies_up; /* when its input is cut short */
 
-    uint64_t cpu_time_ms, next_cpu_check_ms, drain_until_ms, signals_seen, watch_reports_ms;
+    uint64_t started_ms, cpu_time_ms, next_cpu_check_ms, drain_until_ms, signals_seen, watch_reports_ms;
     uint64_t kill_at_ms; /* 0 unless a kill is due */
     struct exit exit;
     struct error error; /* what exit.message points into */
@@ -35,7 +35,8 @@ struct job {
     bool is_attached; /* to the present link */
     bool has_reader;  /* stays true while a link is down, so that nothing is lost */
     bool told_started, told_exit, owes_usage;
-    unsigned next_output; /* they take turns */
+    unsigned next_output;     /* they take turns */
+    uint64_t backlog_ends[2]; /* of the outputs, at the latest attach */
 };
 
 /* Forks the job's process. If that fails the job has exited, with the error. */

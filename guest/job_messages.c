@@ -6,6 +6,8 @@
 static int attach(struct job *job, const struct attach *at, struct error *err) {
     job->is_attached = job->has_reader = job->pipes.input.owes_credit = true;
     job->told_started = job->told_exit = false;
+    for (int i = 0; i < 2; i++)
+        job->backlog_ends[i] = job->pipes.outputs[i].sender.start + job->pipes.outputs[i].sender.ring.len;
     if (sender_rewind(&job->pipes.outputs[0].sender, at->stdout_offset, err) < 0) return -1;
     return sender_rewind(&job->pipes.outputs[1].sender, at->stderr_offset, err);
 }
@@ -57,7 +59,13 @@ int job_receive(struct job *job, const struct message *message, struct error *er
     return 0;
 }
 
+static uint64_t backlog_of(const struct job *job, unsigned output) {
+    return job->backlog_ends[output] - MIN(job->pipes.outputs[output].sender.sent, job->backlog_ends[output]);
+}
+
+/* The longer backlog goes first, so that last words on one output are not buried in a flood on the other. */
 static bool next_output(struct job *job, struct message *message) {
+    if (backlog_of(job, 0) || backlog_of(job, 1)) job->next_output = backlog_of(job, 1) > backlog_of(job, 0);
     for (int tries = 0; tries < 2; tries++)
         if (sender_next(&job->pipes.outputs[job->next_output++ % 2].sender, message)) return true;
     return false;
@@ -67,9 +75,9 @@ static bool next_of_live_job(struct job *job, struct message *message) {
     const struct output *outputs = job->pipes.outputs;
     if (job->has_started && !job->told_started) {
         job->told_started = true;
-        *message =
-            (struct message){MSG_STARTED, job->id,
-                             .started = {(uint64_t)job->pid, job->pipes.input.received, job->signals_seen}};
+        *message = (struct message){
+            MSG_STARTED, job->id,
+            .started = {(uint64_t)job->pid, job->pipes.input.received, job->signals_seen, job->exit.run_ms}};
         return true;
     }
     if (job->owes_usage) {

@@ -2,6 +2,8 @@
 
 /* Far beyond any real flow, and far enough from 2^64 that sums of offsets cannot wrap. */
 #define OFFSET_MAX (1ULL << 62)
+/* Most of a window may be waiting to be confirmed, and credit must flow within the rest. */
+#define CONFIRMED_STEP_BYTES (64 * KIB)
 
 static bool emit(struct message *message, enum message_type type, struct flow flow) {
     message->type = type;
@@ -74,7 +76,7 @@ static int accept_gap(struct receiver *receiver, uint64_t offset, struct error *
     if (!receiver->allows_gaps || receiver->ended || offset > OFFSET_MAX)
         return error_set(err, EPROTO, "bytes were dropped from a flow that has a reader");
     receiver->dropped_bytes += offset - receiver->received;
-    receiver->received = offset;
+    receiver->received = receiver->confirmed = offset; /* the sender has nothing earlier to keep */
     return 0;
 }
 
@@ -89,7 +91,12 @@ int receiver_accept(struct receiver *receiver, const struct message *message, st
 
 bool receiver_next(struct receiver *receiver, struct message *message) {
     uint64_t consumed = receiver->received - receiver->ring.len;
-    bool due = consumed - receiver->credited >= receiver->ring.capacity / 4;
+    uint64_t step = receiver->ring.capacity / 4;
+    if (receiver->needs_confirming) {
+        consumed = MIN(consumed, MAX(receiver->confirmed, receiver->credited));
+        step = MIN(step, CONFIRMED_STEP_BYTES);
+    }
+    bool due = consumed - receiver->credited >= step;
     if (receiver->ended || !(due || receiver->owes_credit)) return false;
     receiver->credited = consumed;
     receiver->owes_credit = false;

@@ -33,6 +33,9 @@ struct receiver {
     bool owes_credit; /* set this on a new link: the last credit may have been lost */
     bool ended;
     uint64_t received, credited;
+    /* With this set, credit goes no further than `confirmed`, so the sender keeps the bytes from there on. */
+    bool needs_confirming;
+    uint64_t confirmed;
     uint64_t dropped_bytes;
 };
 

@@ -27,7 +27,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct start, attributes)),
     [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),
     [MSG_STARTED] = FIELDS(
-        FIELD(struct started, pid), FIELD(struct started, input_offset), FIELD(struct started, signal_sequence)),
+        FIELD(struct started, pid), FIELD(struct started, input_offset), FIELD(struct started, signal_sequence),
+        FIELD(struct started, run_ms)),
     [MSG_DATA] = FIELDS(
         PLACE_FIELDS, FIELD(struct flow, unpacked_len), FIELD(struct flow, checksum), FIELD(struct flow, bytes)),
     [MSG_CREDIT] = FIELDS(PLACE_FIELDS),
@@ -40,7 +41,7 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct usage, written_bytes), FIELD(struct usage, oom_kills)),
     [MSG_EXIT] = FIELDS(
         FIELD(struct exit, code), FIELD(struct exit, signal), FIELD(struct exit, cause),
-        FIELD(struct exit, error), FIELD(struct exit, message),
+        FIELD(struct exit, error), FIELD(struct exit, message), FIELD(struct exit, run_ms),
         USAGE_FIELD(cpu_ms), USAGE_FIELD(peak_memory_bytes), USAGE_FIELD(read_bytes),
         USAGE_FIELD(written_bytes), USAGE_FIELD(oom_kills)),
 };

@@ -100,6 +100,7 @@ struct attach {
 struct started {
     uint64_t pid;
     uint64_t input_offset, signal_sequence; /* where a host that has lost its own count goes on */
+    uint64_t run_ms;                        /* as in the exit, if the command is over already */
 };
 
 /* The body of data, credit, gap and end. */
@@ -121,6 +122,7 @@ struct exit {
     uint64_t code, signal, cause, error;
     const char *message;
     struct usage usage;
+    uint64_t run_ms; /* 0 if unknown */
 };
 
 struct message {

@@ -32,7 +32,7 @@ static int check_size(uint32_t rows, uint32_t columns, struct error *err) {
 
 static int check_options(const struct kiln_job_options *options, struct error *err) {
     if (count_of(options->argv) == 0) return error_set(err, EINVAL, "no command was given: argv is empty");
-    if (options->flags & ~(uint64_t)(KILN_JOB_INPUT | KILN_JOB_TERMINAL))
+    if (options->flags & ~(uint64_t)(KILN_JOB_INPUT | KILN_JOB_TERMINAL | KILN_JOB_CONFIRM))
         return error_set(err, ENOTSUP, "a job flag is set that libkiln " KILN_VERSION " does not have");
     for (const char *const *setting = options->env; setting && *setting; setting++)
         if (**setting == '=' || !strchr(*setting, '='))
@@ -43,6 +43,8 @@ static int check_options(const struct kiln_job_options *options, struct error *e
     if (check_range("a process count", options->max_processes, 0, MAX_PROCESSES, "", err) < 0 ||
         check_range("a signal number", options->soft_signal, 0, NSIG - 1, "", err) < 0 ||
         check_range("a label", strlen(OR_DEFAULT(options->label, "")), 0, MAX_LABEL_BYTES, " bytes", err) <
+            0 ||
+        check_range("a window", options->window_bytes, WINDOW_MIN_BYTES, WINDOW_MAX_BYTES, " bytes", err) <
             0 ||
         check_duration("a CPU time", options->cpu_time_ms, err) < 0)
         return -1;
@@ -55,6 +57,7 @@ static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *g
     if (options_copy(&options, sizeof options, given, err) < 0) return -1;
     options.rows = OR_DEFAULT(options.rows, 24);
     options.columns = OR_DEFAULT(options.columns, 80);
+    options.window_bytes = OR_DEFAULT(options.window_bytes, COMMAND_WINDOW_BYTES);
     options.max_processes = OR_DEFAULT(options.max_processes, sandbox->default_processes);
     if (check_options(&options, err) < 0) return -1;
     AUTO_FREE const char **env = join_env(sandbox->image.env, options.env);
@@ -64,7 +67,7 @@ static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *g
     struct start start = {
         .operation = "run",
         .user = options.user,
-        .window = COMMAND_WINDOW_BYTES,
+        .window = options.window_bytes,
         .input = is_terminal || options.flags & KILN_JOB_INPUT,
         .argv = options.argv,
         .env = env,
@@ -77,6 +80,7 @@ static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *g
     };
     struct job_setup setup = {
         .kind = &stream_kind,
+        .is_confirmed_by_caller = options.flags & KILN_JOB_CONFIRM,
         .soft_timeout_ms = options.soft_timeout_ms,
         .soft_signal = options.soft_signal,
         .timeout_ms = options.timeout_ms,
@@ -114,6 +118,13 @@ uint64_t kiln_job_offset(const kiln_job *job, enum kiln_output output) {
     const struct receiver *lane = &job->outputs[output == KILN_STDERR];
     const struct hole *hole = &job->holes[output == KILN_STDERR];
     return lane->received - lane->ring.len - (hole->after_bytes ? hole->len : 0);
+}
+
+void kiln_job_confirm(kiln_job *job, enum kiln_output output, uint64_t offset) {
+    struct receiver *lane = &job->outputs[output == KILN_STDERR];
+    if (offset <= lane->confirmed) return;
+    lane->confirmed = offset;
+    job_wake(job);
 }
 
 size_t kiln_job_write(kiln_job *job, const void *bytes, size_t len) {

@@ -128,8 +128,9 @@ static void queue_link(kiln_sandbox *sandbox) {
 
 /* All that changes in a job's entry, as one number that is never 0. */
 static uint64_t state_of(const kiln_job *job) {
-    if (!job->is_command || job->is_aborted) return 1;
-    return (job->started_ms + 1) << 2 | (uint64_t)job->result.soft_timeout << 1 | job->input.closed;
+    if (!job->is_command || job_is_unwanted(job)) return 1;
+    return (job->started_ms + 1) << 4 | (uint64_t)(job->pid != 0) << 3 | (uint64_t)job->is_aborted << 2 |
+           (uint64_t)job->result.soft_timeout << 1 | job->input.closed;
 }
 
 static void queue_job(kiln_job *job) {

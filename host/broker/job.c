@@ -3,6 +3,9 @@
 #include "host/broker/boundary.h"
 #include "host/broker/holding.h"
 #include <inttypes.h>
+#include <signal.h>
+
+#define MAX_PIECE_BYTES (256 * KIB) /* so that a pause takes effect within a large window */
 
 static void job_free(kiln_job *job) {
     list_remove(&job->in_sandbox);
@@ -50,6 +53,10 @@ int job_set_label(kiln_job *job, const char *label) {
     return label && label[0] && !(job->label = strdup(label)) ? -1 : 0;
 }
 
+void job_expect_confirmations(kiln_job *job) {
+    job->is_end_unconfirmed = job->outputs[0].needs_confirming = job->outputs[1].needs_confirming = true;
+}
+
 static void enrol(kiln_job *job) {
     job->sandbox->job_count++;
     list_append(&job->sandbox->jobs, &job->in_sandbox);
@@ -66,6 +73,7 @@ int job_create(kiln_sandbox *sandbox, const struct start *start, const struct jo
     job->is_command = start->argv;
     job->is_terminal = start->terminal;
     job->input.closed = job->input.end_sent = !start->input;
+    if (setup->is_confirmed_by_caller) job_expect_confirmations(job);
 
     struct message message = {MSG_START, job->id, .start = *start};
     message.start.quiet_start = !setup->on_start;
@@ -116,7 +124,10 @@ void job_abort(kiln_job *job, enum kiln_reason reason, const struct error *err) 
     job->error = err ? *err : (struct error){ECANCELED, "the job was cancelled", ""};
     result_from_abort(&job->result, reason);
     if (job->presence == JOB_UNSENT) job->presence = JOB_ABSENT;
-    if (job->presence == JOB_PRESENT) alarm_set(job->alarm, job->sandbox->options.grace_ms);
+    job_await_guest(job);
+    /* A kill would discard the output, so until that is confirmed a signal stands in for it. */
+    job->signals_sent = job->signals_queued;
+    job_queue_signal(job, SIGKILL, TARGET_TREE, &(struct error){0});
 }
 
 int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct error *err) {
@@ -133,6 +144,7 @@ int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct 
 static void deliver(kiln_job *job, struct ring *ring, enum kiln_output from) {
     struct hole *hole = &job->holes[from == KILN_STDERR];
     struct bytes bytes = ring_peek(ring, 0);
+    bytes.len = MIN(bytes.len, MAX_PIECE_BYTES);
     if (hole->after_bytes) bytes.len = MIN(bytes.len, hole->after_bytes);
     uint64_t allowed = OR_DEFAULT(job->setup.max_output_bytes, UINT64_MAX) - job->delivered_bytes;
     size_t len = MIN(bytes.len, allowed);
@@ -151,7 +163,7 @@ static void deliver(kiln_job *job, struct ring *ring, enum kiln_output from) {
 
 static bool advance_stream(kiln_job *job) {
     for (int i = 0; i < 2; i++)
-        while (job->outputs[i].ring.len && !job->is_paused[i] && !job->discards_output)
+        while (job->outputs[i].ring.len && !job_is_paused(job, i) && !job->discards_output)
             deliver(job, &job->outputs[i].ring, KILN_STDOUT + i);
     if (job->is_unclaimed) return false;
     return job->is_aborted || (job->outputs[0].ring.len == 0 && job->outputs[1].ring.len == 0);
@@ -173,9 +185,7 @@ static void finish(kiln_job *job) {
     result.dropped_bytes = job->outputs[0].dropped_bytes + job->outputs[1].dropped_bytes;
 
     job->is_done = true;
-    /* A guest that takes no more messages must not keep the job, and with it the sandbox, for ever. */
-    if (!job->is_aborted && job->presence == JOB_PRESENT)
-        alarm_set(job->alarm, job->sandbox->options.silence_ms);
+    if (!job->is_aborted) job_await_guest(job);
     if (job->setup.on_done) job->setup.on_done(job, &result, job->setup.data);
     if (job->setup.kind->free) job->setup.kind->free(job);
 }

@@ -4,6 +4,8 @@
  * been delivered; or the host aborts it: at the hard timeout, at the output limit, on a cancel, on a local
  * failure or with the VM. The object then lingers until the guest has been told, and has confirmed a kill.
  *
+ * For a caller who confirms, the guest is told only once the end is confirmed, since it then forgets the job.
+ *
  * A job sends by being asked for its next message, so a new link needs only its marks wound back. */
 #pragma once
 
@@ -29,6 +31,7 @@ struct job_setup {
     const struct job_kind *kind;
     void *state;         /* the kind's own */
     bool needs_describe; /* the capability, without which a guest would skip a part of the job unsaid */
+    bool is_confirmed_by_caller;
     uint64_t soft_timeout_ms, soft_signal, timeout_ms, max_output_bytes;
     kiln_job_cb on_start, on_writable, on_soft_timeout;
     kiln_output_cb on_output;
@@ -59,8 +62,9 @@ struct kiln_job {
     /* Of a command that a keeper held. Its output begins wherever the guest's does, and until it has its
      * marks from the guest, its input and its signals wait. */
     bool is_recovered, lacks_marks;
-    bool is_overdue;     /* its timeout passed while it had no broker */
-    uint64_t held_state; /* what the keeper has been told of it; 0 for nothing */
+    bool is_overdue;          /* its timeout passed while it had no broker */
+    enum kiln_reason cut_for; /* why an earlier broker aborted it; KILN_EXITED if none did */
+    uint64_t held_state;      /* what the keeper has been told of it; 0 for nothing */
 
     /* Towards the guest. */
     enum presence presence;
@@ -85,6 +89,7 @@ struct kiln_job {
     uint64_t started_ms;
     bool is_timed, has_asked_usage;
     bool has_exited, is_aborted, discards_output, is_done;
+    bool is_end_unconfirmed; /* from the start, for a caller who confirms */
     struct kiln_result result;
     struct error error;
 };
@@ -104,9 +109,20 @@ void job_abort(kiln_job *job, enum kiln_reason reason, const struct error *err);
 int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct error *err);
 /* Returns -1 when out of memory. */
 int job_set_label(kiln_job *job, const char *label);
+void job_expect_confirmations(kiln_job *job);
 
 static inline bool job_has_ended(const kiln_job *job) {
     return job->has_exited || job->is_aborted;
+}
+
+/* An aborted job that an adopter would have no use for. */
+static inline bool job_is_unwanted(const kiln_job *job) {
+    return job->is_aborted && !job->is_end_unconfirmed;
+}
+
+/* A reader that never comes back must not keep a sandbox from ending. */
+static inline bool job_is_paused(const kiln_job *job, int output) {
+    return job->is_paused[output] && !(job->has_exited && job->sandbox->is_ending);
 }
 
 /* job_clock.c: its deadlines. A clock goes on from where it was stopped, and starts only when the job may
@@ -116,6 +132,10 @@ void job_start_clock(kiln_job *job);
 void job_stop_clock(kiln_job *job);
 void job_on_alarm(void *data);
 void job_time_out(kiln_job *job);
+/* Once it has ended and the guest may be told, limits how long the guest may take. */
+void job_await_guest(kiln_job *job);
+/* For a recovered job, once the guest has said how long it ran, or 0 if it still does. */
+void job_catch_up(kiln_job *job, uint64_t run_ms);
 
 /* job_messages.c: its talk with the guest. */
 int job_receive(kiln_job *job, const struct message *message, struct error *err);

@@ -13,6 +13,7 @@ uint64_t job_elapsed_ms(const kiln_job *job) {
 /* Each of these is a time since the start, or UINT64_MAX for never. */
 
 static uint64_t soft_ms(const kiln_job *job) {
+    if (job->lacks_marks) return UINT64_MAX; /* it may have ended in time, while it had no broker */
     return job->setup.soft_timeout_ms && !job->result.soft_timeout ? job->setup.soft_timeout_ms : UINT64_MAX;
 }
 
@@ -51,10 +52,24 @@ void job_start_clock(kiln_job *job) {
         set_next_alarm(job);
 }
 
+void job_catch_up(kiln_job *job, uint64_t run_ms) {
+    if (run_ms >= soft_ms(job)) job->result.soft_timeout = job->owes_on_soft_timeout = true;
+    if (run_ms) job->setup.soft_timeout_ms = 0;
+    if (job->is_timed && !job->is_overdue) set_next_alarm(job);
+    job->is_overdue &= !run_ms; /* whatever ended it, the timeout did not */
+}
+
 void job_stop_clock(kiln_job *job) {
     job->result.wall_ms = job_elapsed_ms(job);
     job->is_timed = false;
     alarm_stop(job->alarm);
+}
+
+/* A guest that takes no more messages must not keep the job, and with it the sandbox, for ever. */
+void job_await_guest(kiln_job *job) {
+    const struct kiln_sandbox_options *options = &job->sandbox->options;
+    if (job->presence == JOB_PRESENT && !job->is_end_unconfirmed)
+        alarm_set(job->alarm, job->is_aborted ? options->grace_ms : options->silence_ms);
 }
 
 /* The job has ended, and the guest has neither confirmed its kill nor taken its release. */

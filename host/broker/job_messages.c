@@ -7,6 +7,7 @@ static void take_marks(kiln_job *job, const struct started *started) {
     job->lacks_marks = false;
     job->input.start = job->input.sent = started->input_offset;
     job->signals_before = started->signal_sequence;
+    job_catch_up(job, started->run_ms);
 }
 
 static int on_started(kiln_job *job, const struct message *message, struct error *err) {
@@ -67,14 +68,17 @@ static int on_exit_report(kiln_job *job, const struct message *message, struct e
     const struct exit *exit = &message->exit;
     if (exit->code > 255 || exit->signal >= NSIG || exit->error > 4095)
         return error_set(err, EPROTO, "an impossible exit status");
-    if (job->is_overdue && exit->signal == SIGKILL && exit->cause == CAUSE_NONE) {
+    job_stop_clock(job);
+    if (job->is_recovered && exit->run_ms) job->result.wall_ms = MIN(job->result.wall_ms, exit->run_ms);
+    if (job->cut_for == KILN_TIMEOUT ||
+        (job->is_overdue && exit->signal == SIGKILL && exit->cause == CAUSE_NONE)) {
         result_set_usage(&job->result, &exit->usage);
         job_time_out(job);
         return 0;
     }
-    job_stop_clock(job);
     job->has_exited = true;
     result_from_exit(&job->result, &job->error, exit);
+    if (job->cut_for != KILN_EXITED) result_from_abort(&job->result, job->cut_for);
     return 0;
 }
 
@@ -104,8 +108,17 @@ static bool take(bool *is_owed) {
     return was_owed;
 }
 
+static bool next_signal(kiln_job *job, struct message *message) {
+    if (job->signals_sent == job->signals_queued || job->lacks_marks) return false;
+    message->type = MSG_SIGNAL;
+    message->signal = job->signals[job->signals_sent++ % MAX_QUEUED_SIGNALS];
+    message->signal.sequence += job->signals_before;
+    return true;
+}
+
 static bool next_of_ended_job(kiln_job *job, struct message *message) {
     if (job->presence != JOB_PRESENT || !(job->is_aborted || job->is_done)) return false;
+    if (job->is_end_unconfirmed) return job->is_aborted && next_signal(job, message);
     message->type = job->is_aborted ? MSG_KILL : MSG_RELEASE;
     job->presence = job->is_aborted ? JOB_KILL_SENT : JOB_ABSENT;
     job_wake(job);
@@ -120,10 +133,8 @@ static bool next_order(kiln_job *job, struct message *message) {
     } else if (job->is_detached && !job->told_detached) {
         job->told_detached = true;
         message->type = MSG_DETACH;
-    } else if (job->signals_sent < job->signals_queued && !job->lacks_marks) {
-        message->type = MSG_SIGNAL;
-        message->signal = job->signals[job->signals_sent++ % MAX_QUEUED_SIGNALS];
-        message->signal.sequence += job->signals_before;
+    } else if (next_signal(job, message)) {
+        return true;
     } else if (take(&job->owes_resize)) {
         message->type = MSG_RESIZE;
         message->resize = job->size;

@@ -35,6 +35,20 @@ bool jobs_are_settled(const kiln_sandbox *sandbox) {
     return true;
 }
 
+static bool is_confirmed(const kiln_job *job) {
+    if (!job->is_end_unconfirmed || job->presence != JOB_PRESENT) return true;
+    for (int i = 0; i < 2; i++)
+        if (MAX(job->outputs[i].confirmed, job->outputs[i].credited) < kiln_job_offset(job, KILN_STDOUT + i))
+            return false;
+    return !job->is_done && !job->is_aborted;
+}
+
+bool jobs_are_confirmed(const kiln_sandbox *sandbox) {
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
+        if (!is_confirmed(job)) return false;
+    return true;
+}
+
 static kiln_job *find_job(kiln_sandbox *sandbox, uint64_t id) {
     LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
         if (job->id == id) return job;
@@ -139,9 +153,18 @@ int kiln_job_adopt(kiln_sandbox *sandbox, uint64_t id, const struct kiln_job_opt
     found->setup.on_soft_timeout = own.on_soft_timeout;
     found->setup.on_done = own.on_done;
     found->setup.data = own.data;
+    if (own.flags & KILN_JOB_CONFIRM && !found->is_aborted) job_expect_confirmations(found);
     found->owes_on_start = found->pid != 0;
     found->is_unclaimed = found->is_paused[0] = found->is_paused[1] = false;
     kiln_job_attach(found);
     if (job) *job = found;
     return 0;
+}
+
+void kiln_job_confirm_end(kiln_sandbox *sandbox, uint64_t id) {
+    kiln_job *job = find_job(sandbox, id);
+    if (!job || !job->is_done || !job->is_end_unconfirmed) return;
+    job->is_end_unconfirmed = false;
+    job_await_guest(job);
+    job_wake(job);
 }

@@ -9,6 +9,8 @@ void jobs_wake(kiln_sandbox *sandbox);
 int jobs_send(kiln_sandbox *sandbox, struct error *err);
 /* Whether all that may start have been sent, and all kills confirmed. */
 bool jobs_are_settled(const kiln_sandbox *sandbox);
+/* Whether callers have confirmed all that they were given and mean to confirm. */
+bool jobs_are_confirmed(const kiln_sandbox *sandbox);
 
 /* These three fail if the guest has broken the protocol. */
 int jobs_check_list(const kiln_sandbox *sandbox, struct numbers guests_jobs, struct error *err);

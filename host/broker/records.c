@@ -122,7 +122,8 @@ static int step(kiln_job *job, struct records *records, struct error *err) {
 static bool advance(kiln_job *job) {
     struct error err;
     int more = 1;
-    while (more > 0 && !job->is_paused[0] && !job->discards_output) more = step(job, job->setup.state, &err);
+    while (more > 0 && !job_is_paused(job, 0) && !job->discards_output)
+        more = step(job, job->setup.state, &err);
     if (more < 0) job_abort(job, KILN_FAILED, &err);
     return job->is_aborted || more == 0;
 }

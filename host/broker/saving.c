@@ -77,7 +77,7 @@ static void conclude_at_the_end(kiln_sandbox *sandbox) {
         fail(sandbox, &err);
 }
 
-void saving_serve(kiln_sandbox *sandbox) {
+static void tell_outcome(kiln_sandbox *sandbox) {
     struct saving *saving = &sandbox->saving;
     if (sandbox->is_gone && !saving->has_outcome && saving_owes_callback(sandbox))
         conclude_at_the_end(sandbox);
@@ -151,7 +151,12 @@ bool saving_on_guest_lost(kiln_sandbox *sandbox) {
 static void on_deadline(void *data) {
     kiln_sandbox *sandbox = data;
     struct error err;
-    if (sandbox->is_ending || saving_on_guest_lost(sandbox)) return;
+    if (sandbox->is_ending) return;
+    if (sandbox->saving.is_frozen) {
+        begin_writing(sandbox, !sandbox->saving.is_of_disk_alone);
+        return;
+    }
+    if (saving_on_guest_lost(sandbox)) return;
     sandbox->saving.was_held = sandbox->saving.is_freeze_sent;
     error_format(&err, ETIMEDOUT, "the guest did not stop its jobs and write out its disk within %g s",
                  (double)sandbox->options.silence_ms / 1000);
@@ -186,7 +191,7 @@ int saving_begin(kiln_sandbox *sandbox, enum purpose purpose, const char *name, 
     saving->phase = FREEZING;
     saving->purpose = purpose;
     saving->last_job_id = sandbox->last_job_id;
-    saving->is_freeze_sent = saving->is_of_disk_alone = false;
+    saving->is_freeze_sent = saving->is_frozen = saving->is_of_disk_alone = false;
     snprintf(saving->name, sizeof saving->name, "%s", name);
     alarm_set(saving->deadline, sandbox->options.silence_ms);
     sandbox_wake(sandbox);
@@ -206,9 +211,23 @@ bool saving_has_sent_freeze(const kiln_sandbox *sandbox) {
     return sandbox->saving.phase == FREEZING && sandbox->saving.is_freeze_sent;
 }
 
+/* Whoever resumes a pause gets only what was not delivered, so what was must be safe first. */
+static void write_when_confirmed(kiln_sandbox *sandbox) {
+    const struct saving *saving = &sandbox->saving;
+    if (saving->phase != FREEZING || !saving->is_frozen || sandbox->is_ending) return;
+    if (saving->purpose != FOR_PAUSE || jobs_are_confirmed(sandbox))
+        begin_writing(sandbox, !saving->is_of_disk_alone);
+}
+
+void saving_serve(kiln_sandbox *sandbox) {
+    write_when_confirmed(sandbox);
+    tell_outcome(sandbox);
+}
+
 int saving_on_frozen(kiln_sandbox *sandbox, struct error *err) {
     if (!saving_has_sent_freeze(sandbox)) return error_set(err, EPROTO, "it froze without being asked");
-    begin_writing(sandbox, !sandbox->saving.is_of_disk_alone);
+    sandbox->saving.is_frozen = true;
+    write_when_confirmed(sandbox);
     return 0;
 }
 
@@ -250,7 +269,7 @@ void saving_on_vm_gone(kiln_sandbox *sandbox, const struct error *cause) {
 
 void saving_on_greeting(kiln_sandbox *sandbox) {
     struct saving *saving = &sandbox->saving;
-    saving->is_freeze_sent = false; /* a greeting thaws */
+    saving->is_freeze_sent = saving->is_frozen = false; /* a greeting thaws */
     if (saving->was_held) saving->released_ms = fresh_now_ms(sandbox->broker->loop);
     saving->was_held = false;
     if (saving->phase != RESUMING) return;

@@ -21,7 +21,7 @@ struct saving {
     uint64_t last_job_id; /* later jobs are not in the snapshot, and wait */
     uint64_t created_ns, stored_bytes;
     struct alarm *deadline;
-    bool is_freeze_sent, is_of_disk_alone, has_memory, is_cold;
+    bool is_freeze_sent, is_frozen, is_of_disk_alone, has_memory, is_cold;
     bool is_on_disk, discards_pause; /* of a pause */
     bool was_held;
     uint64_t released_ms; /* when the guest was last greeted after that */

@@ -2,6 +2,7 @@
 
 #include "host/broker/job.h"
 #include "protocol/base/cleanup.h"
+#include <signal.h>
 
 /* These numbers are stored. */
 enum { ENTRY_UNKNOWN, ENTRY_LINK, ENTRY_COMMAND, ENTRY_UNWANTED, ENTRY_COUNT };
@@ -23,6 +24,7 @@ struct saved_command {
     bool is_recovered, lacks_marks;
     /* Of a held one, in place of wall_ms: on the monotonic clock, which processes share. */
     uint64_t started_ms;
+    uint64_t cut_for; /* an enum kiln_reason, if it was aborted and its end is not confirmed */
 };
 
 struct entry {
@@ -43,7 +45,7 @@ static const struct field *const fields[ENTRY_COUNT] = {
         OF_COMMAND(soft_timeout_ms), OF_COMMAND(soft_signal), OF_COMMAND(timeout_ms), OF_COMMAND(max_output_bytes),
         OF_COMMAND(delivered_bytes), OF_COMMAND(soft_timeout), OF_COMMAND(input_offset), OF_COMMAND(stdout_offset),
         OF_COMMAND(stderr_offset), OF_COMMAND(input), OF_COMMAND(is_input_closed), OF_COMMAND(label),
-        OF_COMMAND(is_recovered), OF_COMMAND(lacks_marks), OF_COMMAND(started_ms)),
+        OF_COMMAND(is_recovered), OF_COMMAND(lacks_marks), OF_COMMAND(started_ms), OF_COMMAND(cut_for)),
 };
 /* clang-format on */
 
@@ -56,6 +58,7 @@ static uint64_t consumed(const struct receiver *output) {
 static struct saved_command terms_of(const kiln_job *job) {
     const struct job_setup *setup = &job->setup;
     return (struct saved_command){
+        .pid = (uint64_t)job->pid,
         .window = job->input.ring.capacity,
         .is_terminal = job->is_terminal,
         .soft_timeout_ms = job->has_exited ? 0 : setup->soft_timeout_ms,
@@ -65,13 +68,14 @@ static struct saved_command terms_of(const kiln_job *job) {
         .soft_timeout = job->result.soft_timeout,
         .is_input_closed = job->input.closed,
         .label = job->label,
+        .cut_for = job->is_aborted ? job->result.reason : job->cut_for,
     };
 }
 
 /* A transfer or a watch has its other half in this process, and means nothing to another. */
 static int write_job(const kiln_job *job, const struct saved_command *command, struct buffer *out,
                      struct error *err) {
-    struct entry entry = {job->is_command && !job->is_aborted ? ENTRY_COMMAND : ENTRY_UNWANTED, job->id,
+    struct entry entry = {job->is_command && !job_is_unwanted(job) ? ENTRY_COMMAND : ENTRY_UNWANTED, job->id,
                           .command = *command};
     return frame_write(out, &vocabulary, &entry, err);
 }
@@ -81,7 +85,6 @@ static int write_saved_job(const kiln_job *job, struct buffer *out, struct error
     for (struct bytes run; job->is_command && (run = ring_peek(&job->input.ring, input.len)).len;)
         if (buffer_append(&input, run.data, run.len) < 0) return error_no_memory(err);
     struct saved_command command = terms_of(job);
-    command.pid = (uint64_t)job->pid;
     command.signals = job->signals_before + job->signals_queued;
     command.wall_ms = job_elapsed_ms(job);
     command.delivered_bytes = job->delivered_bytes;
@@ -147,6 +150,8 @@ static int inherit_command(kiln_job *job, const struct saved_command *command, s
     }
     job->input.start = job->input.sent = job->input.credited = command->input_offset;
     job->input.closed = command->is_input_closed;
+    job->cut_for = (enum kiln_reason)MIN(command->cut_for, KILN_FAILED);
+    if (job->cut_for != KILN_EXITED) job_queue_signal(job, SIGKILL, TARGET_TREE, err);
     if (job_set_label(job, command->label) < 0) return error_no_memory(err);
     if (command->input.len > job->input.ring.capacity)
         return error_set(err, EBADMSG, "a job has too much input");

@@ -202,13 +202,15 @@ int kiln_sandbox_create(kiln_broker *broker, const struct kiln_sandbox_options *
                         kiln_sandbox **sandbox, kiln_error *err);
 
 /* Blocks. Removes what dead processes have left in the home, and then calls back with the id of each detached
- * sandbox that runs there and that no process has. */
+ * sandbox that runs there and that no process has. One whose keeper has not answered within 10 s is listed
+ * too. */
 int kiln_sandbox_list_detached(kiln_broker *broker, void (*on_id)(const char *id, void *data), void *data,
                                kiln_error *err);
 /* Takes over a detached sandbox, with the times and callbacks of `options`; a lifetime of 0 keeps the one
  * that it has. From on_ready on, its commands can be adopted as inherited jobs. Their timeouts have run on.
- * Until then it takes no jobs. One that another broker has ends as KILN_FAILED with EBUSY, and runs on there.
- */
+ * Until then it takes no jobs. A failure, here or as KILN_FAILED in on_end, has ENOENT if the VM is gone.
+ * With any other code the VM has been left alone: EBUSY if another broker has it, ETIMEDOUT if its keeper or
+ * guest is silent. */
 int kiln_sandbox_adopt(kiln_broker *broker, const char *id, const struct kiln_sandbox_options *options,
                        kiln_sandbox **sandbox, kiln_error *err);
 
@@ -357,6 +359,8 @@ typedef void (*kiln_done_cb)(kiln_job *job, const struct kiln_result *result, vo
 enum kiln_job_flags {
     KILN_JOB_INPUT = 1 << 0,    /* stdin is fed by kiln_job_write; without this it is /dev/null */
     KILN_JOB_TERMINAL = 1 << 1, /* run on a terminal: implies input, and all output is KILN_STDOUT */
+    KILN_JOB_CONFIRM =
+        1 << 2, /* the guest keeps output and result until you confirm them; see kiln_job_confirm */
 };
 
 struct kiln_job_options {
@@ -385,6 +389,9 @@ struct kiln_job_options {
     void *data;
 
     const char *label; /* up to 64 KiB of your own, which whoever adopts the job can read; default: empty */
+    /* Of each output, how much may be undelivered or unconfirmed before the command blocks. From 4 KiB to 8
+     * MiB; default: 256 KiB. */
+    uint64_t window_bytes;
 };
 
 /* Runs a command. Here and below, `job` may be NULL. */
@@ -404,10 +411,18 @@ uint64_t kiln_job_offset(const kiln_job *job, enum kiln_output output);
  * had left, and keep their exit status until they are adopted. From on_ready on, this stores up to `most` of
  * their ids, and returns how many there are. */
 size_t kiln_job_list_inherited(const kiln_sandbox *sandbox, uint64_t *ids, size_t most);
-/* Attaches to one, with the callbacks and `data` of `options`. Its output goes on from what the source's
- * caller had been given; adopt it in on_ready to miss none. */
+/* Attaches to one, with the callbacks, `data` and KILN_JOB_CONFIRM of `options`. Its output goes on from what
+ * the source's caller had been given; adopt it in on_ready to miss none. */
 int kiln_job_adopt(kiln_sandbox *sandbox, uint64_t id, const struct kiln_job_options *options, kiln_job **job,
                    kiln_error *err);
+
+/* For a job with KILN_JOB_CONFIRM: says that its output before `offset` is safely stored, or not wanted.
+ * Should this process die, whoever adopts the sandbox is given the rest again. */
+void kiln_job_confirm(kiln_job *job, enum kiln_output output, uint64_t offset);
+/* Says the same of its result and all its output, in on_done or later. Until then an adopter sees the job end
+ * again, it counts among the sandbox's jobs, and a pause waits. Does nothing unless a job with that id is
+ * done. */
+void kiln_job_confirm_end(kiln_sandbox *sandbox, uint64_t id);
 
 /* Queues input, and returns how much of it there was room for. Input that can no longer arrive, because it
  * was closed or the job has ended, is taken and discarded. */
@@ -416,7 +431,8 @@ size_t kiln_job_write(kiln_job *job, const void *bytes, size_t len);
 void kiln_job_close_input(kiln_job *job);
 
 /* Holds back one output's callbacks (for entries, changes and stats, those of KILN_STDOUT). A bounded
- * window fills, and then the job blocks in its write. Other outputs and jobs go on. */
+ * window fills, and then the job blocks in its write. Other outputs and jobs go on. If the sandbox ends, a
+ * job that had exited delivers the rest, paused or not. */
 void kiln_job_pause(kiln_job *job, enum kiln_output output);
 void kiln_job_resume(kiln_job *job, enum kiln_output output);
 

@@ -225,7 +225,9 @@ static void run_timed_jobs(void) {
     bequeath(0, BOOT(DETACHED));
     struct run *runs[] = {
         START("sleep 602 & exec sleep 603", .timeout_ms = SLOW(6000), .label = "overdue"),
-        unread(START("sleep 0.5; echo >&2; exit 3", .timeout_ms = SLOW(6000), .label = "in time")),
+        unread(START("sleep 0.5; echo >&2; exit 3", .soft_timeout_ms = SLOW(6000), .timeout_ms = SLOW(6000),
+                     .label = "in time")),
+        unread(START("sleep 0.5; echo >&2", .soft_timeout_ms = SLOW(6000), .label = "unwarned")),
         START("exec sleep 604", .soft_timeout_ms = SLOW(6000), .soft_signal = SIGTERM, .label = "soft"),
         START("exec sleep 605", .timeout_ms = SLOW(10000), .label = "later"),
     };
@@ -240,10 +242,84 @@ static void timeouts_run_on_and_spare_a_command_that_ended_in_time(void **state)
     assert_ends(labelled("overdue"), KILN_TIMEOUT, 124);
     assert_true(labelled("overdue")->result.wall_ms >= SLOW(7000));
     assert_ends(labelled("in time"), KILN_EXITED, 3);
+    assert_succeeds(labelled("unwarned"));
+    for (const char *const *label = LIST("in time", "unwarned"); *label; label++) {
+        assert_false(labelled(*label)->result.soft_timeout || labelled(*label)->calls[ON_SOFT_TIMEOUT]);
+        assert_in_range(labelled(*label)->result.wall_ms, 500, SLOW(6000));
+    }
     assert_ends(labelled("soft"), KILN_SIGNALED, 128 + SIGTERM);
     assert_int_equal(labelled("soft")->calls[ON_SOFT_TIMEOUT], 1);
     assert_ends(labelled("later"), KILN_TIMEOUT, 124);
     await_processes("sleep 60[2-5]", 0);
+}
+
+/* ---- Confirming ---- */
+
+#define CONFIRMING .flags = KILN_JOB_CONFIRM
+#define CONFIRMED_BYTES 200000
+
+static void confirm_a_part(struct run *run) {
+    kiln_job_confirm(run->job, KILN_STDOUT, MIN(run->out.len, CONFIRMED_BYTES));
+}
+
+static void confirm_some_jobs(void) {
+    kiln_sandbox *sandbox = bequeath(0, BOOT(DETACHED))->sandbox;
+    struct run *numbers =
+        START("seq 100000; exit 7", CONFIRMING, .window_bytes = 2 * WINDOW_BYTES, .label = "numbers");
+    numbers->hooks[ON_OUTPUT] = confirm_a_part;
+    assert_ends(numbers, KILN_EXITED, 7);
+
+    struct run *stored = START("echo stored", CONFIRMING);
+    uint64_t id = kiln_job_id(stored->job);
+    assert_succeeds(stored);
+    kiln_job_confirm_end(sandbox, id);
+
+    struct run *cut = START("echo cut; exec sleep 606", CONFIRMING, .label = "cancelled");
+    wait_for_output(cut, "cut\n");
+    kiln_job_cancel(cut->job);
+    assert_ends(START("exec sleep 607", CONFIRMING, .timeout_ms = 500, .label = "late"), KILN_TIMEOUT, 124);
+    await_processes("sleep 60[67]", 0);
+}
+
+static void what_was_not_confirmed_comes_again(void **state) {
+    (void)state;
+    killed_after(confirm_some_jobs);
+    with_jobs(ADOPT(will->ids[0]));
+    struct run *numbers = labelled("numbers");
+    assert_ends(numbers, KILN_EXITED, 7);
+    assert_in_range(numbers->out.skipped_bytes, 1, CONFIRMED_BYTES);
+    assert_string_equal(numbers->out.text, RUN("seq 100000")->out.text + numbers->out.skipped_bytes);
+    assert_ends(labelled("cancelled"), KILN_CANCELLED, 137);
+    assert_string_equal(labelled("cancelled")->out.text, "cut\n");
+    assert_ends(labelled("late"), KILN_TIMEOUT, 124);
+    for (size_t i = 0; i < inherited_count; i++)
+        assert_string_not_equal(finished(inherited[i])->out.text, "stored\n");
+}
+
+static void of_a_fork_a_pause_and_a_kill_only_the_pause_waits_to_be_confirmed(void **state) {
+    (void)state;
+    struct box *box = BOOT(DETACHED), *copy;
+    struct run *live = START("echo live; exec sleep 600", CONFIRMING), *done = START("true", CONFIRMING);
+    uint64_t id = kiln_job_id(done->job);
+    wait_for_output(live, "live\n");
+    assert_succeeds(done);
+    box_fork(box, 1, &copy);
+    assert_int_equal(kiln_job_list_inherited(box_ready(copy)->sandbox, NULL, 0), 1);
+    end(copy);
+
+    rig.box = box;
+    WAIT_UNTIL(!saving_owes_callback(box->sandbox));
+    box_pause(box);
+    WAIT_UNTIL(box->sandbox->saving.is_frozen);
+    kiln_job_confirm_end(box->sandbox, id);
+    wait_ms(100);
+    assert_int_equal(box->sandbox->saving.phase, FREEZING);
+    kiln_job_confirm(live->job, KILN_STDOUT, live->out.len);
+    assert_saving_ends(box, 0);
+    assert_true(box->save.has_memory);
+    assert_saving_ends(box_resume(box, 0), 0);
+    assert_prints(START("echo unconfirmed", CONFIRMING), "unconfirmed\n");
+    end(box);
 }
 
 /* ---- Ways to die, and ways to start ---- */
@@ -550,11 +626,11 @@ static void pass_for_a_later_kiln(void) {
     assert_int_equal(control_await(fd, PATIENCE_MS / 1000, &in, &reader, &report), 0);
 }
 
-static void kill_keeper(void) {
+static pid_t first_keeper(void) {
     AUTO_CLOSE int fd = dial_socket(formatted("home/sandboxes/%s/" KEEPER_SOCKET, will->ids[0]));
     struct ucred keeper;
     assert_int_equal(getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &keeper, &(socklen_t){sizeof keeper}), 0);
-    assert_int_equal(kill(keeper.pid, SIGKILL), 0);
+    return keeper.pid;
 }
 
 static void what_a_later_kiln_left_is_spared_and_what_a_killed_keeper_left_is_removed(void **state) {
@@ -566,7 +642,7 @@ static void what_a_later_kiln_left_is_spared_and_what_a_killed_keeper_left_is_re
     assert_contains(refused->error.remedy, "later kiln");
     assert_only_the_first_is_listed();
 
-    kill_keeper();
+    assert_int_equal(kill(first_keeper(), SIGKILL), 0);
     WAIT_UNTIL(count_descendants() == 0);
     assert_contains(leftovers(), will->ids[0]);
     assert_string_equal(listed(), "");
@@ -585,8 +661,25 @@ static void one_that_is_lost_or_killed_during_its_adoption_is_gone(void **state)
     struct box *box = ADOPT(will->ids[0]);
     WAIT_UNTIL(!box->sandbox->kept.vm.awaits_answer);
     assert_int_equal(kill(vmm, SIGKILL), 0);
-    assert_box_ends(box, KILN_FAILED, ECONNABORTED);
+    assert_box_ends(box, KILN_FAILED, ENOENT);
     assert_nothing_is_left();
+}
+
+static void one_whose_keeper_or_guest_is_stuck_is_listed_and_left_alone(void **state) {
+    (void)state;
+    killed_after(start_counting);
+    pid_t keeper = first_keeper(), vmm = vmm_named(will->ids[0]);
+    assert_int_equal(kill(keeper, SIGSTOP), 0);
+    assert_only_the_first_is_listed();
+    assert_box_ends(ADOPT(will->ids[0], .silence_ms = 300), KILN_FAILED, ETIMEDOUT);
+    let_go(ADOPT(will->ids[0]));
+    assert_int_equal(kill(keeper, SIGCONT), 0);
+
+    assert_only_the_first_is_listed();
+    assert_int_equal(kill(vmm, SIGSTOP), 0);
+    assert_box_ends(ADOPT(will->ids[0], .silence_ms = 1000), KILN_FAILED, ETIMEDOUT);
+    assert_int_equal(kill(vmm, SIGCONT), 0);
+    assert_runs_on();
 }
 
 /* ---- The program ---- */
@@ -628,6 +721,8 @@ int main(int argc, char **argv) {
         HEIR(commands_go_on_with_their_labels_output_input_and_status),
         HEIR(more_than_a_socket_holds_is_handed_over),
         HEIR(timeouts_run_on_and_spare_a_command_that_ended_in_time),
+        HEIR(what_was_not_confirmed_comes_again),
+        HEIR(of_a_fork_a_pause_and_a_kill_only_the_pause_waits_to_be_confirmed),
         HEIR(it_survives_ctrl_c_and_a_closed_terminal_and_others_do_not),
         HEIR(one_from_a_pool_survives_and_one_that_waits_there_does_not),
         HEIR(resumed_forked_and_restored_ones_are_adopted_and_can_be_saved_again),
@@ -640,6 +735,7 @@ int main(int argc, char **argv) {
         HEIR(one_broker_has_it_at_a_time_and_a_close_passes_it_on),
         HEIR(what_a_later_kiln_left_is_spared_and_what_a_killed_keeper_left_is_removed),
         HEIR(one_that_is_lost_or_killed_during_its_adoption_is_gone),
+        HEIR(one_whose_keeper_or_guest_is_stuck_is_listed_and_left_alone),
     };
     return RUN_TESTS(tests, argv);
 }

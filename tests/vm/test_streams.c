@@ -1,6 +1,8 @@
 /* A job's input and output arrive whole, and a slow end holds up nothing but its own stream. */
 #include "tests/support/rig.h"
 
+#include "host/broker/job.h" /* only to see that an exit has arrived */
+
 /* Asserts that `text` is the end of what `seq last` prints, and returns how many bytes came before it. */
 static size_t assert_ends_counting(const char *text, size_t len, unsigned last) {
     static char whole[8 * MIB];
@@ -175,6 +177,20 @@ static void the_end_waits_for_paused_output(void **state) {
     assert_counts_to(run, 55000);
 }
 
+static void paused_output_does_not_keep_a_dead_sandbox(void **state) {
+    (void)state;
+    assert_succeeds(START("seq 1000 >numbers"));
+    struct run *runs[] = {START("cat numbers"), FILE_JOB(read, "numbers"), FILE_JOB(stat, "numbers")};
+    for (size_t i = 0; i < COUNT_OF(runs); i++) kiln_job_pause(runs[i]->job, KILN_STDOUT);
+    for (size_t i = 0; i < COUNT_OF(runs); i++) WAIT_UNTIL(runs[i]->job->has_exited);
+    struct box *box = take_shared_box();
+    assert_int_equal(kiln_sandbox_set_lifetime(box->sandbox, 1, NULL), 0);
+    assert_box_ends(box, KILN_LIFETIME, ETIME);
+    assert_counts_to(runs[0], 1000);
+    assert_counts_to(runs[1], 1000);
+    assert_succeeds(runs[2]);
+}
+
 static void pause_stdout(struct run *run) {
     kiln_job_pause(run->job, KILN_STDOUT);
 }
@@ -333,6 +349,7 @@ int main(int argc, char **argv) {
         TEST(every_byte_is_delivered_or_counted_across_many_detaches),
         TEST(offsets_place_each_byte_on_both_sides_of_a_gap),
         TEST(compression_shrinks_both_directions_and_changes_no_byte),
+        TEST(paused_output_does_not_keep_a_dead_sandbox),
     };
     return RUN_TESTS(tests, argv, .compression = KILN_COMPRESS_NEVER);
 }
