@@ -10,6 +10,7 @@
 #define MAX_READERS 64
 #define FULL_BACKLOG_BYTES (256 * KIB)
 #define MAX_BACKLOG_BYTES (4 * MIB)
+#define FLOWING_BYTES (256 * KIB) /* of a window, beside what the guest keeps for the transcript */
 
 const char *process_text(const struct process *process, const char *member) {
     return json_string_value(json_object_get(process->label, member));
@@ -125,6 +126,13 @@ static void on_start(kiln_job *job, void *data) {
     if (process->is_overdue) on_soft_timeout(job, process);
 }
 
+/* The guest keeps what the log does not have yet, for the next server should this one die. */
+static void confirm_output(void *data) {
+    struct process *process = data;
+    for (enum kiln_output output = KILN_STDOUT; output <= KILN_STDERR; output++)
+        kiln_job_confirm(process->job, output, transcript_safe_offset(process->transcript, output));
+}
+
 static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
     static const struct error behind = {ENOBUFS,
                                         "this client fell more than 4 MiB behind the process's other readers",
@@ -132,6 +140,7 @@ static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, s
     struct process *process = data;
     uint64_t offset = kiln_job_offset(job, from);
     transcript_add(process->transcript, from, offset, (struct bytes){bytes, len});
+    confirm_output(process);
     LIST_EACH (struct reader, reader, &process->readers, in_process) {
         if (reader->events->backlog(reader) > MAX_BACKLOG_BYTES)
             cut(reader, &behind);
@@ -152,16 +161,39 @@ static void process_free(struct process *process) {
     free(process);
 }
 
+struct ending {
+    struct tenant *tenant;
+    uint64_t job;
+};
+
+static void confirm_end(void *data) {
+    AUTO_FREE struct ending *ending = data;
+    if (ending->tenant->sandbox) kiln_job_confirm_end(ending->tenant->sandbox, ending->job);
+    tenant_release(ending->tenant);
+}
+
+static void close_transcript(struct process *process) {
+    struct ending *ending = malloc(sizeof *ending);
+    if (ending) {
+        *ending = (struct ending){tenant_hold(process->tenant), kiln_job_id(process->job)};
+        transcript_close_then(TAKE(process->transcript), confirm_end, ending);
+    } else {
+        transcript_close(TAKE(process->transcript));
+        kiln_job_confirm_end(process->tenant->sandbox, kiln_job_id(process->job));
+    }
+}
+
 static void on_done(kiln_job *job, const struct kiln_result *result, void *data) {
     struct process *process = data;
     struct tenant *tenant = process->tenant;
     struct error cause;
     bool is_cut = lifecycle_explains(tenant, result, &cause);
     list_remove(&process->in_tenant); /* so that nobody joins it from the callbacks below */
-    transcript_close(TAKE(process->transcript));
+    transcript_flush(process->transcript);
     if (!is_cut || cause.code == ESANDBOX_GONE)
         audit_end(tenant->service->clerk, tenant->id, kiln_job_id(job),
                   json_pack("{si so}", "pid", kiln_job_pid(job), "result", value_of_result(result)));
+    close_transcript(process);
 
     LIST_EACH (struct reader, reader, &process->readers, in_process) {
         reader_leave(reader);
@@ -189,6 +221,8 @@ static struct process *process_new(struct tenant *tenant, struct kiln_job_option
     list_init(&process->writers);
     list_init(&process->waiting_writers);
     options->size = sizeof *options;
+    options->flags |= KILN_JOB_CONFIRM;
+    options->window_bytes = transcript_unsafe_bytes(tenant->service->clerk) + FLOWING_BYTES;
     options->on_start = on_start;
     options->on_output = on_output;
     options->on_writable = on_writable;
@@ -211,6 +245,7 @@ static void enrol(struct process *process, json_t *argv, const char *actor) {
                                               actor, tenant->id, id, OR_DEFAULT(line, ""),
                                               label_for_audit(process->label, argv), .is_open = true});
     process->transcript = transcript_open(clerk, tenant->id, id);
+    transcript_watch(process->transcript, confirm_output, process);
 }
 
 int process_start(struct tenant *tenant, const struct process_order *order, struct reader *reader,

@@ -39,6 +39,16 @@ void transcript_flush(struct transcript *transcript);
 /* Flushes and frees it. */
 void transcript_close(struct transcript *transcript);
 
+/* For a source that keeps output until it is safe, that is: committed, sure to give way, or lost to a
+ * database that fails or has been stuck for 15 s. on_safer runs when a write has ended. */
+void transcript_watch(struct transcript *transcript, void (*on_safer)(void *data), void *data);
+/* The offset before which all of that output is safe. */
+uint64_t transcript_safe_offset(const struct transcript *transcript, enum kiln_output output);
+/* How much of each output such a source must be able to keep, if a flood is not to wait for the disk. */
+uint64_t transcript_unsafe_bytes(const struct clerk *clerk);
+/* Closes it, and calls back once it and all earlier orders are safe; when out of memory, at once. */
+void transcript_close_then(struct transcript *transcript, void (*on_safe)(void *data), void *data);
+
 struct piece_of_output {
     enum kiln_output from;
     uint64_t offset;

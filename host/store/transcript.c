@@ -11,6 +11,7 @@
 #define MOST_GATHERED_BYTES (2 * MIB)
 /* With this much ordered, output that can wait does, since a sandbox's start would queue behind it. */
 #define BUSY_BYTES (2 * MIB)
+#define PATIENCE_MS 15000        /* longer than the database waits for a lock */
 #define MOST_OFFSET (1ULL << 60) /* a guest can claim to have dropped any amount */
 
 struct transcript {
@@ -19,6 +20,13 @@ struct transcript {
     struct passage gathered;
     uint64_t seen_bytes, delay_ms;
     struct alarm *alarm; /* only while there is something to flush */
+
+    size_t orders;             /* under way; a closed transcript lasts until there are none */
+    uint64_t written[STRANDS]; /* where the orders that have ended reach */
+    bool has_written_head, is_stuck, is_closed;
+    void (*on_safer)(void *data); /* of a closed one, runs once */
+    void *data;
+    struct alarm *patience; /* only while someone waits for a write */
     char sandbox[];
 };
 
@@ -27,7 +35,67 @@ struct output_order {
     const char *sandbox;
     uint64_t job, cap_bytes;
     struct passage passage;
+    struct transcript *transcript; /* only for the loop */
+    bool completes_head;
 };
+
+/* ---- What is safe ---- */
+
+static void tell_watcher(struct transcript *transcript) {
+    void (*on_safer)(void *data) = transcript->is_closed ? TAKE(transcript->on_safer) : transcript->on_safer;
+    if (on_safer) on_safer(transcript->data);
+}
+
+static void on_patience_over(void *data) {
+    struct transcript *transcript = data;
+    transcript->is_stuck = true;
+    tell_watcher(transcript);
+}
+
+static void begin_waiting(struct transcript *transcript) {
+    if (transcript->patience || !transcript->on_safer) return;
+    transcript->patience = alarm_open(clerk_loop(transcript->clerk), on_patience_over, transcript);
+    if (transcript->patience) alarm_set(transcript->patience, PATIENCE_MS);
+}
+
+static void free_when_idle(struct transcript *transcript) {
+    if (transcript->orders > 0) return;
+    tell_watcher(transcript);
+    alarm_close(&transcript->patience);
+    free(transcript);
+}
+
+static void end_order(struct transcript *transcript) {
+    transcript->orders--;
+    transcript->is_stuck = false;
+    alarm_close(&transcript->patience);
+    if (transcript->orders > 0 || transcript->alarm) begin_waiting(transcript);
+    (transcript->is_closed ? free_when_idle : tell_watcher)(transcript);
+}
+
+void transcript_watch(struct transcript *transcript, void (*on_safer)(void *data), void *data) {
+    if (!transcript) return;
+    transcript->on_safer = on_safer;
+    transcript->data = data;
+}
+
+uint64_t transcript_safe_offset(const struct transcript *transcript, enum kiln_output output) {
+    if (!transcript) return UINT64_MAX;
+    uint64_t end = strand_end(&transcript->gathered.strands[output == KILN_STDERR]);
+    if (transcript->is_stuck) return end;
+    uint64_t cap_bytes = clerk_output_bytes(transcript->clerk),
+             tail_bytes = cap_bytes - output_head_bytes(cap_bytes);
+    uint64_t before_tail = transcript->has_written_head ? end - MIN(end, tail_bytes) : 0;
+    return MAX(transcript->written[output == KILN_STDERR], before_tail);
+}
+
+/* A longer tail is all written anyway: one passage while the next is gathered. */
+uint64_t transcript_unsafe_bytes(const struct clerk *clerk) {
+    uint64_t cap_bytes = clerk_output_bytes(clerk);
+    return MIN(cap_bytes - output_head_bytes(cap_bytes), 2 * MOST_GATHERED_BYTES);
+}
+
+/* ---- Gathering ---- */
 
 static void store_output(struct order *order, struct database *database) {
     const struct output_order *output = (struct output_order *)order;
@@ -37,7 +105,13 @@ static void store_output(struct order *order, struct database *database) {
 
 static void free_output(struct order *order, const struct error *failure) {
     (void)failure;
-    passage_clear(&((struct output_order *)order)->passage);
+    struct output_order *output = (struct output_order *)order;
+    struct transcript *transcript = output->transcript;
+    for (int i = 0; i < STRANDS; i++)
+        transcript->written[i] = MAX(transcript->written[i], strand_end(&output->passage.strands[i]));
+    transcript->has_written_head |= output->completes_head;
+    passage_clear(&output->passage);
+    end_order(transcript);
 }
 
 static size_t memory_of(const struct passage *passage) {
@@ -64,6 +138,9 @@ static void order_gathered(struct transcript *transcript) {
     output->job = transcript->job;
     output->cap_bytes = clerk_output_bytes(clerk);
     output->passage = passage_move(&transcript->gathered);
+    output->transcript = transcript;
+    output->completes_head = transcript->seen_bytes >= output_head_bytes(output->cap_bytes);
+    transcript->orders++;
     output->order.weight_bytes += memory_of(&output->passage);
     transcript->delay_ms = MIN(passage_len(&output->passage) / KIB * DELAY_MS_PER_KIB, LONGEST_DELAY_MS);
     order_give(clerk, &output->order);
@@ -93,6 +170,7 @@ static void flush_early(struct transcript *transcript) {
 
 static bool schedule(struct transcript *transcript) {
     if (transcript->alarm) return true;
+    begin_waiting(transcript);
     transcript->alarm = alarm_open(clerk_loop(transcript->clerk), on_due, transcript);
     if (transcript->alarm) alarm_set(transcript->alarm, MAX(transcript->delay_ms, PROMPT_MS));
     return transcript->alarm;
@@ -128,9 +206,30 @@ struct transcript *transcript_open(struct clerk *clerk, const char *sandbox, uin
     return transcript;
 }
 
-void transcript_close(struct transcript *transcript) {
-    if (!transcript) return;
+static void on_synced(void *data, json_t *result, const struct error *failure) {
+    (void)result, (void)failure;
+    end_order(data);
+}
+
+void transcript_close_then(struct transcript *transcript, void (*on_safe)(void *data), void *data) {
+    if (!transcript) {
+        if (on_safe) on_safe(data);
+        return;
+    }
+    transcript_watch(transcript, NULL, NULL);
     transcript_flush(transcript);
+    alarm_close(&transcript->patience);
+    if (on_safe) {
+        transcript->orders++;
+        clerk_sync(transcript->clerk, on_synced, transcript);
+    }
+    transcript->is_closed = true;
+    transcript_watch(transcript, on_safe, data);
+    begin_waiting(transcript);
     clerk_release(transcript->clerk);
-    free(transcript);
+    free_when_idle(transcript);
+}
+
+void transcript_close(struct transcript *transcript) {
+    transcript_close_then(transcript, NULL, NULL);
 }

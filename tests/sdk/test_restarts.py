@@ -1,6 +1,9 @@
 """Tests that a new server takes over all that the last one had, however that ended."""
 
+import contextlib
+import json
 import signal
+import sqlite3
 import time
 from collections.abc import Iterator
 
@@ -77,6 +80,60 @@ def test_output_and_status_from_the_time_without_a_server_are_kept(server):
     assert (result["exit_code"], printed.split()) == (7, [b"%d" % n for n in range(1, 31)])
     assert wait_for_end(server, paths[1])[0]["reason"] == "timeout"
     assert not processes(sandbox, "sleep 615")
+
+
+@contextlib.contextmanager
+def locked_database(server) -> Iterator[None]:
+    with contextlib.closing(sqlite3.connect(server.home / "kiln.db", timeout=60)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def numbers(count: int) -> bytes:
+    return b"".join(b"%d\n" % n for n in range(1, count + 1))
+
+
+def logged(server, sandbox) -> list[dict]:
+    """Its commands' events, once all have ended."""
+
+    def search() -> list[dict]:
+        words = ["audit", "--json", "--output", "--sandbox", sandbox.sandbox_id, "--kind", "command"]
+        return [json.loads(line) for line in server.kiln.start(*words).expect(0).out.splitlines()]
+
+    wait_until(lambda: all(event["ended"] for event in search()), "all have ended")
+    return search()
+
+
+def test_output_and_status_that_a_crash_finds_uncommitted_are_kept(server):
+    sandbox = e2b.Sandbox.create(timeout=1200)
+    with locked_database(server):
+        with pytest.raises(e2b.CommandExitException):
+            sandbox.commands.run("seq 60000; exit 7")
+        server.stop(signal.SIGKILL)
+    server.start()
+    [event] = logged(server, sandbox)
+    assert (event["detail"]["result"]["exit_code"], event["stdout"].encode()) == (7, numbers(60000))
+
+
+def test_head_and_tail_of_a_flood_outlive_a_crash(server):
+    sandbox = e2b.Sandbox.create(timeout=1200)
+    job = sdk.follow(
+        sandbox.commands.run, "seq 600000; echo end >&2; cat", background=True, stdin=True, timeout=0
+    )
+    job.expect("\n600000\n")
+    server.restart()
+    sandbox.commands.connect(job.pid).close_stdin()
+    [event] = logged(server, sandbox)
+    kept, whole = event["stdout"].encode(), numbers(600000)
+    assert kept.startswith(whole[: 128 * 1024])
+    assert kept.endswith(whole[-895 * 1024 :])
+    assert event["stderr"] == "end\n"
+
+
+def test_database_that_stays_locked_does_not_hold_a_command_for_ever(server):
+    sandbox = e2b.Sandbox.create(timeout=1200)
+    with locked_database(server):
+        assert sandbox.commands.run("seq 300000", timeout=0).stdout.encode() == numbers(300000)
 
 
 def test_pauses_snapshots_and_owners_are_kept(server):

@@ -521,6 +521,33 @@ static void output_that_is_sent_again_is_kept_once_and_a_gap_is_counted(void **s
     assert_json(member_of(events, 0, "omitted_bytes"), "3");
 }
 
+static void count_call(void *calls) {
+    ++*(int *)calls;
+}
+
+static void output_is_safe_once_it_is_written_or_sure_to_give_way(void **state) {
+    (void)state;
+    static const uint8_t flood[3 * CAP_BYTES];
+    int writes = 0, ends = 0;
+    struct transcript *transcript = start_command("flood", 1);
+    transcript_watch(transcript, count_call, &writes);
+    transcript_add(transcript, KILN_STDOUT, 0, (struct bytes){flood, sizeof flood});
+    assert_int_equal(transcript_safe_offset(transcript, KILN_STDOUT), 0); /* the head is not written */
+    settle();
+    assert_true(writes > 0);
+    assert_int_equal(transcript_safe_offset(transcript, KILN_STDOUT), sizeof flood);
+
+    transcript_add(transcript, KILN_STDOUT, sizeof flood, (struct bytes){flood, sizeof flood});
+    transcript_add(transcript, KILN_STDERR, 0, bytes_of("end"));
+    assert_int_equal(transcript_safe_offset(transcript, KILN_STDOUT),
+                     2 * sizeof flood - transcript_unsafe_bytes(store.clerk));
+    assert_int_equal(transcript_safe_offset(transcript, KILN_STDERR), 0);
+    transcript_close_then(transcript, count_call, &ends);
+    assert_int_equal(ends, 0);
+    settle();
+    assert_int_equal(ends, 1);
+}
+
 /* ---- Retention ---- */
 
 static void await_number(const char *sql, int64_t most) {
@@ -672,6 +699,7 @@ int main(void) {
         STORE_TEST(an_export_has_no_page_limit),
         STORE_TEST(any_output_keeps_its_start_and_its_end_in_order),
         STORE_TEST(output_that_is_sent_again_is_kept_once_and_a_gap_is_counted),
+        STORE_TEST(output_is_safe_once_it_is_written_or_sure_to_give_way),
         STORE_TEST(events_that_ended_long_ago_go_with_their_output),
         STORE_TEST(past_its_size_the_oldest_output_goes_and_the_file_shrinks),
         STORE_TEST(one_owners_flood_costs_no_other_anything),
