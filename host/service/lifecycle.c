@@ -270,6 +270,15 @@ void lifecycle_miss_vm(struct tenant *tenant, int64_t paused_ms) {
         lifecycle_end(tenant, KILN_VM_LOST, "its VM was lost while the server was down");
 }
 
+/* A keeper that was slow to finish a pause has left it only since the snapshots were listed. */
+static void look_for_pause(struct tenant *tenant) {
+    struct kiln_sandbox_options whole = {sizeof whole, .snapshot = tenant->id, .flags = KILN_SANDBOX_RESUME};
+    kiln_error cause = {0};
+    if (tenant->has_paused) return;
+    tenant->has_memory = kiln_sandbox_measure(tenant->service->broker, &whole, &cause) == 0;
+    tenant->has_paused = cause.code != ENOENT;
+}
+
 bool lifecycle_adopt(struct tenant *tenant, struct order *launcher) {
     struct kiln_sandbox_options options = lifecycle_options(tenant);
     kiln_sandbox *sandbox;
@@ -279,6 +288,7 @@ bool lifecycle_adopt(struct tenant *tenant, struct order *launcher) {
         admission_take(&tenant->service->admission, tenant_room(tenant, 1));
         lifecycle_launch(tenant, sandbox, launcher);
     } else if (cause.code == ENOENT) {
+        look_for_pause(tenant);
         lifecycle_miss_vm(tenant, time_now_ms());
     } else {
         adopt_later(tenant, &cause);
