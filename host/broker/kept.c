@@ -8,6 +8,7 @@
 #include "host/broker/session.h"
 #include "host/broker/snapshots.h"
 #include "host/broker/warm.h"
+#include "host/vmm/tsc.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 
@@ -286,6 +287,7 @@ static int write_command_line(struct arguments *args, const struct blueprint *bl
                               struct error *err) {
     struct shape shape = blueprint->make.shape;
     if (!boots) shape.start = START_FROM_STATE;
+    if (boots && !blueprint->make.backend->uses_kvm) shape.tsc_khz = tsc_khz();
     ARGUMENTS_ADD(args, blueprint->vmm);
     blueprint->make.backend->add_arguments(blueprint->make.backend, &shape, args);
     return arguments_check(args, err);

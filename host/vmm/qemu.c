@@ -40,13 +40,19 @@ static void add_machine(struct arguments *args, const struct shape *shape, bool 
                                    shape->memory_bytes, VMM_RAM_FD));
 }
 
+/* Left to time its own counter on a busy host, an emulated kernel can get a clock that runs several times too
+ * fast, and pass that on to every copy of it. */
+static const char *emulated_kernel_options(struct arguments *args, const struct shape *shape) {
+    return arguments_format(args, EMULATED_KERNEL_OPTIONS " tsc_early_khz=%" PRIu64, shape->tsc_khz);
+}
+
 /* Without kiln's initramfs the baked supervisor comes first, even in an image that keeps systemd, to put the
  * writable disk over the root. */
 static void add_kernel(struct arguments *args, const struct shape *shape, bool uses_kvm) {
     bool is_kilns = shape->start == START_FROM_KILNS_INITRAMFS;
     ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-append",
                   arguments_format(args, "%s " STARTED_BY_KILN " %s %s",
-                                   uses_kvm ? KERNEL_OPTIONS : EMULATED_KERNEL_OPTIONS,
+                                   uses_kvm ? KERNEL_OPTIONS : emulated_kernel_options(args, shape),
                                    shape->has_tuned_kernel ? TUNED_KERNEL_OPTIONS
                                    : is_kilns              ? ""
                                                            : "root=/dev/vda ro init=" BAKED_SUPERVISOR,

@@ -2,6 +2,7 @@
 
 #include "host/broker/blueprint.h"
 #include "host/keeper/storage.h"
+#include "host/vmm/tsc.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "tests/bench/bench.h"
@@ -53,6 +54,7 @@ static struct files make_files(void) {
 static void start(struct vm *vm, int initramfs) {
     struct shape shape = blueprint.make.shape;
     if (initramfs < 0) shape.start = START_FROM_STATE;
+    if (!blueprint.make.backend->uses_kvm) shape.tsc_khz = tsc_khz();
     struct arguments args = {0};
     ARGUMENTS_ADD(&args, blueprint.vmm);
     blueprint.make.backend->add_arguments(blueprint.make.backend, &shape, &args);

@@ -1,7 +1,10 @@
 """`kiln run` restores a template from its second run on, and treats templates as the cache that they are."""
 
 import json
+import os
 import signal
+import subprocess
+import time
 from pathlib import Path
 
 import pytest
@@ -120,3 +123,21 @@ def test_bad_settings_are_named(kiln, name, value):
 
 def test_a_missing_snapshot_is_named(kiln):
     assert 'no snapshot "absent"' in kiln.start("run", "--snapshot", "absent", "true").expect(125).err
+
+
+@pytest.mark.skipif("KILN_TEST_NESTED" in os.environ, reason="an emulator inside an emulator is too slow")
+def test_an_emulated_guest_is_told_the_rate_of_its_clock_and_does_not_guess_it(kiln):
+    script = "grep -o 'tsc_early_khz=[1-9]' /proc/cmdline | wc -l; while read _; do date +%s.%N; done"
+    running = kiln.start_script(script, "--image", "own", "--backend", "qemu-tcg", stdin=subprocess.PIPE)
+    running.expect_line(b"1")
+
+    def read_clocks():
+        before = time.monotonic()
+        running.stdin.write(b"\n")
+        return before, float(running.stdout.readline()), time.monotonic()
+
+    first = read_clocks()
+    time.sleep(2)
+    last = read_clocks()
+    assert 0.99 * (last[0] - first[2]) <= last[1] - first[1] <= 1.01 * (last[2] - first[0])
+    running.expect(0)
