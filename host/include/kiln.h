@@ -1,15 +1,16 @@
 /* libkiln: run untrusted code in microVMs, from a libuv loop.
  *
  * A broker holds sandboxes. A sandbox is one microVM, and holds jobs. A job is a command, a terminal, a
- * file operation, a watch or a stream of stats. A sandbox can be paused, saved as a snapshot, and forked.
+ * file operation, a watch or a stream of stats. A sandbox also runs cells of code, as a notebook does, and
+ * can be paused, saved as a snapshot, and forked.
  *
  * Calls      A call that can fail returns 0, or -1 with *err filled; err may be NULL. All calls for one
  *            broker are made on its loop's thread.
  * Callbacks  run on the loop's thread, never from inside a kiln call, and may make any kiln call. Any may
  *            be NULL. What they are handed is valid until they return.
- * Ownership  Once a sandbox or job has been made, its last callback (on_end, on_done) runs exactly once,
- *            and the handle is valid until that returns. There is nothing to free. A sandbox's jobs are
- *            all done before its on_end.
+ * Ownership  Once a sandbox, job or cell has been made, its last callback (on_end, on_done) runs exactly
+ *            once, and the handle is valid until that returns. There is nothing to free. A sandbox's jobs
+ *            and cells are all done before its on_end.
  * Options    are copied, strings too. Set `size` to the struct's sizeof; zero or NULL selects a default.
  *            Structs only ever grow at the end.
  * Trust      Output, names, exit statuses and usage figures are the guest's word. Text in a kiln_error
@@ -33,6 +34,7 @@ struct uv_loop_s;
 typedef struct kiln_broker kiln_broker;
 typedef struct kiln_sandbox kiln_sandbox;
 typedef struct kiln_job kiln_job;
+typedef struct kiln_cell kiln_cell;
 typedef struct kiln_pool kiln_pool;
 
 typedef struct kiln_error {
@@ -85,6 +87,10 @@ typedef void (*kiln_finding_cb)(const struct kiln_finding *finding, void *data);
 
 /* Checks what sandboxes need, calls back with each finding before it returns, and returns the worst. */
 enum kiln_health kiln_broker_diagnose(kiln_broker *broker, kiln_finding_cb on_finding, void *data);
+
+/* The name under which an image is kept: "code-interpreter" for E2B's "code-interpreter-v1", "base" for NULL,
+ * and otherwise `image` itself. */
+const char *kiln_image_name(const char *image);
 
 /* Makes sure that an image (NULL for "base") and the guest kernel are there. What is missing is built if
  * kiln has a recipe for it, with progress written to `progress_fd` (-1 for none); else this fails with
@@ -534,6 +540,115 @@ kiln_file_call kiln_file_get; /* guest to host; nothing is made set-id or writab
 kiln_file_call kiln_file_pack;   /* streams it to on_output */
 kiln_file_call kiln_file_unpack; /* feed it as for a write */
 
+/* ---- Cells. A context is an interpreter that keeps its variables from one cell to the next, also through
+ * pauses, snapshots, forks and adoption. It runs one cell at a time, and the others wait their turn. Each
+ * language has a default context, whose id is the language's name, and whose interpreter starts when it is
+ * first needed. ---- */
+
+/* "python", "javascript", "typescript" or "bash" for that name in any case, or for "py", "js", "ts" or "sh";
+ * the first for NULL; and otherwise NULL. */
+const char *kiln_language_name(const char *language);
+
+/* One way to show a value. "text", "html", "markdown", "svg", "latex" and "javascript" are text; "png",
+ * "jpeg" and "pdf" are in base64; "json", "data" (a table's columns), "chart" and "extra" (other MIME types)
+ * are JSON on one line. */
+struct kiln_format {
+    const char *name, *value;
+};
+
+struct kiln_display {
+    bool is_main;                      /* the value of the cell's last expression */
+    const struct kiln_format *formats; /* ends with a NULL name */
+};
+
+/* The value of that format, or NULL. */
+const char *kiln_display_get(const struct kiln_display *display, const char *format);
+
+struct kiln_cell_result {
+    /* KILN_EXITED if the cell came to its end, by an exception too. KILN_TIMEOUT, KILN_OUTPUT_LIMIT or
+     * KILN_CANCELLED if it was stopped. KILN_FAILED if it never ran. Else how its interpreter or VM ended. */
+    enum kiln_reason reason;
+    /* NULL only on success. Of the exception, or else kiln's own name and words for what happened. */
+    const char *name, *value, *traceback;
+    const kiln_error *error; /* NULL unless those are kiln's */
+    bool lost_state;         /* the interpreter ended, and the context's variables with it */
+    bool was_refused;        /* by the pre-check, so none of it ran */
+    bool soft_timeout;       /* whether that fired */
+    uint64_t count;          /* its number among the interpreter's cells, from 1; 0 if that is not known */
+    uint64_t wall_ms;        /* from its turn on */
+};
+
+struct kiln_cell_options {
+    size_t size;
+    const char *code;       /* UTF-8; at most 16 MiB with the variables */
+    const char *language;   /* runs it in that language's default context; default: Python's... */
+    const char *context;    /* ...or in the one with this id */
+    const char *const *env; /* "NAME=value" for this cell alone, ending with NULL */
+    /* The same for good. A value is set once, so a later cell that gives it again leaves it as it finds it.
+     */
+    const char *const *lasting_env;
+
+    /* Both count from the cell's turn on. Default: none. */
+    uint64_t soft_timeout_ms; /* gives a notice */
+    uint64_t timeout_ms;      /* interrupts the cell, as Ctrl-C would */
+    uint64_t
+        grace_ms; /* an interrupted cell that runs on for this long loses its interpreter; default: 10 s */
+    uint64_t max_output_bytes; /* interrupts it too; displays count; default: no limit */
+
+    /* The pre-check, for Python: a cell that imports one of these modules or calls one of these functions is
+     * not run. Each list ends with NULL. This is a guard rail, which code can get around. */
+    const char *const *refused_modules, *const *refused_calls;
+
+    /* All text is UTF-8, in whole characters. What is printed may hold NULs. */
+    void (*on_output)(kiln_cell *cell, enum kiln_output from, const char *text, size_t len, void *data);
+    void (*on_display)(kiln_cell *cell, const struct kiln_display *display, void *data); /* up to 32 MiB */
+    /* In words for the cell's author: the soft timeout has passed, or the context has lost its variables. */
+    void (*on_notice)(kiln_cell *cell, const char *notice, void *data);
+    void (*on_done)(kiln_cell *cell, const struct kiln_cell_result *result, void *data);
+    void *data;
+};
+
+/* Fails with ENOENT if there is no such context, and with EAGAIN if 256 cells wait for it. `cell` may be
+ * NULL.
+ */
+int kiln_cell_run(kiln_sandbox *sandbox, const struct kiln_cell_options *options, kiln_cell **cell,
+                  kiln_error *err);
+/* A number that no job or other cell of its sandbox has. */
+uint64_t kiln_cell_id(const kiln_cell *cell);
+/* Holds back its output and displays, as kiln_job_pause does, until it is resumed or interrupted. */
+void kiln_cell_pause(kiln_cell *cell);
+void kiln_cell_resume(kiln_cell *cell);
+/* Takes it out of the queue, or interrupts it as a timeout does. on_done follows within the grace. */
+void kiln_cell_cancel(kiln_cell *cell);
+
+struct kiln_context {
+    const char *id, *language, *workdir;
+};
+
+/* Runs exactly once, before the sandbox's on_end: when the interpreter has started, or with `error`. */
+typedef void (*kiln_context_cb)(kiln_sandbox *sandbox, const struct kiln_context *context,
+                                const kiln_error *error, void *data);
+
+struct kiln_context_options {
+    size_t size;
+    const char *language;       /* default: "python" */
+    const char *workdir, *user; /* as for a job */
+    kiln_context_cb on_done;    /* after an error there is no such context */
+    void *data;
+};
+
+/* A sandbox may have 128 contexts. */
+int kiln_context_create(kiln_sandbox *sandbox, const struct kiln_context_options *options, kiln_error *err);
+/* Calls back with each, before it returns. Those that a sandbox inherits are there from on_ready on. A
+ * `workdir` is empty if it is the default, and no interpreter has told what that is. */
+void kiln_context_list(const kiln_sandbox *sandbox,
+                       void (*on_context)(const struct kiln_context *context, void *data), void *data);
+/* These kill its interpreter with all that it started, and cancel its cells. A default context stays listed.
+ */
+int kiln_context_restart(kiln_sandbox *sandbox, const char *id, kiln_context_cb on_done, void *data,
+                         kiln_error *err);
+int kiln_context_remove(kiln_sandbox *sandbox, const char *id, kiln_error *err);
+
 /* ---- Stats ---- */
 
 struct kiln_stats {
@@ -607,6 +722,11 @@ int kiln_sync_run(kiln_sync *sync, const struct kiln_job_options *options, const
 /* Runs a line with /bin/sh -c. A timeout of 0 is none. */
 int kiln_sync_shell(kiln_sync *sync, const char *line, uint64_t timeout_ms,
                     const struct kiln_capture **capture, kiln_error *err);
+
+/* Runs a cell. Its callbacks run before this returns, which it does with 0 however the cell ends. `result`
+ * may be NULL, and is valid as a capture is. */
+int kiln_sync_cell(kiln_sync *sync, const struct kiln_cell_options *options,
+                   const struct kiln_cell_result **result, kiln_error *err);
 
 /* As kiln_file_put and kiln_file_get. */
 int kiln_sync_put(kiln_sync *sync, const char *host_path, const char *guest_path, uint64_t timeout_ms,
