@@ -24,7 +24,7 @@ $(BUILD)/fuzz/%.o: %.c Makefile
 	clang $(COMMON) $(SANITIZERS) -fsanitize=fuzzer-no-link -c $< -o $@
 
 $(BUILD)/asan/tested.a: $(call objects,asan,$(TESTED))
-$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
+$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
 $(BUILD)/asan/tested.a $(BUILD)/fuzz/tested.a:
 	rm -f $@ && $(AR) rcs $@ $^
 
@@ -45,13 +45,14 @@ include tests/sdk/clients.mk
 FUZZ_SECONDS ?= 60
 PARALLEL_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 
-.PHONY: test test-programs test-nested test-unit fuzz lint lint-format lint-ruff lint-mypy lint-eslint lint-shell
+.PHONY: test test-programs test-nested test-unit fuzz lint lint-format lint-ruff lint-mypy lint-eslint lint-tsc lint-shell
 
 test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS) $(BUILD)/asan/kiln
 
 test: ## run all tests, or with ONLY='WORD...' the files with a WORD in their path
 	@host/set-up test
 	@$(MAKE) --no-print-directory image
+	@$(BUILD)/kiln image prepare code-interpreter
 	@$(PARALLEL_MAKE) test-programs clients
 	@tests/run $(ONLY)
 
@@ -84,7 +85,7 @@ VENV := $(BUILD)/venv/bin
 
 lint: ## check the format, and run the static checkers
 	@host/set-up lint
-	@$(PARALLEL_MAKE) --keep-going --output-sync lint-format lint-ruff lint-mypy lint-eslint lint-shell $(TIDY_CHECKS)
+	@$(PARALLEL_MAKE) --keep-going --output-sync lint-format lint-ruff lint-mypy lint-eslint lint-tsc lint-shell $(TIDY_CHECKS)
 	@echo "lint found nothing"
 
 lint-format:
@@ -99,6 +100,10 @@ lint-mypy: $(CLIENTS)/python/installed
 
 lint-eslint: $(CLIENTS)/node/installed
 	$(<D)/node_modules/.bin/eslint --max-warnings 0 --config tests/sdk/eslint.config.mjs $(filter %.js %.mjs,$(LINTED))
+
+lint-tsc: $(CLIENTS)/node/installed
+	$(<D)/node_modules/.bin/tsc --noEmit --strict --allowJs --checkJs --skipLibCheck --target es2023 --module node16 \
+	    --typeRoots $(<D)/node_modules/@types --types node $(filter guest/%.js,$(LINTED))
 
 lint-shell:
 	shellcheck --external-sources $(sort $(filter %.sh,$(LINTED)) $(call scripts,[/ ](ba)?sh))

@@ -125,6 +125,23 @@ static int check_token(struct call *call, const char *id, struct error *err) {
     return admit_to(call, tenant, "token", err);
 }
 
+void traffic_token_of(const struct tenant *tenant, char token[static TOKEN_BYTES + 1]) {
+    uint8_t digest[SHA256_DIGEST_LENGTH];
+    char text[TOKEN_BYTES + sizeof "traffic:"];
+    SHA256((const uint8_t *)text, (size_t)snprintf(text, sizeof text, "traffic:%s", tenant->token), digest);
+    for (size_t i = 0; i < TOKEN_BYTES / 2; i++) snprintf(token + 2 * i, 3, "%02x", digest[i]);
+}
+
+static int check_traffic_token(struct call *call, const char *id, const char *given, struct error *err) {
+    struct tenant *tenant = tenant_find(call->service, id);
+    char token[TOKEN_BYTES + 1];
+    if (!tenant) return refuse_sandbox(id, err);
+    traffic_token_of(tenant, token);
+    if (strlen(given) != TOKEN_BYTES || CRYPTO_memcmp(given, token, TOKEN_BYTES) != 0)
+        return error_set(err, EUNAUTHORIZED, "the traffic access token is not this sandbox's");
+    return admit_to(call, tenant, "token", err);
+}
+
 struct signature {
     struct buffer digest;
     char before[MAX_SIGNED_BYTES]; /* the token, in what was signed */
@@ -188,6 +205,9 @@ int access_grant(struct call *call, struct error *err) {
     if (read_user(call, err) < 0) return -1;
     if (access == FOR_OWNER) return check_owner(call, call->segments[0], err);
     struct destination to = destination_of(call->exchange);
+    const char *traffic_token =
+        access == FOR_TRAFFIC ? http_header(call->exchange, "E2B-Traffic-Access-Token") : NULL;
+    if (traffic_token) return check_traffic_token(call, to.id, traffic_token, err);
     const char *signature = access == FOR_SIGNATURE ? http_query(call->exchange, "signature") : NULL;
     return signature ? check_signature(call, to.id, signature, err) : check_token(call, to.id, err);
 }

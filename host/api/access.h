@@ -14,3 +14,6 @@ struct destination {
 };
 
 struct destination destination_of(const struct http_exchange *exchange);
+
+/* A weaker token, which follows from the sandbox's own, and is all that E2B's SDKs send for contexts. */
+void traffic_token_of(const struct tenant *tenant, char token[static TOKEN_BYTES + 1]);

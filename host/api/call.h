@@ -101,6 +101,8 @@ uint64_t call_timeout_ms(const struct call *call);
 /* Ends the stream when that is up. */
 void call_keep_timeout(struct call *call);
 void call_end(struct call *call);
+/* Breaks the connection. */
+void call_abort(struct call *call);
 size_t call_unsent_bytes(const struct call *call);
 
 /* ---- Streams of bytes, which call_end ends too ---- */

@@ -81,7 +81,7 @@ static void write_message(struct call *call, uint8_t flags, struct bytes message
     if (call->heartbeat) alarm_set(call->heartbeat, call->heartbeat_ms);
 }
 
-static void cut_short(struct call *call) {
+void call_abort(struct call *call) {
     if (call_is_open(call)) http_abort(call->exchange);
     call->is_answered = true;
 }
@@ -91,7 +91,7 @@ static void send_flagged(struct call *call, uint8_t flags, json_t *message) {
     if (text)
         write_message(call, flags, bytes_of_text(text));
     else
-        cut_short(call);
+        call_abort(call);
 }
 
 void call_send(struct call *call, json_t *message) {
@@ -102,7 +102,7 @@ void call_send_bytes(struct call *call, const char *before, struct bytes bytes, 
     AUTO(buffer_free) struct buffer message = {0};
     if (buffer_append(&message, before, strlen(before)) < 0 || base64_encode(&message, bytes) < 0 ||
         buffer_append(&message, after, strlen(after)) < 0)
-        cut_short(call);
+        call_abort(call);
     else
         write_message(call, 0, buffer_bytes(&message));
 }
@@ -184,7 +184,7 @@ void call_fail(struct call *call, const struct error *failure) {
         end_stream(call);
     } else {
         json_decref(words);
-        cut_short(call);
+        call_abort(call);
     }
 }
 

@@ -11,6 +11,7 @@ enum access {
     FOR_OWNER,     /* of the sandbox that the path names first */
     FOR_TOKEN,     /* of the sandbox that the headers name, or for its owner */
     FOR_SIGNATURE, /* or as FOR_TOKEN */
+    FOR_TRAFFIC,   /* for that sandbox's traffic token, or as FOR_TOKEN */
 };
 
 /* How messages and errors are put. The last two are those of the Connect protocol. */

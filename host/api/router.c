@@ -11,9 +11,9 @@
 #define INTERPRETER_PORT 49999
 
 static const struct route *const tables[] = {
-    e2b_process_routes, e2b_input_routes, e2b_file_routes,    e2b_transfer_routes,
-    e2b_watch_routes,   e2b_list_routes,  e2b_sandbox_routes, own_server_routes,
-    own_sandbox_routes, own_job_routes,   own_folder_routes,  e2b_missing_routes,
+    e2b_process_routes, e2b_input_routes,  e2b_file_routes,    e2b_transfer_routes, e2b_watch_routes,
+    e2b_cell_routes,    e2b_list_routes,   e2b_sandbox_routes, own_server_routes,   own_sandbox_routes,
+    own_job_routes,     own_folder_routes, e2b_missing_routes,
 };
 
 /* ---- Finding the route ---- */
@@ -48,11 +48,7 @@ static int take_route(struct call *call, const struct route *route, const struct
 }
 
 static int check_port(struct destination to, struct error *err) {
-    if (to.port == INTERPRETER_PORT) {
-        error_format(err, ENOTSUP, "kiln " KILN_VERSION " does not have the code interpreter");
-        return error_remedy(err, "run the code as a command");
-    }
-    if (!to.port || to.port == SANDBOX_PORT) return 0;
+    if (!to.port || to.port == SANDBOX_PORT || to.port == INTERPRETER_PORT) return 0;
     return error_set(err, ENOTSUP,
                      "kiln " KILN_VERSION " does not forward a sandbox's port %lu, or any other", to.port);
 }

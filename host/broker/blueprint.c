@@ -1,6 +1,7 @@
 #include "host/broker/blueprint.h"
 
 #include "host/broker/boundary.h"
+#include "host/broker/cells/languages.h"
 #include "host/broker/snapshots.h"
 #include "host/keeper/control.h"
 #include "protocol/base/cleanup.h"
@@ -107,6 +108,9 @@ static int name_template(struct blueprint *blueprint, struct error *err) {
                                  blueprint->vmm};
     for (size_t i = 0; i < COUNT_OF(files); i++) digest = digest_file(digest, files[i]);
     digest = digest_text(digest, backend_cpu(make->backend, (char[CPU_TEXT_BYTES]){0}));
+    for (size_t i = 0; blueprint->image.warm_cells && i < LANGUAGE_COUNT; i++)
+        for (const char *const *source = languages[i].sources; *source; source++)
+            digest = digest_text(digest, *source);
     make->fingerprint = digest_text(digest, settings) >> 1; /* to fit JSON's signed numbers */
     return 0;
 }
@@ -118,8 +122,7 @@ static int from_image(struct blueprint *blueprint, const struct paths *paths,
     if (!make->backend || boot_files_find(&blueprint->files, &blueprint->image, paths, options, err) < 0)
         return -1;
     make->shape = choose_shape(options, &blueprint->image, &blueprint->files);
-    snprintf(make->image, sizeof make->image, "%s",
-             options->rootfs ? "" : OR_DEFAULT(options->image, DEFAULT_IMAGE));
+    snprintf(make->image, sizeof make->image, "%s", options->rootfs ? "" : kiln_image_name(options->image));
     memcpy(make->kernel, blueprint->files.kernel.release, sizeof make->kernel);
     return 0;
 }

@@ -57,3 +57,10 @@ int error_export(const struct error *from, kiln_error *to) {
     text_escape(to->remedy, sizeof to->remedy, from->remedy, strlen(from->remedy), TEXT_ONE_LINE);
     return -1;
 }
+
+int check_env(const char *const *env, struct error *err) {
+    for (; env && *env; env++)
+        if (**env == '=' || !strchr(*env, '='))
+            return error_set(err, EINVAL, "the environment setting \"%.100s\" is not NAME=value", *env);
+    return 0;
+}

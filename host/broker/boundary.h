@@ -19,6 +19,7 @@ char *options_keep_strings(struct kiln_sandbox_options *options);
 int check_range(const char *what, uint64_t value, uint64_t least, uint64_t most, const char *unit,
                 struct error *err);
 int check_duration(const char *what, uint64_t ms, struct error *err);
+int check_env(const char *const *env, struct error *err);
 
 /* Escapes the text, which may hold a guest's or a user's bytes. `to` may be NULL. Returns -1. */
 int error_export(const struct error *from, kiln_error *to);

@@ -34,9 +34,7 @@ static int check_options(const struct kiln_job_options *options, struct error *e
     if (count_of(options->argv) == 0) return error_set(err, EINVAL, "no command was given: argv is empty");
     if (options->flags & ~(uint64_t)(KILN_JOB_INPUT | KILN_JOB_TERMINAL | KILN_JOB_CONFIRM))
         return error_set(err, ENOTSUP, "a job flag is set that libkiln " KILN_VERSION " does not have");
-    for (const char *const *setting = options->env; setting && *setting; setting++)
-        if (**setting == '=' || !strchr(*setting, '='))
-            return error_set(err, EINVAL, "the environment setting \"%.100s\" is not NAME=value", *setting);
+    if (check_env(options->env, err) < 0) return -1;
     if (options->max_memory_bytes && check_range("a job's memory", options->max_memory_bytes,
                                                  MIN_JOB_MEMORY_BYTES, INT64_MAX, " bytes", err) < 0)
         return -1;
@@ -51,8 +49,8 @@ static int check_options(const struct kiln_job_options *options, struct error *e
     return check_size(options->rows, options->columns, err);
 }
 
-static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *given, kiln_job **job,
-                         struct error *err) {
+int job_start_command(kiln_sandbox *sandbox, const struct kiln_job_options *given, uint64_t id,
+                      kiln_job **job, struct error *err) {
     struct kiln_job_options options;
     if (options_copy(&options, sizeof options, given, err) < 0) return -1;
     options.rows = OR_DEFAULT(options.rows, 24);
@@ -80,6 +78,7 @@ static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *g
     };
     struct job_setup setup = {
         .kind = &stream_kind,
+        .id = id,
         .is_confirmed_by_caller = options.flags & KILN_JOB_CONFIRM,
         .soft_timeout_ms = options.soft_timeout_ms,
         .soft_signal = options.soft_signal,
@@ -99,7 +98,7 @@ static int start_command(kiln_sandbox *sandbox, const struct kiln_job_options *g
 int kiln_job_start(kiln_sandbox *sandbox, const struct kiln_job_options *options, kiln_job **job,
                    kiln_error *err) {
     struct error fault;
-    return start_command(sandbox, options, job, &fault) < 0 ? error_export(&fault, err) : 0;
+    return job_start_command(sandbox, options, 0, job, &fault) < 0 ? error_export(&fault, err) : 0;
 }
 
 int kiln_job_pid(const kiln_job *job) {

@@ -1,6 +1,7 @@
 #include "host/broker/create.h"
 
 #include "host/broker/boundary.h"
+#include "host/broker/cells/cells.h"
 #include "host/broker/pool.h"
 #include "host/broker/sandbox.h"
 #include "protocol/base/cleanup.h"
@@ -28,7 +29,9 @@ static int start(kiln_sandbox *sandbox, const void *data, struct error *err) {
     sandbox->kept.is_background = request->is_background;
     sandbox->origin = options->snapshot ? "snapshot" : "boot";
     sandbox->last_job_id = request->blueprint.manifest.last_job_id;
-    return kept_launch(sandbox, &request->blueprint, err);
+    if (kept_launch(sandbox, &request->blueprint, err) < 0) return -1;
+    cells_reserve_ids(sandbox);
+    return 0;
 }
 
 static int request_open(struct request *request, const kiln_broker *broker,

@@ -173,3 +173,9 @@ bool holding_update_job(kiln_job *job) {
 void holding_drop_job(kiln_job *job) {
     if (is_holding(job->sandbox) && job->held_state) queue(job->sandbox, job->id, 0, &(struct buffer){0});
 }
+
+void holding_update_ids(kiln_sandbox *sandbox) {
+    if (!is_holding(sandbox) || sandbox->kept.vm.is_backed_up) return;
+    queue(sandbox, sandbox->last_job_id, 0, &(struct buffer){0});
+    vm_flush(&sandbox->kept.vm);
+}

@@ -13,6 +13,8 @@ void holding_begin(kiln_sandbox *sandbox);
 bool holding_update_link(kiln_sandbox *sandbox);
 bool holding_update_job(kiln_job *job);
 void holding_drop_job(kiln_job *job);
+/* For an id that no job has taken, so that an adopter does not give it out again. */
+void holding_update_ids(kiln_sandbox *sandbox);
 
 /* For an adopter: takes back one entry. */
 int holding_take(kiln_sandbox *sandbox, const struct hold *hold, struct error *err);

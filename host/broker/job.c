@@ -20,11 +20,7 @@ static void job_free(kiln_job *job) {
 }
 
 static int admit(const kiln_sandbox *sandbox, const struct job_setup *setup, struct error *err) {
-    if (sandbox->is_ending || sandbox->is_leaving) return error_set(err, ESHUTDOWN, "the sandbox has ended");
-    if (sandbox->kept.was_adopted && !sandbox->is_ready) {
-        error_format(err, EBUSY, "the sandbox is still being adopted");
-        return error_remedy(err, "wait for on_ready");
-    }
+    if (sandbox_check_open(sandbox, err) < 0) return -1;
     if (sandbox->job_count >= MAX_JOBS) {
         error_format(err, EAGAIN, "the sandbox has its limit of %d jobs", MAX_JOBS);
         return error_remedy(err, "wait for some to end, or use another sandbox");
@@ -63,11 +59,14 @@ static void enrol(kiln_job *job) {
     job_wake(job);
 }
 
+uint64_t job_next_id(const kiln_sandbox *sandbox) {
+    return sandbox->last_job_id ? sandbox->last_job_id + 2 : 1; /* the host's streams are odd */
+}
+
 int job_create(kiln_sandbox *sandbox, const struct start *start, const struct job_setup *setup,
                kiln_job **out, struct error *err) {
     if (admit(sandbox, setup, err) < 0) return -1;
-    uint64_t id = sandbox->last_job_id ? sandbox->last_job_id + 2 : 1; /* the host's streams are odd */
-    kiln_job *job = job_new(sandbox, id, start->window);
+    kiln_job *job = job_new(sandbox, OR_DEFAULT(setup->id, job_next_id(sandbox)), start->window);
     if (!job) return error_no_memory(err);
     job->setup = *setup;
     job->is_command = start->argv;
@@ -84,7 +83,7 @@ int job_create(kiln_sandbox *sandbox, const struct start *start, const struct jo
         job_free(job);
         return error_wrap(err, "start a job");
     }
-    sandbox->last_job_id = job->id;
+    sandbox->last_job_id = MAX(sandbox->last_job_id, job->id);
     enrol(job);
     job_start_clock(job);
     if (out) *out = job;
@@ -98,6 +97,19 @@ kiln_job *job_inherit(kiln_sandbox *sandbox, uint64_t id, size_t window) {
     job->presence = JOB_PRESENT;
     enrol(job);
     return job;
+}
+
+void job_claim(kiln_job *job, const struct kiln_job_options *options) {
+    job->setup.on_start = options->on_start;
+    job->setup.on_output = options->on_output;
+    job->setup.on_writable = options->on_writable;
+    job->setup.on_soft_timeout = options->on_soft_timeout;
+    job->setup.on_done = options->on_done;
+    job->setup.data = options->data;
+    if (options->flags & KILN_JOB_CONFIRM && !job->is_aborted) job_expect_confirmations(job);
+    job->owes_on_start = job->pid != 0;
+    job->is_unclaimed = job->is_paused[0] = job->is_paused[1] = false;
+    kiln_job_attach(job);
 }
 
 bool job_may_start(const kiln_job *job) {

@@ -30,6 +30,7 @@ extern const struct job_kind stream_kind;
 struct job_setup {
     const struct job_kind *kind;
     void *state;         /* the kind's own */
+    uint64_t id;         /* one that was kept for it; 0 for the sandbox's next */
     bool needs_describe; /* the capability, without which a guest would skip a part of the job unsaid */
     bool is_confirmed_by_caller;
     uint64_t soft_timeout_ms, soft_signal, timeout_ms, max_output_bytes;
@@ -57,6 +58,7 @@ struct kiln_job {
     char *label; /* NULL if it is empty */
     bool is_command, is_terminal;
     bool is_own;       /* the broker's, which runs before the sandbox is ready */
+    bool is_runner;    /* of a context, and so not the caller's to adopt */
     bool is_unclaimed; /* inherited, and not adopted yet */
 
     /* Of a command that a keeper held. Its output begins wherever the guest's does, and until it has its
@@ -95,6 +97,7 @@ struct kiln_job {
 };
 
 /* job.c: its life. */
+uint64_t job_next_id(const kiln_sandbox *sandbox);
 int job_create(kiln_sandbox *sandbox, const struct start *start, const struct job_setup *setup,
                kiln_job **out, struct error *err);
 /* One that the guest has already, from before it was saved. NULL when out of memory. */
@@ -110,6 +113,12 @@ int job_queue_signal(kiln_job *job, uint64_t number, enum target target, struct 
 /* Returns -1 when out of memory. */
 int job_set_label(kiln_job *job, const char *label);
 void job_expect_confirmations(kiln_job *job);
+/* Attaches to an inherited one, as kiln_job_adopt does. */
+void job_claim(kiln_job *job, const struct kiln_job_options *options);
+
+/* commands.c: as kiln_job_start, with the `id` of a job_setup. */
+int job_start_command(kiln_sandbox *sandbox, const struct kiln_job_options *given, uint64_t id,
+                      kiln_job **job, struct error *err);
 
 static inline bool job_has_ended(const kiln_job *job) {
     return job->has_exited || job->is_aborted;

@@ -35,6 +35,12 @@ bool jobs_are_settled(const kiln_sandbox *sandbox) {
     return true;
 }
 
+bool jobs_are_idle(const kiln_sandbox *sandbox) {
+    LIST_EACH (kiln_job, job, &sandbox->jobs, in_sandbox)
+        if (!job->is_unclaimed && !(job->is_runner && !job->is_aborted)) return false;
+    return true;
+}
+
 static bool is_confirmed(const kiln_job *job) {
     if (!job->is_end_unconfirmed || job->presence != JOB_PRESENT) return true;
     for (int i = 0; i < 2; i++)
@@ -147,16 +153,7 @@ int kiln_job_adopt(kiln_sandbox *sandbox, uint64_t id, const struct kiln_job_opt
         error_format_remedy(&fault, "wait for on_ready, and see kiln_job_list_inherited");
         return error_export(&fault, err);
     }
-    found->setup.on_start = own.on_start;
-    found->setup.on_output = own.on_output;
-    found->setup.on_writable = own.on_writable;
-    found->setup.on_soft_timeout = own.on_soft_timeout;
-    found->setup.on_done = own.on_done;
-    found->setup.data = own.data;
-    if (own.flags & KILN_JOB_CONFIRM && !found->is_aborted) job_expect_confirmations(found);
-    found->owes_on_start = found->pid != 0;
-    found->is_unclaimed = found->is_paused[0] = found->is_paused[1] = false;
-    kiln_job_attach(found);
+    job_claim(found, &own);
     if (job) *job = found;
     return 0;
 }

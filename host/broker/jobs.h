@@ -25,3 +25,5 @@ void jobs_stop_clocks(kiln_sandbox *sandbox);
 void jobs_cancel(kiln_sandbox *sandbox);
 /* Before a detached sandbox is left: cancels all but the commands, and sends what the link takes at once. */
 void jobs_leave(kiln_sandbox *sandbox);
+/* Whether none is left that anyone waits for, or whose kill the guest has yet to confirm. */
+bool jobs_are_idle(const kiln_sandbox *sandbox);

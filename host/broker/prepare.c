@@ -67,9 +67,13 @@ static int prepare(const struct paths *paths, const char *name, int progress_fd,
     return build(paths, name, progress_fd, err) < 0 ? -1 : check_image(paths, name, err);
 }
 
+const char *kiln_image_name(const char *image) {
+    return !image ? DEFAULT_IMAGE : strcmp(image, "code-interpreter-v1") == 0 ? "code-interpreter" : image;
+}
+
 int kiln_image_prepare(kiln_broker *broker, const char *image, int progress_fd, kiln_error *err) {
     struct error fault;
-    return prepare(&broker->paths, OR_DEFAULT(image, DEFAULT_IMAGE), progress_fd, &fault) < 0
+    return prepare(&broker->paths, kiln_image_name(image), progress_fd, &fault) < 0
                ? error_export(&fault, err)
                : 0;
 }

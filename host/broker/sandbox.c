@@ -1,12 +1,20 @@
 #include "host/broker/sandbox.h"
 
 #include "host/broker/boundary.h"
+#include "host/broker/cells/cells.h"
 #include "host/broker/holding.h"
 #include "host/broker/jobs.h"
 #include <sys/random.h>
 
 #define DEFAULT_GRACE_MS 10000
 #define DEFAULT_SILENCE_MS 60000
+
+int sandbox_check_open(const kiln_sandbox *sandbox, struct error *err) {
+    if (sandbox->is_ending || sandbox->is_leaving) return error_set(err, ESHUTDOWN, "the sandbox has ended");
+    if (!sandbox->kept.was_adopted || sandbox->is_ready) return 0;
+    error_format(err, EBUSY, "the sandbox is still being adopted");
+    return error_remedy(err, "wait for on_ready");
+}
 
 void sandbox_wake(kiln_sandbox *sandbox) {
     broker_wake(sandbox->broker, &sandbox->due);
@@ -54,7 +62,9 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
     if (jobs_check_list(sandbox, hello->jobs, err) < 0) return -1;
     saving_on_greeting(sandbox);
     sandbox->is_ready |= !sandbox->owner->is_ready || sandbox->owner->is_ready(sandbox);
-    return jobs_relink(sandbox, hello->jobs, err);
+    if (jobs_relink(sandbox, hello->jobs, err) < 0) return -1;
+    if (sandbox->is_ready) cells_inherit(sandbox);
+    return 0;
 }
 
 static int on_message(struct link *link, const struct message *message, struct error *err) {
@@ -144,6 +154,7 @@ static void sandbox_free(kiln_sandbox *sandbox) {
     sandbox->broker->sandbox_count--;
     list_remove(&sandbox->in_broker);
     list_remove(&sandbox->due);
+    cells_free(sandbox);
     link_close(&sandbox->link);
     alarm_close(&sandbox->grace);
     image_close(&sandbox->image);
@@ -164,6 +175,7 @@ static int set_up(kiln_sandbox *sandbox, kiln_broker *broker, struct error *err)
     list_init(&sandbox->jobs);
     list_init(&sandbox->due_jobs);
     list_init(&sandbox->sending_jobs);
+    list_init(&sandbox->contexts);
     if (broker->is_closing) return error_set(err, ESHUTDOWN, "the broker is closing");
 
     static const char alphabet[32] = "abcdefghijkmnpqrstuvwxyz23456789";
@@ -223,10 +235,13 @@ void sandbox_serve(kiln_sandbox *sandbox) {
         sandbox->options.on_lifetime(sandbox, sandbox->options.data);
     }
     saving_serve(sandbox);
+    cells_serve(sandbox);
     jobs_serve(sandbox);
     send_messages(sandbox);
     if (sandbox->is_leaving && !sandbox->is_ending) sandbox->owner->leave(sandbox);
-    if (sandbox->is_gone && sandbox->job_count == 0 && !saving_owes_callback(sandbox)) finish(sandbox);
+    if (!sandbox->is_gone || sandbox->job_count > 0 || saving_owes_callback(sandbox)) return;
+    cells_serve(sandbox); /* for those whose runners have only just ended */
+    finish(sandbox);
 }
 
 const char *kiln_sandbox_id(const kiln_sandbox *sandbox) {

@@ -58,8 +58,11 @@ struct kiln_sandbox {
     struct list jobs, due_jobs, sending_jobs;
     size_t job_count;
     uint64_t last_job_id;
+    struct list contexts;
 };
 
+/* Fails unless it takes new work. */
+int sandbox_check_open(const kiln_sandbox *sandbox, struct error *err);
 void sandbox_wake(kiln_sandbox *sandbox);
 /* Does all that is due, the caller's callbacks included. May free the sandbox. */
 void sandbox_serve(kiln_sandbox *sandbox);

@@ -14,7 +14,7 @@ struct saved_link {
 
 struct saved_command {
     uint64_t pid, window, signals;
-    bool is_terminal;
+    bool is_terminal, is_runner;
     uint64_t wall_ms, soft_timeout_ms, soft_signal, timeout_ms, max_output_bytes, delivered_bytes;
     bool soft_timeout;
     uint64_t input_offset, stdout_offset, stderr_offset;
@@ -45,7 +45,8 @@ static const struct field *const fields[ENTRY_COUNT] = {
         OF_COMMAND(soft_timeout_ms), OF_COMMAND(soft_signal), OF_COMMAND(timeout_ms), OF_COMMAND(max_output_bytes),
         OF_COMMAND(delivered_bytes), OF_COMMAND(soft_timeout), OF_COMMAND(input_offset), OF_COMMAND(stdout_offset),
         OF_COMMAND(stderr_offset), OF_COMMAND(input), OF_COMMAND(is_input_closed), OF_COMMAND(label),
-        OF_COMMAND(is_recovered), OF_COMMAND(lacks_marks), OF_COMMAND(started_ms), OF_COMMAND(cut_for)),
+        OF_COMMAND(is_recovered), OF_COMMAND(lacks_marks), OF_COMMAND(started_ms), OF_COMMAND(cut_for),
+        OF_COMMAND(is_runner)),
 };
 /* clang-format on */
 
@@ -61,6 +62,7 @@ static struct saved_command terms_of(const kiln_job *job) {
         .pid = (uint64_t)job->pid,
         .window = job->input.ring.capacity,
         .is_terminal = job->is_terminal,
+        .is_runner = job->is_runner,
         .soft_timeout_ms = job->has_exited ? 0 : setup->soft_timeout_ms,
         .soft_signal = setup->soft_signal,
         .timeout_ms = job->has_exited ? 0 : setup->timeout_ms,
@@ -131,6 +133,7 @@ static uint64_t ms_since(const kiln_sandbox *sandbox, uint64_t then_ms) {
 static int inherit_command(kiln_job *job, const struct saved_command *command, struct error *err) {
     job->is_command = job->is_unclaimed = job->is_detached = true;
     job->is_terminal = command->is_terminal;
+    job->is_runner = command->is_runner;
     job->pid = (int)command->pid;
     job->signals_queued = job->signals_sent = command->signals;
     job->setup.soft_timeout_ms = command->soft_timeout_ms;

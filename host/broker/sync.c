@@ -1,5 +1,7 @@
 /* The blocking interface: one sandbox, and a private loop that runs only during a call. */
 #include "host/broker/boundary.h"
+#include "host/broker/cells/context.h"
+#include "host/broker/jobs.h"
 #include "host/broker/sandbox.h"
 #include <stdlib.h>
 #include <string.h>
@@ -23,6 +25,12 @@ struct kiln_sync {
     struct kiln_result result;
     kiln_error error;
     struct kiln_capture capture;
+
+    /* The latest cell. */
+    bool is_in_cell;
+    struct kiln_cell_options cell;
+    struct kiln_cell_result cell_result;
+    struct buffer cell_texts;
 };
 
 static int fail_with(const kiln_error *cause, kiln_error *err) {
@@ -53,6 +61,7 @@ void kiln_sync_close(kiln_sync *sync) {
     uv_run(&sync->loop, UV_RUN_DEFAULT);
     uv_loop_close(&sync->loop);
     for (int i = 0; i < 2; i++) buffer_free(&sync->outputs[i]);
+    buffer_free(&sync->cell_texts);
     free(sync);
 }
 
@@ -151,8 +160,7 @@ static int begin_job(kiln_sync *sync, kiln_error *err) {
 
 /* Waits for a kill to be confirmed too, as between calls nothing would end a VM whose grace ran out. */
 static void finish_job(kiln_sync *sync) {
-    while (sync->sandbox && (sync->sandbox->job_count > kiln_job_list_inherited(sync->sandbox, NULL, 0) ||
-                             sync->sandbox->is_ending))
+    while (sync->sandbox && (sync->is_in_cell || !jobs_are_idle(sync->sandbox) || sync->sandbox->is_ending))
         uv_run(&sync->loop, UV_RUN_ONCE);
 }
 
@@ -202,6 +210,41 @@ int kiln_sync_shell(kiln_sync *sync, const char *line, uint64_t timeout_ms,
     struct kiln_job_options options = {sizeof options, (const char *const[]){"/bin/sh", "-c", line, NULL},
                                        .timeout_ms = timeout_ms};
     return kiln_sync_run(sync, &options, NULL, 0, capture, err);
+}
+
+static void on_cell_done(kiln_cell *cell, const struct kiln_cell_result *result, void *data) {
+    kiln_sync *sync = cell->context->sandbox->options.data;
+    struct kiln_cell_result *kept = &sync->cell_result;
+    if (sync->cell.on_done) sync->cell.on_done(cell, result, data);
+    sync->is_in_cell = false;
+    *kept = *result;
+    if (result->error) kept->error = memcpy(&sync->error, result->error, sizeof sync->error);
+    if (!result->name) return;
+
+    const char **texts[] = {&kept->name, &kept->value, &kept->traceback};
+    size_t len = strlen(result->name) + strlen(result->value) + strlen(result->traceback) + COUNT_OF(texts);
+    char *next = (char *)buffer_reserve(&sync->cell_texts, len);
+    sync->ran_out_of_memory = !next;
+    for (size_t i = 0; next && i < COUNT_OF(texts); i++) {
+        const char *text = *texts[i];
+        *texts[i] = next;
+        next = stpcpy(next, text) + 1;
+    }
+}
+
+int kiln_sync_cell(kiln_sync *sync, const struct kiln_cell_options *options,
+                   const struct kiln_cell_result **result, kiln_error *err) {
+    struct error fault;
+    if (options_copy(&sync->cell, sizeof sync->cell, options, &fault) < 0) return error_export(&fault, err);
+    struct kiln_cell_options own = sync->cell;
+    own.size = sizeof own;
+    own.on_done = on_cell_done;
+    if (begin_job(sync, err) < 0 || kiln_cell_run(sync->sandbox, &own, NULL, err) < 0) return -1;
+    sync->is_in_cell = true;
+    finish_job(sync);
+    if (sync->ran_out_of_memory) return error_export(&NO_MEMORY, err);
+    if (result) *result = &sync->cell_result;
+    return 0;
 }
 
 static int copy(kiln_sync *sync, kiln_file_call *start, const char *guest_path, const char *host_path,

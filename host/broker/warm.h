@@ -1,6 +1,6 @@
-/* Runs what commands will run, before anyone is waiting: the image's "warm" lines, and then `true`. In a VM
- * that is to become a template that fills the page cache. In a pool's it brings the memory in, and has an
- * emulator translate the code. */
+/* Runs what commands will run, before anyone is waiting: the image's warm lines and cells, and then `true`.
+ * In a VM that is to become a template that fills the page cache, and leaves interpreters running. In a
+ * pool's it brings the memory in, and has an emulator translate the code. */
 #pragma once
 
 #include <kiln.h>

@@ -1,4 +1,4 @@
-/* Takes one command through its steps in a sandbox of its own.
+/* Takes one piece of work through its steps in a sandbox of its own.
  *
  * Any step can fail, lose the VM, or be cut short by a signal. Whichever it is, the VM is gone and the report
  * is written before this returns. Given --timeout, neither the guest nor a reader of the output can make any
@@ -7,13 +7,10 @@
 
 #include "host/cli/attach.h"
 #include "host/cli/await.h"
-#include "host/cli/copy_plan.h"
 #include "host/cli/ending.h"
 #include "host/cli/interrupt.h"
 #include "host/cli/library.h"
-#include "host/cli/local_relay.h"
 #include "host/cli/relay.h"
-#include "host/cli/run_log.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
 #include "protocol/base/cleanup.h"
@@ -25,21 +22,6 @@
 #define PUT_MS_PER_ENTRY 50
 
 #define TRACE_LAG_MS 50 /* a guest lets changes gather before it reports them */
-
-struct run {
-    const struct settings *settings;
-    struct copy_plan puts, gets;
-    struct report report;
-    struct outcome outcome;
-    struct run_log log;
-
-    kiln_broker *broker;
-    kiln_sandbox *sandbox; /* until it has ended */
-    kiln_job *job;         /* the copy or the command under way */
-    struct outcome last;   /* of the job that ended last */
-    bool is_command_running, is_vm_lost;
-    uint64_t output_deadline_ms;
-};
 
 static uint64_t grace_ms(const struct run *run) {
     return OR_DEFAULT(run->settings->sandbox.grace_ms, DEFAULT_GRACE_MS);
@@ -113,11 +95,10 @@ static void end_sandbox(struct run *run) {
 
 /* ---- Jobs, one at a time ---- */
 
-static void on_job_done(kiln_job *job, const struct kiln_result *result, void *data) {
+void one_shot_on_job_done(kiln_job *job, const struct kiln_result *result, void *data) {
     (void)job;
     struct run *run = data;
     run->job = NULL;
-    run->is_command_running = false;
     run->is_vm_lost |= result->reason == KILN_VM_LOST;
     outcome_of_job(&run->last, result);
     relay_stop();
@@ -139,9 +120,11 @@ static void finish_job(struct run *run) {
     await(is_job_done, run, NO_DEADLINE);
 }
 
-static void fail_to_start(struct run *run, const kiln_error *cause) {
-    outcome_of_job(&run->last,
-                   &(struct kiln_result){.reason = KILN_FAILED, .exit_code = STATUS_FAILED, .error = cause});
+void one_shot_finish_job(struct run *run, const kiln_error *cause) {
+    if (run->job)
+        finish_job(run);
+    else
+        outcome_of_job(&run->last, &(struct kiln_result){KILN_FAILED, STATUS_FAILED, .error = cause});
 }
 
 /* ---- Copies ---- */
@@ -154,15 +137,13 @@ static bool make_copy(struct run *run, const struct planned_copy *copy, uint64_t
         .other_path = copy->host_path,
         .user = run->settings->job.user,
         .timeout_ms = limit_ms,
-        .on_done = on_job_done,
+        .on_done = one_shot_on_job_done,
         .data = run,
     };
     kiln_error cause = {.code = ESRCH, .message = "the VM has ended"};
     kiln_file_call *start = copy->direction == COPY_PUT ? kiln_file_put : kiln_file_get;
-    if (run->sandbox && start(run->sandbox, &options, &run->job, &cause) == 0)
-        finish_job(run);
-    else
-        fail_to_start(run, &cause);
+    if (run->sandbox) start(run->sandbox, &options, &run->job, &cause);
+    one_shot_finish_job(run, &cause);
 
     run_log_copy(&run->log, copy, &run->last);
     enum kiln_reason reason = run->last.result.reason;
@@ -223,76 +204,9 @@ static void finish_trace(struct run *run) {
     const struct kiln_file_options options = {.size = sizeof options,
                                               .path = "/",
                                               .timeout_ms = grace_ms(run),
-                                              .on_done = on_job_done,
+                                              .on_done = one_shot_on_job_done,
                                               .data = run};
     if (kiln_file_stat(run->sandbox, &options, &run->job, NULL) == 0) finish_job(run);
-}
-
-/* ---- The command ---- */
-
-static bool forward_signal(int signal, void *data) {
-    struct run *run = data;
-    return run->is_command_running && kiln_job_signal(run->job, signal, KILN_TO_GROUP, NULL) == 0;
-}
-
-static void on_command_start(kiln_job *job, void *data) {
-    struct run *run = data;
-    run->is_command_running = true;
-    if (run->settings->job.timeout_ms)
-        run->output_deadline_ms = monotonic_ms() + run->settings->job.timeout_ms;
-    local_relay_start(job, run->settings->terminal);
-}
-
-static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
-    (void)job;
-    struct run *run = data;
-    relay_output(from, (struct bytes){bytes, len});
-    run_log_output(&run->log, from, (struct bytes){bytes, len});
-}
-
-static void on_soft_timeout(kiln_job *job, void *data) {
-    (void)job;
-    const struct settings *settings = ((struct run *)data)->settings;
-    if (settings->quiet) return;
-    say("warning: the command has passed its soft timeout of %g s%s",
-        (double)settings->job.soft_timeout_ms / 1000,
-        settings->job.soft_signal ? ", and was sent its soft signal" : "");
-}
-
-static void take_command_result(struct run *run) {
-    struct kiln_result *result = &run->outcome.result;
-    *result = run->last.result;
-    if (result->reason == KILN_CANCELLED) {
-        /* Only kiln itself cancels the command, and its reason for that gives the status. */
-        result->exit_code = result->signal = 0;
-        ending_note_disruption(&run->outcome);
-    } else if (run->last.error.message[0]) {
-        outcome_fail(&run->outcome, result->reason, result->exit_code, &run->last.error);
-    }
-    if (!run->settings->quiet) outcome_warn(&run->outcome);
-}
-
-static void run_command(struct run *run, const char *const *argv) {
-    struct kiln_job_options options = run->settings->job;
-    options.size = sizeof options;
-    options.argv = argv;
-    options.env = run->settings->env.items;
-    options.on_start = on_command_start;
-    options.on_output = on_output;
-    options.on_soft_timeout = on_soft_timeout;
-    options.on_done = on_job_done;
-    options.data = run;
-    local_relay_configure(&options, run->settings->terminal);
-
-    kiln_error cause = {.code = ESRCH, .message = "the VM has ended"};
-    if (run->sandbox && kiln_job_start(run->sandbox, &options, &run->job, &cause) == 0) {
-        run_log_command(&run->log, run->job, argv);
-        finish_job(run);
-    } else {
-        fail_to_start(run, &cause);
-    }
-    take_command_result(run);
-    run_log_command_end(&run->log, &run->outcome);
 }
 
 /* ---- The whole ---- */
@@ -303,9 +217,14 @@ static void run_free(struct run *run) {
     free(run->outcome.console);
 }
 
-int one_shot_run(struct settings *settings, const char *const *argv) {
+static bool forward_signal(int signal, void *data) {
+    struct run *run = data;
+    return run->work->forward(run, run->work->task, signal);
+}
+
+int one_shot_perform(struct settings *settings, const struct work *work) {
     AUTO(run_free)
-    struct run run = {.settings = settings, .output_deadline_ms = settings->job.timeout_ms ? 0 : NO_DEADLINE};
+    struct run run = {settings, work, .output_deadline_ms = settings->job.timeout_ms ? 0 : NO_DEADLINE};
     struct error err;
     if (settings_complete(settings, &err) < 0 || attach_check(settings, &err) < 0 ||
         report_open(&run.report, settings->report, &err) < 0 || relay_open(&err) < 0)
@@ -318,7 +237,7 @@ int one_shot_run(struct settings *settings, const char *const *argv) {
     if (!is_prepared || start_sandbox(&run, &err) < 0) {
         outcome_fail(&run.outcome, KILN_FAILED, STATUS_FAILED, &err);
     } else if (start_trace(&run) && put_files(&run)) {
-        run_command(&run, argv);
+        work->perform(&run, work->task);
         get_files(&run);
         finish_trace(&run);
     }

@@ -16,6 +16,21 @@ int words_append(struct words *words, const char *word, struct error *err) {
     return 0;
 }
 
+int words_split(struct words *words, const char *list, struct error *err) {
+    for (size_t len; (len = strcspn(list += strspn(list, ", \t"), ", \t")); list += len) {
+        char *word = strndup(list, len);
+        if (word && words_append(words, word, err) == 0) continue;
+        free(word);
+        return error_no_memory(err);
+    }
+    return 0;
+}
+
+void words_free_owned(struct words *words) {
+    for (size_t i = 0; i < words->count; i++) free((char *)words->items[i]);
+    words_free(words);
+}
+
 void words_free(struct words *words) {
     free(words->items);
     *words = (struct words){0};

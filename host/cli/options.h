@@ -13,6 +13,9 @@ struct words {
 
 int words_append(struct words *words, const char *word, struct error *err);
 void words_free(struct words *words);
+/* Appends copies of the words that commas or spaces part, which only the second call frees. */
+int words_split(struct words *words, const char *list, struct error *err);
+void words_free_owned(struct words *words);
 
 struct option_spec;
 

@@ -1,6 +1,7 @@
 #include "host/cli/run_log.h"
 
 #include "host/cli/library.h"
+#include "host/store/audit_cell.h"
 #include "host/store/audit_trace.h"
 #include "host/store/shell_words.h"
 #include "host/store/values.h"
@@ -107,6 +108,12 @@ void run_log_command_end(struct run_log *log, const struct outcome *outcome) {
     transcript_close(TAKE(log->transcript));
     audit_end(log->logbook.clerk, log->sandbox, log->job,
               json_pack("{so}", "result", describe_outcome(outcome)));
+}
+
+struct cell_log *run_log_cell(struct run_log *log, const kiln_cell *cell,
+                              const struct kiln_cell_options *options) {
+    struct audit_event who = {.actor = log->logbook.actor, .sandbox = log->sandbox};
+    return cell_log_open(log->logbook.clerk, who, cell, options);
 }
 
 void run_log_close(struct run_log *log, const struct outcome *outcome) {

@@ -28,5 +28,9 @@ void run_log_command(struct run_log *log, const kiln_job *job, const char *const
 void run_log_output(struct run_log *log, enum kiln_output from, struct bytes output);
 void run_log_command_end(struct run_log *log, const struct outcome *outcome);
 
+/* Returns NULL if nothing is logged. */
+struct cell_log *run_log_cell(struct run_log *log, const kiln_cell *cell,
+                              const struct kiln_cell_options *options);
+
 /* For when the sandbox has ended. */
 void run_log_close(struct run_log *log, const struct outcome *outcome);

@@ -55,6 +55,7 @@ bool settings_has(const struct settings *settings, const char *option) {
 }
 
 void settings_free(struct settings *settings) {
+    precheck_free(&settings->precheck);
     words_free(&settings->given);
     words_free(&settings->remote.metadata);
     words_free(&settings->env);
@@ -63,7 +64,8 @@ void settings_free(struct settings *settings) {
 }
 
 static const struct option_spec sandbox_specs[] = {
-    {"image", "NAME", "the image to start from (default: base)", TEXT(sandbox.image)},
+    {"image", "NAME", "the image to start from (default: base, or for cells code-interpreter)",
+     TEXT(sandbox.image)},
     {"cpus", "N", "virtual CPUs (default: 1)", NUMBER(sandbox.cpus, quantity_count, 1)},
     {"memory", "SIZE", "memory (default: 512M)", NUMBER(sandbox.memory_bytes, quantity_bytes, MIB)},
     {"disk", "SIZE", "writable disk (default: 4G)", NUMBER(sandbox.disk_bytes, quantity_bytes, MIB)},

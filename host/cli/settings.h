@@ -3,6 +3,7 @@
 
 #include "host/cli/operator/choices.h"
 #include "host/cli/options.h"
+#include "host/cli/precheck.h"
 #include "host/cli/remote/choices.h"
 #include <kiln.h>
 
@@ -19,6 +20,9 @@ struct settings {
     struct kiln_job_options job;
     struct words env; /* "NAME=value", one for each name */
     bool terminal;
+
+    const char *language, *figures;
+    struct precheck precheck;
 
     struct words puts, gets;
     const char *report, *output;

@@ -51,19 +51,28 @@ static int read_texts(const char ***texts, const json_t *list, const char *needl
     return is_valid ? 0 : error_set(err, EINVAL, "%s", rule);
 }
 
+static bool is_object_of_texts(json_t *object) {
+    for (void *member = json_object_iter(object); member; member = json_object_iter_next(object, member))
+        if (!json_is_string(json_object_iter_value(member))) return false;
+    return json_is_object(object);
+}
+
 static int read_settings(struct image *image, struct error *err) {
     json_int_t cpus = 0, memory_bytes = 0, disk_bytes = 0;
     json_t *env = NULL, *warm = NULL;
     json_error_t fault;
-    if (json_unpack_ex(image->manifest, &fault, 0, "{s?s s?s s?o s?o s?I s?I s?I}", "user", &image->user,
-                       "workdir", &image->workdir, "env", &env, "warm", &warm, "cpus", &cpus, "memory_bytes",
-                       &memory_bytes, "disk_bytes", &disk_bytes) < 0)
+    if (json_unpack_ex(image->manifest, &fault, 0, "{s?s s?s s?o s?o s?o s?I s?I s?I}", "user", &image->user,
+                       "workdir", &image->workdir, "env", &env, "warm", &warm, "warm_cells",
+                       &image->warm_cells, "cpus", &cpus, "memory_bytes", &memory_bytes, "disk_bytes",
+                       &disk_bytes) < 0)
         return error_set(err, json_error_code(&fault) == json_error_out_of_memory ? ENOMEM : EINVAL, "%s",
                          fault.text);
     image->cpus = (uint64_t)cpus;
     image->memory_bytes = (uint64_t)memory_bytes;
     image->disk_bytes = (uint64_t)disk_bytes;
     if (read_texts(&image->env, env, "=", "\"env\" must be a list of \"NAME=value\"", err) < 0) return -1;
+    if (image->warm_cells && !is_object_of_texts(image->warm_cells))
+        return error_set(err, EINVAL, "\"warm_cells\" must be an object with code for each language");
     return read_texts(&image->warm, warm, "", "\"warm\" must be a list of shell lines", err);
 }
 

@@ -17,6 +17,7 @@ struct image {
     json_t *manifest; /* holds the strings below */
     const char *user, *workdir;
     const char **env, **warm;                /* each ends with NULL */
+    json_t *warm_cells;                      /* code by language, or NULL */
     uint64_t cpus, memory_bytes, disk_bytes; /* 0 where the image leaves them open */
 };
 

@@ -30,16 +30,20 @@ static int add_variables(char ***next, json_t *variables, struct error *err) {
     return 0;
 }
 
-static int make_env(struct command_words *words, const struct tenant *tenant, json_t *own,
-                    struct error *err) {
-    json_t *shared = tenant->wishes.env;
-    char **next = words->env =
-        calloc(OWN_VARIABLES + json_object_size(shared) + json_object_size(own) + 1, sizeof *words->env);
-    if (!next || add_variable(&next, "E2B_SANDBOX=true") < 0 ||
-        add_variable(&next, "E2B_SANDBOX_ID=%s", tenant->id) < 0 ||
-        add_variable(&next, "E2B_TEMPLATE_ID=%s", tenant->wishes.template) < 0)
+int variables_make(char ***env, const struct tenant *tenant, json_t *own, struct error *err) {
+    json_t *shared = tenant ? tenant->wishes.env : NULL;
+    char **next = *env =
+        calloc(OWN_VARIABLES + json_object_size(shared) + json_object_size(own) + 1, sizeof **env);
+    if (!next || (tenant && (add_variable(&next, "E2B_SANDBOX=true") < 0 ||
+                             add_variable(&next, "E2B_SANDBOX_ID=%s", tenant->id) < 0 ||
+                             add_variable(&next, "E2B_TEMPLATE_ID=%s", tenant->wishes.template) < 0)))
         return error_no_memory(err);
     return add_variables(&next, shared, err) < 0 ? -1 : add_variables(&next, own, err);
+}
+
+void variables_free(char ***env) {
+    for (char **variable = *env; variable && *variable; variable++) free(*variable);
+    free(TAKE(*env));
 }
 
 /* A command can be far longer than a label. Such a one is listed by its start alone. */
@@ -69,7 +73,9 @@ int command_words_make(struct command_words *words, const struct tenant *tenant,
     size_t count = json_array_size(order->argv);
     if (!(words->argv = calloc(count + 1, sizeof *words->argv))) return error_no_memory(err);
     for (size_t i = 0; i < count; i++) words->argv[i] = json_string_value(json_array_get(order->argv, i));
-    if (make_env(words, tenant, order->env, err) < 0 || make_label(words, order, options, err) < 0) return -1;
+    if (variables_make(&words->env, tenant, order->env, err) < 0 ||
+        make_label(words, order, options, err) < 0)
+        return -1;
     options->argv = words->argv;
     options->env = (const char *const *)words->env;
     options->label = words->label_text;
@@ -77,8 +83,7 @@ int command_words_make(struct command_words *words, const struct tenant *tenant,
 }
 
 void command_words_free(struct command_words *words) {
-    for (char **variable = words->env; variable && *variable; variable++) free(*variable);
-    free(words->env);
+    variables_free(&words->env);
     free(words->argv);
     free(words->label_text);
     json_decref(words->label);

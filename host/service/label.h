@@ -6,6 +6,11 @@
 
 #define LABEL_WARNING_BYTES 256
 
+/* "NAME=value" for the tenant's variables, and then for `own`; either may be NULL. Free them even if this
+ * fails. */
+int variables_make(char ***env, const struct tenant *tenant, json_t *own, struct error *err);
+void variables_free(char ***env);
+
 struct command_words {
     const char **argv;
     char **env;

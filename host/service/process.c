@@ -2,6 +2,7 @@
 
 #include "host/service/label.h"
 #include "host/service/lifecycle.h"
+#include "host/store/audit_cell.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/message.h"
@@ -309,6 +310,6 @@ void processes_inherit(struct tenant *tenant, bool has_past) {
     }
     if (has_past)
         audit_search(tenant->service->clerk,
-                     &(struct audit_query){.sandbox = tenant->id, .kinds = PROCESS_KINDS}, end_missing,
-                     tenant_hold(tenant));
+                     &(struct audit_query){.sandbox = tenant->id, .kinds = PROCESS_KINDS "," CELL_KIND},
+                     end_missing, tenant_hold(tenant));
 }

@@ -34,7 +34,8 @@ void service_note(const struct service *service, const char *format, ...) {
 
 static const struct template_terms *terms_of(const struct service *service, const char *image) {
     for (size_t i = 0; image && i < service->terms->template_count; i++)
-        if (strcmp(service->terms->templates[i].name, image) == 0) return &service->terms->templates[i];
+        if (strcmp(service->terms->templates[i].name, kiln_image_name(image)) == 0)
+            return &service->terms->templates[i];
     return NULL;
 }
 
@@ -100,7 +101,11 @@ static int open_template(struct service *service, size_t index, int progress_fd,
         (!terms->pool_max || kiln_pool_open(service->broker, &pool, &template->pool, &cause) == 0))
         return 0;
     error_import(err, &cause);
-    return error_wrap(err, "the template %s", terms->name);
+    error_format_context(err, "the template %s", terms->name);
+    if (!terms->is_optional) return -1;
+    service_note(service, "%s; serving without it. To skip it, start with --templates base", err->message);
+    template->is_missing = true;
+    return 0;
 }
 
 static void note_capacity(const struct service *service) {

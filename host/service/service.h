@@ -26,7 +26,7 @@ struct served_template {
     struct kiln_sandbox_options options; /* its image and size */
     kiln_pool *pool;
     struct kiln_pool_status status; /* without its error */
-    bool is_failing;
+    bool is_missing, is_failing;
     struct service *service;
 };
 

@@ -65,7 +65,7 @@ static void refuse_template(struct order *order) {
     struct error err;
     error_format(&err, ENOENT, "there is no template or snapshot of yours called \"%s\"",
                  order->tenant->wishes.template);
-    error_format_remedy(&err, "use \"base\", or an image that the server's operator has made");
+    error_format_remedy(&err, "use \"base\", or have the server's operator add it to --templates");
     order_finish(order, &err);
 }
 

@@ -11,6 +11,7 @@ struct template_terms {
     uint64_t cpus, memory_bytes, disk_bytes;
     uint64_t pool_min, pool_max; /* a maximum of 0 means no pool */
     uint64_t soft_timeout_ms;    /* in place of the server's; 0 for none */
+    bool is_optional;            /* the server starts even if its image cannot be built */
 };
 
 /* Defaults are the caller's to fill in; zero means what is said here. */
@@ -23,6 +24,8 @@ struct terms {
     uint64_t max_lifetime_ms; /* 0 for none */
     uint64_t grace_ms;
     bool traces; /* all sandboxes' processes and file changes are audited */
+
+    const char *const *refused_modules, *const *refused_calls; /* in Python cells; may be NULL */
 
     uint64_t max_sandboxes; /* running at once; 0 leaves it to the rest */
     uint64_t

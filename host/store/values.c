@@ -2,38 +2,15 @@
 
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include "protocol/base/utf8.h"
 #include <ctype.h>
 #include <string.h>
 #include <time.h>
 
-static const char replacement[] = "\xef\xbf\xbd";
-
-/* The length of the UTF-8 character at `at`, or 0 if there is none. */
-static size_t character_length(const uint8_t *at, size_t have) {
-    if (at[0] < 0x80) return 1;
-    size_t len = at[0] >= 0xf8 ? 0 : at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : at[0] >= 0xc0 ? 2 : 0;
-    if (len == 0 || len > have) return 0;
-
-    uint32_t point = at[0] & (0x7fU >> len);
-    for (size_t i = 1; i < len; i++) {
-        if ((at[i] & 0xc0) != 0x80) return 0;
-        point = point << 6 | (at[i] & 0x3f);
-    }
-    static const uint32_t lowest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    bool is_surrogate = point >= 0xd800 && point <= 0xdfff;
-    return point >= lowest[len] && point <= 0x10ffff && !is_surrogate ? len : 0;
-}
-
 json_t *value_of_bytes(struct bytes bytes) {
-    AUTO_FREE char *text = malloc(bytes.len * strlen(replacement) + 1);
-    if (!text) return NULL;
-    char *end = text;
-    for (size_t i = 0; i < bytes.len;) {
-        size_t len = character_length(bytes.data + i, bytes.len - i);
-        end = len ? mempcpy(end, bytes.data + i, len) : stpcpy(end, replacement);
-        i += OR_DEFAULT(len, 1);
-    }
-    return json_stringn_nocheck(text, (size_t)(end - text));
+    AUTO(buffer_free) struct buffer text = {0};
+    if (utf8_mend(&text, bytes) < 0) return NULL;
+    return json_stringn_nocheck(text.len ? (const char *)buffer_bytes(&text).data : "", text.len);
 }
 
 json_t *value_of_text(const char *text) {
@@ -92,6 +69,20 @@ json_t *value_of_result(const struct kiln_result *result) {
         {"written_bytes", value_of_count(result->written_bytes)},
         {"oom_kills", value_of_count(result->oom_kills)},
         {"dropped_bytes", value_of_count(result->dropped_bytes)},
+    };
+    return value_of_members(members, COUNT_OF(members));
+}
+
+json_t *value_of_cell_result(const struct kiln_cell_result *result) {
+    const struct member members[] = {
+        {"reason", json_string(kiln_reason_name(result->reason))},
+        {"error_name", value_of_text(result->name)},
+        {"error", value_of_text(result->value)},
+        {"lost_state", json_boolean(result->lost_state)},
+        {"refused", json_boolean(result->was_refused)},
+        {"soft_timeout", json_boolean(result->soft_timeout)},
+        {"count", value_of_count(result->count)},
+        {"wall_ms", value_of_count(result->wall_ms)},
     };
     return value_of_members(members, COUNT_OF(members));
 }

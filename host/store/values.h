@@ -23,6 +23,8 @@ json_t *value_of_time(int64_t ms);
 /* {exit_code, signal, reason, soft_timeout, error, remedy, wall_ms, cpu_ms, peak_memory_bytes, read_bytes,
  * written_bytes, oom_kills, dropped_bytes} */
 json_t *value_of_result(const struct kiln_result *result);
+/* {reason, error_name, error, lost_state, refused, soft_timeout, count, wall_ms} */
+json_t *value_of_cell_result(const struct kiln_cell_result *result);
 /* {code, message, remedy}; null for NULL. */
 json_t *value_of_error(const kiln_error *error);
 

@@ -35,5 +35,6 @@ uint64_t tsc_khz(void) {
     struct reading first = read_both(), last;
     do last = read_both();
     while (last.ns - first.ns < SPAN_NS);
-    return khz = (uint64_t)((double)(last.ticks - first.ticks) * 1e6 / (double)(last.ns - first.ns));
+    khz = (uint64_t)((double)(last.ticks - first.ticks) * 1e6 / (double)(last.ns - first.ns));
+    return khz;
 }

@@ -1,5 +1,6 @@
 #include "protocol/base/text.h"
 
+#include "protocol/base/utf8.h"
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -8,19 +9,11 @@
 
 /* The length of the printable UTF-8 character at `at`, or 0. */
 static size_t printable_length(const uint8_t *at, size_t have) {
-    if (at[0] < 0x80) return at[0] >= ' ' && at[0] != 0x7f;
-    size_t len = at[0] >= 0xf8 ? 0 : at[0] >= 0xf0 ? 4 : at[0] >= 0xe0 ? 3 : at[0] >= 0xc0 ? 2 : 0;
-    if (len == 0 || len > have) return 0;
-
-    uint32_t point = at[0] & (0x7fU >> len);
-    for (size_t i = 1; i < len; i++) {
-        if ((at[i] & 0xc0) != 0x80) return 0;
-        point = point << 6 | (at[i] & 0x3f);
-    }
-    static const uint32_t lowest[] = {[2] = 0xa0 /* below are the C1 controls */, [3] = 0x800, [4] = 0x10000};
-    bool surrogate = point >= 0xd800 && point <= 0xdfff;
+    uint32_t point = 0;
+    size_t len = utf8_character((struct bytes){at, have}, &point);
+    bool is_control = point < ' ' || (point >= 0x7f && point < 0xa0);
     bool reorders_text = (point >= 0x2028 && point <= 0x202e) || (point >= 0x2066 && point <= 0x2069);
-    return point >= lowest[len] && point <= 0x10ffff && !surrogate && !reorders_text ? len : 0;
+    return is_control || reorders_text ? 0 : len;
 }
 
 void text_escape(char *out, size_t out_size, const void *bytes, size_t len, enum text_lines lines) {

@@ -9,4 +9,5 @@ export default [
     languageOptions: { globals: require("globals").nodeBuiltin },
     rules: { eqeqeq: "error", "no-shadow": "error", "no-var": "error", "prefer-const": "error" },
   },
+  { files: ["guest/**/*.js"], languageOptions: { sourceType: "commonjs", globals: require("globals").node } },
 ];

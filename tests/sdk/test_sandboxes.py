@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import e2b
-import e2b_code_interpreter
 import pytest
 from cli_support import wait_until
 from e2b import SandboxQuery, SandboxState
@@ -223,12 +222,8 @@ def test_sandbox_has_no_network_and_takes_no_rules(sdk):
         sandbox.update_network({"allow_out": ["ok.test"]})
 
 
-def test_other_ports_and_the_code_interpreter_are_refused_by_name(server):
-    sandbox = e2b_code_interpreter.Sandbox.create("base")
-    with pytest.raises(e2b.SandboxException, match=r"(?i)code interpreter"):
-        sandbox.run_code("1 + 1")
-    with pytest.raises(e2b.SandboxException, match=r"(?i)code.interpreter"):
-        e2b_code_interpreter.Sandbox.create()
+def test_other_ports_are_refused_by_name(server):
+    sandbox = e2b.Sandbox.create()
     routing = {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": "8080"}
     server.request("GET", "/health", headers=routing).expect(501, "port")
     server.request("GET", "/health", headers={"Host": sandbox.get_host(8080)}).expect(501, "port")

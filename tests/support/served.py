@@ -18,6 +18,7 @@ from urllib.parse import urlsplit
 
 from cli_support import BUILD, PATIENCE_SECONDS, Kiln, Process, wait_until
 
+BASE_ONLY = ("--templates", "base")
 NO_POOL = ("--pool-min", "0", "--pool-max", "0")
 SANITIZED = BUILD / "asan/kiln"
 SANITIZER_REPORT = re.compile(r"\w+Sanitizer|:\d+:\d+: runtime error: ")
@@ -71,7 +72,7 @@ class Server:
 
     def start(self) -> None:
         """Returns once it serves. A later start takes the port of the first."""
-        command = [self.program, "serve", "--listen", f"127.0.0.1:{self.port}", *self.options]
+        command = [self.program, "serve", "--listen", f"127.0.0.1:{self.port}", *BASE_ONLY, *self.options]
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
                 command, env=self.kiln.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log

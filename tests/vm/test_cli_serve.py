@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 from cli_support import PATIENCE_SECONDS, Process, wait_until
-from served import Server, serving
+from served import BASE_ONLY, Server, serving
 
 NO_POOL = ("--pool-max", "0")
-ANY_PORT = ("--listen", "127.0.0.1:0", *NO_POOL)
+ANY_PORT = ("--listen", "127.0.0.1:0", *BASE_ONLY, *NO_POOL)
 PRIVATE_NETWORK = ("unshare", "--map-root-user", "--net")
 
 pytestmark = pytest.mark.usefixtures("images")
@@ -69,7 +69,8 @@ def test_env_waits_for_the_next_server_and_not_for_a_killed_one(server):
     key = server.key
     server.stop(signal.SIGKILL)
     refusal = server.kiln.start("env", "--wait", "0").expect(125)
-    assert (refusal.out, "start one with `kiln serve &`" in refusal.err) == (b"", True)
+    assert "start one with `kiln serve &`" in refusal.err
+    assert b"E2B_API_KEY" not in refusal.out and refusal.out.endswith(b"\nfalse\n")
     waiting = server.kiln.start("env", "--json", "--wait", str(PATIENCE_SECONDS))
     server.port = 0
     server.start()
@@ -153,7 +154,7 @@ def test_a_template_that_cannot_be_served_stops_the_start(kiln):
     subprocess.run([*PRIVATE_NETWORK, "true"]).returncode != 0, reason="user namespaces are restricted here"
 )
 def test_plain_http_beyond_loopback_gets_a_warning(kiln):
-    running = kiln.start("serve", "--listen", "0.0.0.0:5456", *NO_POOL, through=PRIVATE_NETWORK)
+    running = kiln.start("serve", "--listen", "0.0.0.0:5456", *BASE_ONLY, *NO_POOL, through=PRIVATE_NETWORK)
     assert "warning: others can reach 0.0.0.0:5456" in read_until(running, "serving on")
 
 

@@ -13,8 +13,6 @@ const struct route e2b_missing_routes[] = {
     {NULL, "/v3/templates**", .missing = "template builds; save a prepared sandbox as a snapshot"},
     {NULL, "/default-templates", .missing = "E2B's list of templates; see /kiln/v1/status"},
     {NULL, "/teams**", .missing = "teams; see `kiln key`"},
-    {NULL, "/execute", .missing = "the code interpreter"},
-    {NULL, "/contexts**", .missing = "the code interpreter"},
     {NULL, "/files/compose", .missing = "the joining of files; use a command"},
     {"POST", "/process.Process/**", .dialect = UNARY, .missing = "that method of processes"},
     {"POST", "/filesystem.Filesystem/**", .dialect = UNARY, .missing = "that method of files"},

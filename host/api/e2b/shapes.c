@@ -1,5 +1,6 @@
 #include "host/api/e2b/shapes.h"
 
+#include "host/api/access.h"
 #include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
 #include "host/store/values.h"
@@ -30,8 +31,10 @@ static json_t *names_of(const struct tenant *tenant) {
 }
 
 json_t *e2b_sandbox(const struct tenant *tenant) {
-    return merged(names_of(tenant),
-                  json_pack("{ss ss}", "envdAccessToken", tenant->token, "domain", DOMAIN_NAME));
+    char traffic_token[TOKEN_BYTES + 1];
+    traffic_token_of(tenant, traffic_token);
+    return merged(names_of(tenant), json_pack("{ss ss ss}", "envdAccessToken", tenant->token,
+                                              "trafficAccessToken", traffic_token, "domain", DOMAIN_NAME));
 }
 
 json_t *e2b_listed_sandbox(const struct tenant *tenant) {

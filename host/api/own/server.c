@@ -42,7 +42,8 @@ static void report_status(struct call *call) {
     json_t *templates = json_array();
     LIST_EACH (struct tenant, tenant, &service->tenants, in_service) counts[tenant->state]++;
     for (size_t i = 0; i < service->terms->template_count; i++)
-        json_array_append_new(templates, describe_template(&service->templates[i]));
+        if (!service->templates[i].is_missing)
+            json_array_append_new(templates, describe_template(&service->templates[i]));
     const struct member members[] = {
         {"version", json_string(KILN_VERSION)},
         {"pid", json_integer(getpid())},

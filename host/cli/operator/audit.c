@@ -127,6 +127,7 @@ static void print_ending(const json_t *event) {
         print_member(result, "reason", "  (", 0);
     else
         fputs("  (ended", stdout);
+    if (json_is_string(json_object_get(result, "error_name"))) print_member(result, "error_name", ", ", 0);
     if (status) printf(", status %" JSON_INTEGER_FORMAT, json_integer_value(status));
     if (json_is_integer(duration)) printf(", %s", phrase_of_ms((uint64_t)json_integer_value(duration)).text);
     putchar(')');
@@ -213,8 +214,9 @@ const struct command command_audit = {
     .summary = "Search the log of what ran, and of what it printed",
     .details = "Events are listed oldest first, and with --json one to a line. Each WORD must be\n"
                "in an event's text, details or output, in any case. The kinds are sandbox,\n"
-               "command, terminal, file, snapshot, key, process, change and gap. WHEN is a time\n"
-               "ago, such as 2h, or is like 2026-01-31 or 2026-01-31T14:00, in UTC by default.\n"
+               "command, terminal, cell, context, file, snapshot, key, process, change and gap.\n"
+               "WHEN is a time ago, such as 2h, or is like 2026-01-31 or 2026-01-31T14:00, in\n"
+               "UTC by default.\n"
                "\n"
                "Example:\n"
                "  kiln audit --since 1d --kind command --output traceback\n",

@@ -5,8 +5,10 @@
 #include "host/cli/options.h"
 #include "host/store/audit.h"
 
+#define USUAL_TEMPLATES "base,code-interpreter"
+
 struct operator_choices {
-    const char *config, *url;
+    const char *config, *url, *templates;
     bool only_checks;
     struct api_options api;
     struct template_terms template;

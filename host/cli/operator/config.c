@@ -10,7 +10,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#define FIRST_TEMPLATE "base"
 #define HEADING "template"
 
 static const struct option_group *const groups[] = {SERVER_OPTIONS, NULL};
@@ -166,35 +165,57 @@ static const char *name_in_heading(const char *heading, struct error *err) {
     return NULL;
 }
 
-/* The first template is there whether or not it has a section, and has no name until it is settled. */
-static struct template_terms *place_template(struct terms *terms, const char *name, struct error *err) {
-    for (size_t i = 0; i < terms->template_count; i++) {
-        if (!terms->templates[i].name || strcmp(terms->templates[i].name, name) != 0) continue;
+static struct template_terms *find_template(struct terms *terms, const char *name) {
+    for (size_t i = 0; i < terms->template_count; i++)
+        if (strcmp(terms->templates[i].name, name) == 0) return &terms->templates[i];
+    return NULL;
+}
+
+static struct template_terms *add_template(struct terms *terms, const char *name, struct error *err) {
+    if (find_template(terms, name)) {
         error_format(err, EINVAL, "the template %s has a section already", name);
         return NULL;
     }
-    if (strcmp(name, FIRST_TEMPLATE) == 0) return &terms->templates[0];
     if (terms->template_count < MAX_TEMPLATES) return &terms->templates[terms->template_count++];
     error_format(err, EINVAL, "there can be at most %d templates", MAX_TEMPLATES);
     error_format_remedy(err, "an image with no section is served too, in its own size and with no pool");
     return NULL;
 }
 
-static int settle_templates(struct config *config, struct terms *terms, struct error *err) {
-    terms->template_count = 1;
+static int settle_sections(struct config *config, struct terms *terms, struct error *err) {
     for (size_t i = 0; i < config->file.count; i++) {
         const struct ini_entry *heading = &config->file.entries[i];
         if (heading->value) continue;
         const char *name = name_in_heading(heading->name, err);
-        struct template_terms *template = name ? place_template(terms, name, err) : NULL;
+        struct template_terms *template = name ? add_template(terms, kiln_image_name(name), err) : NULL;
         if (!template) return blame(config, heading, err);
         struct section own = section_at(&config->file, i + 1);
         if (check_section(config, own, true, err) < 0 ||
-            settle_template(config, name, own, template, err) < 0)
+            settle_template(config, kiln_image_name(name), own, template, err) < 0)
             return -1;
     }
-    if (terms->templates[0].name) return 0;
-    return settle_template(config, FIRST_TEMPLATE, (struct section){0}, &terms->templates[0], err);
+    return 0;
+}
+
+/* Those that are listed come first, in that order. */
+static int settle_templates(struct config *config, struct terms *terms, struct error *err) {
+    const char *list = config->settled.operating.templates;
+    if (settle_sections(config, terms, err) < 0 || words_split(&config->templates, list, err) < 0) return -1;
+    for (size_t i = 0, placed = 0; i < config->templates.count; i++) {
+        const char *name = kiln_image_name(config->templates.items[i]);
+        struct template_terms *template = find_template(terms, name), *place = &terms->templates[placed];
+        if (!template) {
+            if (!(template = add_template(terms, name, err)) ||
+                settle_template(config, name, (struct section){0}, template, err) < 0)
+                return -1;
+            template->is_optional = i > 0 && strcmp(list, USUAL_TEMPLATES) == 0;
+        }
+        if (template <place) continue; /* it is listed twice */
+        struct template_terms moved = *template;
+        memmove(place + 1, place, (size_t)(template - place) * sizeof *place);
+        terms->templates[placed++] = moved;
+    }
+    return 0;
 }
 
 /* ---- The whole ---- */
@@ -218,14 +239,18 @@ int config_load(struct config *config, const struct settings *typed, const char 
 
     struct api_options *api = &config->settled.operating.api;
     api->terms.soft_timeout_ms = config->settled.operating.template.soft_timeout_ms;
+    if (precheck_settle(&config->settled.precheck, err) < 0) return -1;
+    api->terms.refused_modules = config->settled.precheck.lists[0].items;
+    api->terms.refused_calls = config->settled.precheck.lists[1].items;
     if (!api->http.certificate == !api->http.key) return settle_templates(config, &api->terms, err);
     error_format(err, EINVAL, "tls-certificate and tls-key go together");
     return error_remedy(err, "give both, or neither for plain HTTP");
 }
 
 void config_free(struct config *config) {
-    for (size_t i = 0; i < config->paths.count; i++) free((char *)config->paths.items[i]);
-    words_free(&config->paths);
+    words_free_owned(&config->paths);
+    words_free_owned(&config->templates);
+    precheck_free(&config->settled.precheck);
     ini_free(&config->file);
 }
 

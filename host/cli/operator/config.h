@@ -11,7 +11,7 @@ struct config {
     struct settings settled; /* borrows from the command line and from the rest of this */
     char path[PATH_MAX];
     struct ini file;
-    struct words paths; /* owned */
+    struct words paths, templates; /* owned */
 };
 
 /* A home need not have a kiln.conf. Free the config even if this fails. */

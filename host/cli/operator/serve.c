@@ -147,8 +147,8 @@ const struct command command_serve = {
     .path = "kiln serve",
     .summary = "Serve long-lived sandboxes to E2B's SDKs and to kiln's commands",
     .details = "Each option but the general ones can also be a line of kiln.conf, such as\n"
-               "`max-lifetime = 2h`. Those of templates hold for base and for each image that has\n"
-               "a `[template NAME]` section there, in which they can be set for that one alone.\n"
+               "`max-lifetime = 2h`. Those of templates hold for the images in --templates, and\n"
+               "for each with a `[template NAME]` section there, which can set them for it alone.\n"
                "\n"
                "SIGTERM and SIGINT stop the server, and leave its sandboxes for the next one.\n"
                "\n"

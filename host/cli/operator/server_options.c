@@ -51,6 +51,8 @@ static const struct option_spec listening_specs[] = {
 };
 
 static const struct option_spec sandbox_specs[] = {
+    {"templates", "LIST", BY_DEFAULT("images to build and keep ready", USUAL_TEMPLATES),
+     TEXT(operating.templates)},
     {"backend", "NAME", BY_DEFAULT("auto, qemu, qemu-kvm or qemu-tcg", "auto"), TEXT(TERMS(backend))},
     {"max-lifetime", "TIME", BY_DEFAULT("the longest lifetime, or none", "24h"),
      LIMIT(TERMS(max_lifetime_ms), quantity_ms, 1)},
