@@ -53,7 +53,7 @@ VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/disk host/keeper)
 LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(call sources,host/disk host/vmm host/loop host/broker host/broker/cells)
 SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api host/api/e2b host/api/own) $(LLHTTP)
-CLI := $(call sources,host/cli host/cli/operator host/cli/remote) $(SERVER)
+CLI := $(call sources,host/cli host/cli/map host/cli/operator host/cli/remote) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
 HELPER_FILES := $(addprefix $(HELPERS)/,kiln-init kiln-keeper kiln-vsock apparmor apparmor.in) $(RECIPES)
@@ -100,6 +100,7 @@ $(BUILD)/obj/llhttp/%.o: /usr/share/llhttp/%.c
 	$(COMPILE) -w -c $< -o $@
 
 $(foreach kind,obj asan,$(BUILD)/$(kind)/host/api/own/server.o): docs/openapi.json
+$(foreach kind,obj asan,$(BUILD)/$(kind)/host/cli/map/function.o): host/cli/map/function.py
 $(foreach kind,obj asan,$(BUILD)/$(kind)/host/broker/cells/languages.o): $(shell find guest/interpreters -type f)
 
 # The jail runs helpers under a user id of its own, so they are readable by all whatever the umask.

@@ -1,6 +1,7 @@
 /* All that options can set. Commands pick whole groups, so an option means the same wherever it appears. */
 #pragma once
 
+#include "host/cli/map/choices.h"
 #include "host/cli/operator/choices.h"
 #include "host/cli/options.h"
 #include "host/cli/precheck.h"
@@ -14,6 +15,7 @@ struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
     const char *attach, *kill_command, *secret_file;
+    struct map_choices map;
     struct operator_choices operating;
     struct remote_choices remote;
 

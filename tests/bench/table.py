@@ -146,7 +146,15 @@ SERVER_ROWS = {
         level("memory", "MiB", at_most=4),
     ],
 }  # fmt: skip
-ROWS = LIBRARY_ROWS | SERVER_ROWS
+MAP_ROWS = {
+    "map": [
+        Line("an item of a map of 5,000", "ms", "map.time", targets=(
+            Target("{} wrong results", "map.wrong", exactly=0),)),
+        Line("kiln's memory after 5,000 items", "MiB", "map.memory", targets=(
+            Target("{} more than after 1,000", "map.memory.growth", at_most=1),)),
+    ],
+}  # fmt: skip
+ROWS = LIBRARY_ROWS | SERVER_ROWS | MAP_ROWS
 
 
 def judge(line: Line, samples: Samples, kernel: str) -> dict:

@@ -1,0 +1,84 @@
+/* A place for one sandbox at a time, and for the one item that runs in it.
+ *
+ * An attempt is a row of steps. A step is called until it returns false, with `round` counting the calls.
+ * When it returns true it has started something, whose callback calls berth_go_on. */
+#pragma once
+
+#include "host/cli/map/item.h"
+#include "host/cli/run_log.h"
+#include "protocol/base/cleanup.h"
+
+typedef int item_chore(struct item *item, struct error *err);
+
+/* What all berths share. */
+struct site {
+    const struct task *task;
+    kiln_broker *broker;
+    struct logbook logbook;
+};
+
+struct berth {
+    struct site *site;
+    struct item *item; /* NULL while it is idle */
+    size_t step, round;
+    bool is_abandoned; /* the map has stopped before the item was done */
+    size_t fed_bytes;
+    struct run_log log;
+    struct cell_log *cell_log;
+    const struct planned_copy *copy; /* the one under way */
+    void *file;                      /* the same among the item's `files`, as an iterator */
+    uv_work_t aside;
+    item_chore *chore;
+    struct alarm *pause;
+
+    /* All zero when there is no sandbox. */
+    struct stay {
+        kiln_sandbox *sandbox; /* until it has ended */
+        char *kind;
+        uint64_t memory_bytes;
+        uint64_t item_count; /* that have run in it */
+        bool is_spent;       /* no further item may */
+        bool is_awaited;     /* a step goes on at its end */
+        char context[64];    /* that the function is in; empty for the default one */
+        struct kiln_result last_result;
+    } stay;
+};
+
+typedef bool berth_step(struct berth *berth, size_t round);
+
+/* ---- attempt.c ---- */
+
+/* Takes the item over, and hands it to the results once it has had its attempts. */
+void berth_run(struct berth *berth, struct item *item);
+void berth_go_on(struct berth *berth);
+/* Has the item go back to the first step, for another sandbox. This is no new attempt. */
+void berth_start_over(struct berth *berth);
+/* Ends its sandbox. An item whose result is not complete is dropped. */
+void berth_stop(struct berth *berth);
+
+/* Starts a chore that blocks on libuv's pool, and returns true. Its failure is the item's. */
+bool berth_do_aside(struct berth *berth, item_chore *chore);
+/* Writes what the job has room for, from `fed_bytes` on, and ends its input after the last byte. */
+void berth_feed(struct berth *berth, kiln_job *job, struct bytes input);
+/* Records how the task itself ended. */
+void berth_take_result(struct berth *berth, const struct kiln_result *result);
+/* Fails the item for a call that the library has refused, and returns false. */
+bool berth_refuse(struct berth *berth, const kiln_error *cause);
+/* For a step that is not the task: 0 if the item has no timeout, and otherwise that and the grace. */
+uint64_t berth_limit_ms(const struct berth *berth);
+
+/* ---- stay.c ---- */
+
+/* Whether its sandbox can take that item next. */
+bool stay_suits(const struct berth *berth, const struct item *item);
+void stay_end(struct berth *berth);
+berth_step stay_vacate, stay_begin, stay_start_trace, stay_finish_trace, stay_leave;
+
+/* ---- copies.c ---- */
+
+berth_step copies_clear, copies_put_common, copies_probe, copies_put_own, copies_write_files, copies_get,
+    copies_sweep;
+
+/* ---- command.c and function.c ---- */
+
+berth_step command_run_item, function_open_context, function_load, function_call, function_check_value;
