@@ -177,7 +177,7 @@ def test_a_line_sets_its_sandbox_limits_and_files(kiln):
     lines = [
         {"item": "cat common own d/new; echo $A$B", "put": "own", "files": {"d/new": "c\0"}, "env": {"B": 2}},
         {"item": "id -un; echo $A$B", "image": None, "env": ["A=3"]},
-        {"item": "sleep 1000", "timeout": 0.5},
+        {"item": "sleep 1000", "timeout": 0.5, "soft-timeout": "100ms"},
         {"item": "cat common; id -un; pwd; yes", "user": "root", "workdir": "/root", "max_output": 14},
         {"item": "true", "image": "missing"},
         {"item": "true", "timout": 5},
@@ -195,6 +195,7 @@ def test_a_line_sets_its_sandbox_limits_and_files(kiln):
     causes = "missing", '"timout"', '"memory"', "--put missing", "--get", "not an object"
     for result, cause in zip(found[4:], causes, strict=True):
         assert cause in message(result)
+    assert "line 3: warning: the command has passed its soft timeout" in done.err
     assert 'line 6: "timout": a line has no such setting; did you mean "timeout"?' in done.err
 
 

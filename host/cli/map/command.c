@@ -1,8 +1,8 @@
 /* The step that runs a command on an item. */
 #include "host/cli/map/berth.h"
 
+#include "host/cli/map/meter.h"
 #include "host/cli/status.h"
-#include "protocol/base/text.h"
 #include <string.h>
 
 #define PLACEHOLDER "{}"
@@ -48,6 +48,11 @@ static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, s
     run_log_output(&berth->log, from, (struct bytes){bytes, len});
 }
 
+static void on_soft_timeout(kiln_job *job, void *data) {
+    (void)job;
+    meter_warn(((struct berth *)data)->item, "the command has passed its soft timeout");
+}
+
 static void on_done(kiln_job *job, const struct kiln_result *result, void *data) {
     (void)job;
     struct berth *berth = data;
@@ -74,6 +79,7 @@ bool command_run_item(struct berth *berth, size_t round) {
     options.flags = KILN_JOB_INPUT;
     options.on_writable = on_writable;
     options.on_output = on_output;
+    options.on_soft_timeout = on_soft_timeout;
     options.on_done = on_done;
     options.data = berth;
     kiln_job *job;

@@ -4,6 +4,7 @@
 
 #include "host/cli/library.h"
 #include "host/cli/map/json_text.h"
+#include "host/cli/map/meter.h"
 #include "host/cli/status.h"
 #include "host/store/audit_cell.h"
 #include "host/store/values.h"
@@ -38,6 +39,11 @@ static void on_display(kiln_cell *cell, const struct kiln_display *display, void
     cell_log_display(berth->cell_log, display);
     if (text && !last->value && !(last->value = strdup(text)))
         item_fail(berth->item, KILN_FAILED, STATUS_FAILED, &NO_MEMORY);
+}
+
+static void on_notice(kiln_cell *cell, const char *notice, void *data) {
+    (void)cell;
+    meter_warn(((struct berth *)data)->item, notice);
 }
 
 static int status_of(const struct kiln_cell_result *ending) {
@@ -79,6 +85,7 @@ static bool run_cell(struct berth *berth, struct kiln_cell_options options, cons
     options.context = berth->stay.context[0] ? berth->stay.context : NULL;
     options.grace_ms = berth->item->settings.sandbox.grace_ms;
     options.on_output = on_output;
+    options.on_notice = on_notice;
     options.data = berth;
     kiln_cell *cell;
     kiln_error cause;

@@ -71,6 +71,12 @@ struct bytes item_json(const struct item *item) {
     return (struct bytes){input.data, input.len ? input.len - 1 : 0};
 }
 
+size_t item_weight_bytes(const struct item *item) {
+    const struct attempt *last = &item->last;
+    return item->input.len + item->result.len + last->out.bytes.len + last->err.bytes.len +
+           strlen(OR_DEFAULT(last->value, ""));
+}
+
 void item_free(struct item *item) {
     if (!item) return;
     item_forget_attempt(item);

@@ -51,6 +51,8 @@ void item_free(struct item *item);
 
 /* Its JSON, without the newline. */
 struct bytes item_json(const struct item *item);
+/* Roughly what its result will take. */
+size_t item_weight_bytes(const struct item *item);
 
 /* The first failure is the one that counts. */
 void item_fail(struct item *item, enum kiln_reason reason, int exit_code, const struct error *err);

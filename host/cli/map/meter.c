@@ -113,6 +113,12 @@ void meter_note_retry(const struct item *item) {
     if (!meter.is_quiet) note_failure(item, "trying again");
 }
 
+void meter_warn(const struct item *item, const char *warning) {
+    if (meter.is_quiet || outlet_is_full(meter.outlet)) return;
+    meter_make_way(meter.outlet);
+    say("line %" PRIu64 ": warning: %s", item->line, warning);
+}
+
 bool meter_has_failures(void) {
     return meter.failed > 0;
 }

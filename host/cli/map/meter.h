@@ -12,6 +12,7 @@ int meter_open(uint64_t total, bool is_quiet, struct error *err);
 void meter_count(const struct item *item);
 /* Says that the item has failed, and will be tried again. */
 void meter_note_retry(const struct item *item);
+void meter_warn(const struct item *item, const char *warning);
 
 /* Draws the bar, if a tick has passed. */
 void meter_draw(void);

@@ -125,7 +125,7 @@ int results_open(struct journal *journal, bool is_ordered, struct error *err) {
 void results_add(struct item *item) {
     list_append(&results.queue, &item->in_queue);
     results.queued_count++;
-    results.queued_bytes += item->input.len + item->result.len + item->last.out.bytes.len;
+    results.queued_bytes += item_weight_bytes(item);
     go_on();
 }
 
