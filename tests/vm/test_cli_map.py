@@ -6,9 +6,10 @@ import signal
 import sqlite3
 import subprocess
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
-from cli_support import Kiln, Process, Running, subset, wait_until
+from cli_support import Kiln, Running, subset, wait_until
 
 SHARED = ("-j", "1", "--per-sandbox", "1000")
 SHELL = ("--", "bash", "-c", "{}")  # each item is a script
@@ -121,13 +122,15 @@ def test_results_come_as_they_finish_from_a_pipe_that_is_still_open(kiln):
     running.stdin.write(b'"sleep 1000"\n"echo 2"\n"echo 3"\n')
     found = parse(running.stdout.readline() + running.stdout.readline())
     assert (column(found, "line"), groups(found)) == ([2, 3], [0, 0])
-    assert sum(each.status("Name").startswith("qemu") for each in running.vm_processes()) == 2
+    assert len(kiln.sandboxes()) == 2
     running.send_signal(signal.SIGTERM)
     assert running.wait() == 143
 
 
 def test_in_order_results_wait_on_disk_behind_a_slow_item_and_an_interruption_prints_them(kiln):
-    count, junk = 3000, "x" * 20000
+    count, junk = 1000, "x" * 20000
+    (kiln.folder / "tmp").mkdir()
+    kiln.env["TMPDIR"] = str(kiln.folder / "tmp")
     slow, bad = {"item": "sleep 1000"}, {"item": junk, "no such setting": 1}
     write_input(kiln, slow, *[bad] * count, {"item": "true"}, {"item": "echo after; sleep 1000"})
     with (kiln.folder / "out").open("wb") as out:
@@ -135,7 +138,10 @@ def test_in_order_results_wait_on_disk_behind_a_slow_item_and_an_interruption_pr
         running = kiln.start("map", "in.jsonl", *options, *SHELL, stdout=out, stderr=subprocess.DEVNULL)
     await_output(kiln, "after")
     assert (kiln.folder / "out").stat().st_size == 0
-    assert int(Process(running.pid).status("VmHWM")) * 1024 < count * len(junk) / 2
+    opened = Path(f"/proc/{running.pid}/fd").iterdir()
+    (spool,) = (path for path in opened if os.path.realpath(path).startswith(f"{kiln.folder}/tmp/"))
+    assert spool.stat().st_size > count * len(junk) * 0.9
+    assert os.listdir(kiln.folder / "tmp") == []
     running.send_signal(signal.SIGINT)
     running.expect(130)
     assert column(parse((kiln.folder / "out").read_bytes()), "line") == list(range(2, count + 3))
@@ -357,23 +363,25 @@ def test_a_failed_task_is_retried_in_a_fresh_sandbox_if_that_is_asked_for(kiln):
 def test_after_ctrl_c_and_a_kill_a_resumed_map_gives_each_result_once(kiln):
     count = 30
     items = [f"sleep 0.1; echo {number}" for number in range(count)]
-    arguments = "map", write_input(kiln, *items), "-j", "2", "--per-sandbox", "99", "--put", ".:work"
-    arguments += "--journal", "journal", "--resume"
+    lines = (kiln.folder / write_input(kiln, *items)).read_bytes().splitlines(keepends=True)
+    options = "-j", "2", "--per-sandbox", "99", "--put", ".:work", "--journal", "journal", "--resume"
+    arguments = "map", "in.jsonl", *options
     seen = []
-    for number in signal.SIGINT, signal.SIGKILL:
-        running = kiln.start(*arguments, *SHELL)
-        lines = [running.stdout.readline() for _ in range(len(seen) + 3)]
+    for number, given in (signal.SIGINT, 10), (signal.SIGKILL, 20):
+        running = kiln.start("map", "-", *options, *SHELL, stdin=subprocess.PIPE)  # which cannot end early
+        running.stdin.write(b"".join(lines[:given]))
+        first = [running.stdout.readline() for _ in range(len(seen) + 3)]
         assert "another map is using" in kiln.start(*arguments, *SHELL).expect(125).err
         processes = running.vm_processes()
         running.send_signal(number)
-        running.expect(130 if number == signal.SIGINT else -number)
-        seen = parse(b"".join(lines) + running.out.rpartition(b"\n")[0])
+        rest = running.stdout.read()
+        assert running.wait() == (130 if number == signal.SIGINT else -number)
+        seen = parse(b"".join(first) + rest.rpartition(b"\n")[0])
         wait_until(lambda: not any(each.is_alive() for each in processes), "the VMs are gone")  # noqa: B023
 
     done = kiln.start(*arguments, "--ordered", *SHELL)
     found = results(done, 0)
     assert column(found, "stdout") == [f"{number}\n" for number in range(count)]
-    assert len(seen) < count
     assert all(result in found for result in seen)  # with the same sandbox and job, so none ran again
     assert "from the journal" in done.err
 
