@@ -51,6 +51,7 @@ __kiln_begin() {
 
 __kiln_end() {
     local setting
+    [[ $__kiln_stop ]] || __kiln_status=$__kiln_ended
     for setting in "${__kiln_undo[@]}"; do
         if [[ $setting == *=* ]]; then export "${setting?}"; else unset "$setting"; fi
     done
@@ -102,12 +103,16 @@ __kiln_read() {
 
 trap : INT
 shopt -s expand_aliases
-# Options that would end the shell, or trace this file, last for one cell.
-while __kiln_read; do
-    __kiln_begin
-    # shellcheck disable=SC1091
-    source /dev/fd/253 253<<<"${__kiln_code//$'\r\n'/$'\n'}" 250<&- 251>&- 252>&-
-    { __kiln_ended=$? && set +euxvT && trap - DEBUG ERR; } 2>/dev/null
-    [[ $__kiln_stop ]] || __kiln_status=$__kiln_ended
-    __kiln_end
+# A cell ends in the condition of the inner loop, which a stray `break` or `continue` leads to as well. Options
+# that would end the shell, or trace this file, last for one cell.
+while :; do
+    while
+        { __kiln_ended=$? && set +euxvT && trap - DEBUG ERR && trap : INT; } 2>/dev/null
+        ((__kiln_count == 0)) || __kiln_end
+        __kiln_read
+    do
+        __kiln_begin
+        # shellcheck disable=SC1091
+        source /dev/fd/253 253<<<"${__kiln_code//$'\r\n'/$'\n'}" 250<&- 251>&- 252>&-
+    done
 done

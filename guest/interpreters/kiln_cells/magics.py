@@ -18,7 +18,7 @@ VARIABLE = re.compile(r"(?<![$\\{])\{([A-Za-z_]\w*)\}|(?<!\\)\$([A-Za-z_]\w*)")
 
 
 class UsageError(Exception):
-    pass
+    __module__ = "builtins"  # so that a traceback has its bare name
 
 
 def parse(code: str, filename: str) -> ast.Module:
