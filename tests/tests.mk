@@ -80,6 +80,10 @@ PYTHON_FILES = $(sort $(filter %.py,$(LINTED)) $(call scripts,python))
 TYPED_FILES = $(filter-out tests/%,$(PYTHON_FILES))
 TIDY_CHECKS := $(addprefix lint-tidy/,$(filter %.c,$(LINTED)))
 VENV := $(BUILD)/venv/bin
+AGENT := docs/examples/agent.py
+# $(call mypy,PINS,FILES)
+mypy = $(VENV)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy/$(1) \
+    --python-executable $(CLIENTS)/$(1)/bin/python $(2)
 
 .PHONY: $(TIDY_CHECKS)
 
@@ -95,8 +99,9 @@ lint-format:
 lint-ruff:
 	$(VENV)/ruff check --quiet $(PYTHON_FILES)
 
-lint-mypy: $(CLIENTS)/python/installed
-	$(VENV)/mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy --python-executable $(<D)/bin/python $(TYPED_FILES)
+lint-mypy: $(CLIENTS)/python/installed $(CLIENTS)/agent/installed
+	$(call mypy,python,$(filter-out $(AGENT),$(TYPED_FILES)))
+	$(call mypy,agent,$(AGENT))
 
 lint-eslint: $(CLIENTS)/node/installed
 	$(<D)/node_modules/.bin/eslint --max-warnings 0 --config tests/sdk/eslint.config.mjs $(filter %.js %.mjs,$(LINTED))

@@ -23,6 +23,7 @@ static void on_note(void *data, const char *line) {
 static void on_closed(void *data) {
     struct api *api = data;
     receipts_close(&api->receipts);
+    json_decref(api->mcp.sessions);
     free(api);
 }
 
@@ -39,6 +40,7 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
     if (!api) return error_no_memory(err);
     *api = (struct api){*options,
                         .service = {loop, broker, &api->options.terms, .events = &events, .data = api}};
+    list_init(&api->mcp.visits);
 
     /* Clients get at most half of the descriptors, so that they cannot starve the sandboxes. */
     uint64_t descriptors = spare_descriptors();

@@ -80,9 +80,23 @@ static void on_body_end(struct call *call) {
     if (call->body) call->next(call);
 }
 
-void body_read(struct call *call, call_step *then) {
-    static const struct call_events events = {.on_body = on_body, .on_body_end = on_body_end};
+static void on_bytes_end(struct call *call) {
+    call_watch(call, NULL);
+    call->next(call);
+}
+
+static void start_reading(struct call *call, const struct call_events *events, call_step *then) {
     const char *length = http_header(call->exchange, "Content-Length");
     call->next = then;
-    if (check_size(call, length ? strtoull(length, NULL, 10) : 0)) call_watch(call, &events);
+    if (check_size(call, length ? strtoull(length, NULL, 10) : 0)) call_watch(call, events);
+}
+
+void body_read(struct call *call, call_step *then) {
+    static const struct call_events events = {.on_body = on_body, .on_body_end = on_body_end};
+    start_reading(call, &events, then);
+}
+
+void body_read_bytes(struct call *call, call_step *then) {
+    static const struct call_events events = {.on_body = on_body, .on_body_end = on_bytes_end};
+    start_reading(call, &events, then);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/api/api.h"
+#include "host/api/mcp/sessions.h"
 #include "host/api/receipts.h"
 #include "host/service/service.h"
 
@@ -10,5 +11,6 @@ struct api {
     struct http_server *server;
     struct service service;
     struct receipts receipts;
+    struct mcp mcp;
     uint64_t body_bytes; /* that all calls hold */
 };

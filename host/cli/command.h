@@ -31,7 +31,7 @@ struct command {
         *stdout_on_failure; /* printed unless --json is given, also for a bad command line; may be NULL */
 };
 
-extern const struct command command_kiln, command_run, command_shell, command_code, command_map,
+extern const struct command command_kiln, command_run, command_shell, command_code, command_map, command_mcp,
     command_doctor, command_image, command_serve, command_env, command_key, command_audit, command_help,
     command_completion;
 

@@ -14,6 +14,7 @@
 struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
+    uint64_t start_wait_ms;
     const char *attach, *kill_command, *secret_file;
     struct map_choices map;
     struct operator_choices operating;

@@ -1,4 +1,4 @@
-# E2B's own packages, ESLint and a validator of OpenAPI, installed at exact versions; part of tests/tests.mk.
+# The clients and checkers that tests use, installed at exact versions; part of tests/tests.mk.
 
 CLIENTS := $(BUILD)/clients
 
