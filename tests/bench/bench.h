@@ -34,6 +34,8 @@ struct box {
     bool is_ready, is_closing, has_ended;
 };
 
+extern const char *box_image; /* of all sandboxes and pools; NULL for the default */
+
 struct kiln_sandbox_options box_options(struct box *box);
 void box_create(struct box *box, uint64_t flags);
 void box_attach(struct box *box, const char *socket);
@@ -43,6 +45,9 @@ void make_template(void);
 void box_close(struct box *box);
 /* The Unix socket of its vsock device. The result lasts until the next call. */
 const char *box_socket(const struct box *box);
+
+extern bool pool_is_full;
+kiln_pool *pool_open(void);
 
 /* A kiln_done_cb for a job that must succeed; `data` points to a flag. */
 void on_success(kiln_job *job, const struct kiln_result *result, void *data);
@@ -55,4 +60,5 @@ void box_serve(struct box *box, const char *command);
 /* The rows. */
 void measure_pool(void), measure_restore(void), measure_true(void), measure_transfers(void),
     measure_echo(void);
-void measure_memory(void), measure_crowd(void), measure_snapshots(void), measure_first_output(void);
+void measure_memory(void), measure_crowd(void), measure_snapshots(void), measure_first_output(void),
+    measure_cells(void);

@@ -20,11 +20,19 @@ $(BENCH)/simulator: $(call objects,obj,tests/bench/simulator.c $(PROTOCOL))
 $(BENCH)/peer/qemu-ga: tests/bench/fetch-peer
 	$< $(@D)
 
+# For the Python of the image, whatever the host has.
+$(BENCH)/ipykernel/drive_kernel.py: tests/bench/drive_kernel.py tests/bench/ipykernel.txt $(CLIENTS)/python/installed
+	rm -rf $(@D)
+	$(CLIENTS)/python/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --no-compile \
+	    --only-binary :all: --python-version 3.11 --target $(@D) --requirement tests/bench/ipykernel.txt
+	cp $< $@
+
 bench-programs: helpers $(BUILD)/kiln $(CLIENTS)/python/installed
-bench-programs: $(addprefix $(BENCH)/,measure floor-server empty-server simulator peer/qemu-ga)
+bench-programs: $(addprefix $(BENCH)/,measure floor-server empty-server simulator peer/qemu-ga ipykernel/drive_kernel.py)
 
 bench: ## measure kiln beside a peer and the floor; takes ONLY='ROW...', and TO_DOCS=1 updates the manual
 	@host/set-up bench
 	@$(MAKE) --no-print-directory image
+	@$(BUILD)/kiln image prepare code-interpreter
 	@$(PARALLEL_MAKE) bench-programs
 	@tests/bench/run $(if $(TO_DOCS),--docs) $(ONLY)

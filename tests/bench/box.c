@@ -1,7 +1,12 @@
-/* Sandboxes and jobs that are waited for, and must not fail. */
+/* Sandboxes, pools and jobs that are waited for, and must not fail. */
 #include "tests/bench/bench.h"
 
 #include <string.h>
+
+#define POOL_SIZE 2
+
+const char *box_image;
+bool pool_is_full;
 
 static void on_ready(kiln_sandbox *sandbox, void *data) {
     (void)sandbox;
@@ -16,8 +21,11 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
 }
 
 struct kiln_sandbox_options box_options(struct box *box) {
-    return (struct kiln_sandbox_options){
-        .size = sizeof(struct kiln_sandbox_options), .on_ready = on_ready, .on_end = on_end, .data = box};
+    return (struct kiln_sandbox_options){.size = sizeof(struct kiln_sandbox_options),
+                                         .image = box_image,
+                                         .on_ready = on_ready,
+                                         .on_end = on_end,
+                                         .data = box};
 }
 
 void box_create(struct box *box, uint64_t flags) {
@@ -101,4 +109,22 @@ void box_put(struct box *box, const char *host_path, const char *guest_path) {
 
 void box_serve(struct box *box, const char *command) {
     run_as(box, "root", ARGV("sh", "-c", "$0 >/dev/null 2>&1 &", command));
+}
+
+static void on_pool_change(kiln_pool *pool, const struct kiln_pool_status *status, void *data) {
+    (void)pool, (void)data;
+    if (status->error) die("the pool cannot refill: %s", status->error->message);
+    pool_is_full = status->ready == POOL_SIZE;
+}
+
+kiln_pool *pool_open(void) {
+    kiln_pool *pool;
+    struct kiln_sandbox_options sandbox = {.size = sizeof sandbox, .image = box_image};
+    struct kiln_pool_options options = {.size = sizeof options,
+                                        .sandbox = &sandbox,
+                                        .minimum = POOL_SIZE,
+                                        .maximum = POOL_SIZE,
+                                        .on_change = on_pool_change};
+    MUST(kiln_pool_open, broker, &options, &pool);
+    return pool;
 }

@@ -42,7 +42,7 @@ def column(kernel: str, lines: list[dict], x: int) -> tuple[list[str], int]:
     """Bars for the lines that compare kiln with something, each line to its own scale; and their height."""
     shapes, y = [text(x, 24, f"{kernel} kernel, medians", 'font-size="15" font-weight="bold"')], 50
     for line in lines:
-        if "floor" not in line or not line["targets"]:
+        if not {"peer", "floor"} & set(line) or not line["targets"]:
             continue
         better = "more" if line["unit"] == "MB/s" else "less"
         shapes.append(text(x, y, f"{line['title']} ({line['unit']}, {better} is better)"))

@@ -5,7 +5,7 @@
 #include "tests/bench/floor.h"
 #include "tests/bench/port.h"
 
-enum { POOL_ROUNDS = 20, POOL_SIZE = 2, SPAWNS_IN_A_TURN = 10, RESTORE_ROUNDS = 20, ROUNDS_PER_BOOT = 5 };
+enum { POOL_ROUNDS = 20, SPAWNS_IN_A_TURN = 10, RESTORE_ROUNDS = 20, ROUNDS_PER_BOOT = 5 };
 enum { REST_MS = 100 };
 
 static void time_start(const char *series, uint64_t flags, const char *origin) {
@@ -19,26 +19,6 @@ static void time_start(const char *series, uint64_t flags, const char *origin) {
     box_close(&box);
 }
 
-static bool is_full;
-
-static void on_pool_change(kiln_pool *pool, const struct kiln_pool_status *status, void *data) {
-    (void)pool, (void)data;
-    if (status->error) die("the pool cannot refill: %s", status->error->message);
-    is_full = status->ready == POOL_SIZE;
-}
-
-static kiln_pool *open_pool(void) {
-    kiln_pool *pool;
-    struct kiln_sandbox_options sandbox = {.size = sizeof sandbox};
-    struct kiln_pool_options options = {.size = sizeof options,
-                                        .sandbox = &sandbox,
-                                        .minimum = POOL_SIZE,
-                                        .maximum = POOL_SIZE,
-                                        .on_change = on_pool_change};
-    MUST(kiln_pool_open, broker, &options, &pool);
-    return pool;
-}
-
 void measure_pool(void) {
     struct box live;
     make_template();
@@ -47,15 +27,15 @@ void measure_pool(void) {
     AUTO_CLOSE int floor = port_open(box_socket(&live), FLOOR_PORT);
     for (int i = 0; i < SPAWNS_IN_A_TURN; i++) floor_spawn(floor);
 
-    kiln_pool *pool = open_pool();
+    kiln_pool *pool = pool_open();
     for (int round = 0; round < POOL_ROUNDS; round++) {
-        await(&is_full);
+        await(&pool_is_full);
         for (int i = 0; i < SPAWNS_IN_A_TURN; i++) {
             double start_ms = now_ms();
             floor_spawn(floor);
             sample("pool.floor", now_ms() - start_ms);
         }
-        is_full = false;
+        pool_is_full = false;
         time_start("pool.kiln", 0, "pool");
     }
     kiln_pool_close(pool);
@@ -72,8 +52,8 @@ static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, s
 /* Does what the SDK does, once for each line of input, so that the two can take turns. */
 void measure_first_output(void) {
     make_template();
-    kiln_pool *pool = open_pool();
-    for (await(&is_full); getchar() != EOF; fflush(stdout)) {
+    kiln_pool *pool = pool_open();
+    for (await(&pool_is_full); getchar() != EOF; fflush(stdout)) {
         struct box box;
         bool is_done = false;
         struct kiln_job_options options = {.size = sizeof options,
@@ -82,7 +62,7 @@ void measure_first_output(void) {
                                            .on_done = on_success,
                                            .data = &is_done};
         idle_for(REST_MS);
-        is_full = false;
+        pool_is_full = false;
         first_output_ms = 0;
         double start_ms = now_ms();
         box_create(&box, 0);
@@ -91,7 +71,7 @@ void measure_first_output(void) {
         if (!first_output_ms) die("the command printed nothing");
         box_await(&box, "pool");
         box_close(&box);
-        await(&is_full);
+        await(&pool_is_full);
         sample("first.library", first_output_ms - start_ms);
     }
     kiln_pool_close(pool);

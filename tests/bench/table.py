@@ -123,6 +123,12 @@ LIBRARY_ROWS = {
         Line("fork, and `true` in the copy", "ms", "fork.kiln"),
         Line("source's standstill in a fork", "ms", "fork.standstill"),
     ],
+    "cells": [
+        Line("a trivial cell", "ms", "cell.kiln", "cell.peer", targets=(
+            Target("{} × as fast as peer", "cell.peer", "cell.kiln", at_least=5),)),
+        Line("create to a pandas result", "ms", "pandas.kiln", "pandas.peer", targets=(
+            Target("{} × as fast as peer", "pandas.peer", "pandas.kiln", at_least=20),)),
+    ],
 }  # fmt: skip
 SERVER_ROWS = {
     "sdk": [

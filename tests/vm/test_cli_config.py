@@ -44,7 +44,7 @@ def test_the_sample_shows_every_setting_and_the_true_defaults(bare_kiln):
     assert settings(bare_kiln, re.sub(r"(?m)^#(?=\S)(?!.*an example)", "", SAMPLE)) == defaults
     examples = settings(bare_kiln, re.sub(r"(?m)^#(?=\S)", "", SAMPLE))
     assert examples["templates"]["base"]["memory"] == 2 * GIB
-    names = {*defaults, *defaults["templates"]["base"]} - {"templates"}
+    names = {*defaults, *defaults["templates"]["base"]}
     assert set(re.findall(r"(?m)^#([a-z-]+) =", SAMPLE)) == names
 
 
@@ -53,10 +53,21 @@ def test_options_win_over_a_section_and_that_over_the_top(bare_kiln):
     assert (found["listen"], found["max-lifetime"], found["trace"]) == ("127.0.0.1:8000", 7_200_000, True)
     usual = {"cpus": 0, "memory": GIB, "disk": 0, "pool-min": 2, "pool-max": 8, "soft-timeout": 0}
     large = usual | {"memory": 4 * GIB, "pool-min": 0, "pool-max": 0, "soft-timeout": 90_000}
-    assert found["templates"] == {"base": usual, "large": large, "other": usual}
+    assert found["templates"] == {"base": usual, "code-interpreter": usual, "large": large, "other": usual}
 
     found = settings(bare_kiln, PLAIN, "--max-lifetime", "none", "--memory", "256M")
     assert (found["max-lifetime"], found["templates"]["large"]["memory"]) == (0, 256 * MIB)
+
+
+def test_templates_are_those_listed_and_those_with_a_section(bare_kiln):
+    text = "templates = mine, code-interpreter-v1, mine\n"
+    text += "[template other]\n[template code-interpreter-v1]\ncpus = 2"
+    found = settings(bare_kiln, text)["templates"]
+    assert {name: each["cpus"] for name, each in found.items()} == {
+        "mine": 0,
+        "code-interpreter": 2,
+        "other": 0,
+    }
 
 
 def test_one_bound_of_the_pool_moves_the_other(bare_kiln):
@@ -109,7 +120,7 @@ def test_paths_start_at_the_files_folder(bare_kiln):
         ("[template a", "line 1: a heading must end with ']'"),
         ("[template a]\ngrace = 1", "line 2: grace is a setting of the server, and not of a template"),
         ("[template base]\n[Template base]", "line 2: the template base has a section already"),
-        pytest.param("".join(f"[template t{n}]\n" for n in range(64)), "line 64: there can be", id="many"),
+        pytest.param("".join(f"[template t{n}]\n" for n in range(65)), "line 65: there can be", id="many"),
         ("\x1b[2J", "line 1: '\\x1b[2J' is not a setting"),
     ],
 )
