@@ -66,7 +66,8 @@ def adapt_pillow(module: Any) -> None:
 
 def adapt_plotly(module: Any) -> None:
     module.BaseFigure.show = lambda figure, *arguments, **options: formats.show(figure)
-    module.BaseFigure._repr_mimebundle_ = None  # so that it gives HTML, and looks for no browser
+    # So that it gives HTML, and looks for no browser.
+    module.BaseFigure._repr_mimebundle_ = lambda figure, **options: {}
 
 
 def adapt_ipython(module: Any) -> None:
