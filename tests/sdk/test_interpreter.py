@@ -88,6 +88,20 @@ def test_output_is_streamed_while_the_cell_runs(box, code):
     assert code(cell, on_stdout=lambda _: box.files.write("/tmp/go", "")).logs.stdout == ["waiting\n"]
 
 
+@pytest.mark.parametrize(
+    "cell",
+    [
+        "sys.stdout = io.TextIOWrapper(sys.stdout.buffer)",
+        "sys.stdout = io.TextIOWrapper(sys.stdout.detach())",
+        "sys.stdout = io.StringIO(); 1 / 0",
+        "sys.stdout.close(); exit()",
+    ],
+)
+def test_what_a_cell_does_to_its_streams_does_not_reach_the_next(code, cell):
+    code(f"import io, sys; {cell}")
+    assert printed(code("print(sys.stdin.read() + 'é')")) == ("é\n", "")
+
+
 def test_bash_keeps_its_variables_and_folder_through_exit_and_errexit(code):
     def bash(cell):
         execution = code(cell, language="bash")
@@ -119,6 +133,7 @@ def test_bash_keeps_its_variables_and_folder_through_exit_and_errexit(code):
         ("python", "input()", "EOFError", "EOF", "input()"),
         ("python", "%nonsense", "UsageError", "no magic %nonsense", "%nonsense"),
         ("python", "def f(): f()\nf()", "RecursionError", "depth", "def f(): f()"),
+        ("python", "class Odd(Exception): __getattr__ = {}.__getitem__\nraise Odd(1)", "Odd", "1", "Odd: 1"),
         ("js", "function f() {\n  null.x;\n}\nf()", "TypeError", "null", ":2:8)\n      null.x;"),
         ("js", "1;\nlet = = 2", "SyntaxError", "Unexpected", ":2:7\n      let = = 2"),
         ("js", "await Promise.reject('no')", "Uncaught", "no", "Uncaught no"),
@@ -196,6 +211,7 @@ def test_pip_installs_into_the_running_interpreter(box, code):
 
 
 def test_contexts_are_apart_and_need_the_sandboxs_token(server, box, code):
+    box.commands.run("cd /tmp; echo 1 / 0 | tee types.py ast.py traceback.py")  # which Python must not load
     context = box.create_code_context(cwd="/tmp", language="python")
     assert code("import os; apart = os.getcwd(); apart", context=context).text == "/tmp"
     assert code("apart").error.name == "NameError"

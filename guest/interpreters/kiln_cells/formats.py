@@ -107,7 +107,7 @@ def as_json(value: Any, text: str) -> dict[str, str]:
 
     try:
         return {"json": json.dumps(value, allow_nan=False)} if len(text) <= MAX_JSON_CHARACTERS else {}
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, RecursionError):
         return {}
 
 

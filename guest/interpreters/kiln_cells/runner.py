@@ -62,13 +62,26 @@ def keep_users_frames(report: TracebackException | None) -> None:
 def describe(error: BaseException) -> dict[str, str]:
     from traceback import TracebackException
 
-    report = TracebackException.from_exception(error)
-    keep_users_frames(report)
-    return {
-        "name": shorten(type(error).__name__),
-        "value": shorten(formats.text_of(error, str)),
-        "traceback": shorten("".join(report.format())),
-    }
+    name, value = type(error).__name__, formats.text_of(error, str)
+    try:
+        report = TracebackException.from_exception(error)
+        keep_users_frames(report)
+        traceback = "".join(report.format())
+    except Exception:  # it asks the error for attributes, which may run the cell's code
+        traceback = f"{name}: {value}\n"
+    return {"name": shorten(name), "value": shorten(value), "traceback": shorten(traceback)}
+
+
+def offer_working_folder() -> None:
+    """After the standard library, as in IPython, so that a cell's own token.py breaks nothing."""
+    sites = (i for i, folder in enumerate(sys.path) if folder.endswith("-packages"))
+    sys.path.insert(next(sites, len(sys.path)), "")
+
+
+def keep_open(stream: Any) -> None:
+    """exit() closes stdin, and a wrapper that a cell has put around stdout closes that when it goes."""
+    stream.buffer.close = lambda: None
+    stream.detach = lambda: stream.buffer
 
 
 def set_variable(name: str, value: str | None) -> None:
@@ -88,6 +101,7 @@ class Runner:
         self.count = 0
         self.kept: dict[str, str] = {}
         self.is_in_cell = False
+        self.streams: Any = sys.stdin, sys.stdout, sys.stderr
         self.loop: AbstractEventLoop | None = None
         # So that pickle and multiprocessing find what cells define.
         sys.modules["kiln_cells.start"] = sys.modules["__main__"]
@@ -111,7 +125,7 @@ class Runner:
             self.kept[name] = value
             set_variable(name, value)
             if name == "PYTHONPATH":
-                sys.path[1:1] = filter(None, value.split(os.pathsep))
+                sys.path[:0] = filter(None, value.split(os.pathsep))
 
     def wait_for(self, coroutine: Any) -> Any:
         import asyncio
@@ -182,6 +196,8 @@ class Runner:
         )
         late_failure = self.attempt(libraries.finish_cell)
         wire.flush()
+        sys.stdin, sys.stdout, sys.stderr = self.streams
+        wire.flush()
         for name, earlier in before.items():
             set_variable(name, earlier)
         signal.signal(signal.SIGINT, self.on_interrupt)  # which the cell may have replaced
@@ -191,10 +207,11 @@ class Runner:
 def main() -> None:
     runner = Runner()
     signal.signal(signal.SIGINT, runner.on_interrupt)
-    streams: Any = sys.stdout, sys.stderr
-    for stream in streams:
+    for stream in runner.streams:
+        keep_open(stream)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     sys.argv = [""]
+    offer_working_folder()
     os.environ.setdefault("PYTHONUNBUFFERED", "1")
     with suppress(ImportError):
         libraries.watch_c_output()

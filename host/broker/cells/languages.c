@@ -41,7 +41,9 @@ SOURCE(bash, "bash.sh");
 
 const struct language languages[LANGUAGE_COUNT] = {
     {"python", "py", "python3",
-     LIST("python3", "-c", "import os; exec(os.environ.pop('KILN_SOURCE_python'))"),
+     LIST("python3", "-c",
+          "import os, sys; sys.path[:] = filter(None, sys.path); "
+          "exec(os.environ.pop('KILN_SOURCE_python'))"),
      LIST(source_python, source_backend, source_charts, source_formats, source_libraries, source_magics,
           source_precheck, source_runner, source_wire)},
     {"javascript", "js", NODE("javascript")},
