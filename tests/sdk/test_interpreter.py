@@ -35,7 +35,13 @@ def printed(execution) -> tuple[str, str]:
         ("python", ["n = 6", "n * 7"], "42"),
         ("python", ["5", "_ + 1"], "6"),
         ("python", ["'naïve ' + chr(0x1F600)"], "naïve 😀"),
-        ("python", ["1;"], None),
+        ("python", ["'é' ;  # hidden"], None),
+        ("python", ["1  # shown;"], "1"),
+        ("python", ["# timed\n%%time\nn = 4\n%time m = {n}\nk = %time n + 1\nm, k", "_, n"], "(({4}, 5), 4)"),
+        ("python", ["%%capture got\n!echo 1\nprint(2)", "got.stdout.split()"], "['1', '2']"),
+        ("python", ["%%writefile s.py\nimport sys; given = sys.argv", "%run s.py a\ngiven"], "['s.py', 'a']"),
+        ("python", ["%load_ext autoreload\nget_ipython().getoutput('echo 1')"], "['1']"),
+        ("python", ["n = [7]\nlines = !echo {n[0] + 1} {n,m} '{print}'\nlines"], "['8 n m {print}']"),
         ("python", ["\ufeffif True:\r\n    n = 1\r\n\r\nn\r\n"], "1"),
         ("python", ["\n    # as in a program\n    if True:\n        n = 2\n    n\n    "], "2"),
         ("python", ["import asyncio\nn = await asyncio.sleep(0, 3)", "await asyncio.sleep(0, n)"], "3"),
@@ -81,6 +87,19 @@ def test_the_last_expression_is_the_value(code, language, cells, text):
 def test_all_that_is_printed_arrives(code, language, cell, out, err):
     found = printed(code(cell, language=language))
     assert found == (out, found[1] if err is None else err)
+
+
+@pytest.mark.parametrize(
+    ("cell", "words"),
+    [
+        ("%time pass", "Wall time: "),
+        ("n = 1\n%timeit -n 3 -r2 -n", "of 2 runs, 3 loops each"),
+        ("%%timeit -n1 fresh = 1\nif fresh:\n    pass", "of 7 runs"),
+        ("str.upper?", "converted to uppercase"),
+    ],
+)
+def test_magics_print_what_they_do_in_ipython(code, cell, words):
+    assert words in printed(code(cell))[0]
 
 
 def test_output_is_streamed_while_the_cell_runs(box, code):
@@ -132,6 +151,8 @@ def test_bash_keeps_its_variables_and_folder_through_exit_and_errexit(code):
         ("python", "raise SystemExit(2)", "SystemExit", "2", "raise SystemExit(2)"),
         ("python", "input()", "EOFError", "EOF", "input()"),
         ("python", "%nonsense", "UsageError", "no magic %nonsense", "%nonsense"),
+        ("python", "%%time\nn = 0\n1 / n", "ZeroDivisionError", "zero", "line 3, in <module>\n    1 / n"),
+        ("python", "if 1:\n!ls", "IndentationError", "indented", "!ls"),
         ("python", "def f(): f()\nf()", "RecursionError", "depth", "def f(): f()"),
         ("python", "class Odd(Exception): __getattr__ = {}.__getitem__\nraise Odd(1)", "Odd", "1", "Odd: 1"),
         ("js", "function f() {\n  null.x;\n}\nf()", "TypeError", "null", ":2:8)\n      null.x;"),
@@ -204,7 +225,7 @@ def test_pip_installs_into_the_running_interpreter(box, code):
             wheel.writestr("own-1.dist-info/METADATA", "Metadata-Version: 2.1\\nName: own\\nVersion: 1")
             wheel.writestr("own-1.dist-info/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true")
             wheel.writestr("own-1.dist-info/RECORD", "")
-        %pip install --no-index own-1-py3-none-any.whl
+        pip install --no-index own-1-py3-none-any.whl
         import own; own.VALUE
     """
     assert code(wheel).text == "7"
@@ -280,6 +301,7 @@ def test_the_operators_precheck_and_soft_timeout_hold_and_are_audited(launch):
             ("from io import open as o\n\no('x')", "line 3 calls io.open"),
             ("import builtins; builtins.eval('1')", "line 1 calls eval"),
             ("1\n!ls", "line 2 uses a shell command"),
+            ("get_ipython().system('ls')", "line 1 uses a shell command"),
         ]:
             error = sandbox.run_code(cell).error
             assert (error.name, error.value.partition(",")[0][: len(words)]) == ("RefusedError", words)
@@ -290,7 +312,7 @@ def test_the_operators_precheck_and_soft_timeout_hold_and_are_audited(launch):
         assert execution.text == "False"
         assert "kiln: this cell has passed its soft timeout of 1 s" in printed(execution)[1]
         events = server.request("GET", "/kiln/v1/audit?kind=cell").expect(200).json()
-        assert [event["detail"]["result"]["refused"] for event in events] == [True] * 6 + [False]
+        assert [event["detail"]["result"]["refused"] for event in events] == [True] * 7 + [False]
 
 
 @needs_node

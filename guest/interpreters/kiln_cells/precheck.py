@@ -55,7 +55,7 @@ def faults_of(tree: ast.Module, modules: list[str], calls: list[str]) -> Iterato
                 imported.append(str(node.args[0].value))
             if called in calls:
                 yield node.lineno, 1, f"calls {called}"
-        if MAGICS in imported:
+        if MAGICS in imported or (isinstance(node, ast.Name) and node.id == "get_ipython"):
             yield node.lineno, 0, "uses a shell command or a magic"
         for module in modules:
             if any(f"{whole}.".startswith(f"{module}.") for whole in imported):

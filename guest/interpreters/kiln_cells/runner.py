@@ -10,25 +10,23 @@ import signal
 import sys
 import time
 from contextlib import suppress
-from types import CodeType, FrameType, ModuleType
+from types import FrameType, ModuleType
 
-from . import formats, libraries, wire
+from . import evaluation, formats, libraries, wire
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from asyncio import AbstractEventLoop
     from traceback import TracebackException
     from typing import Any
 
     Request = dict[str, list[str]]
 
-IS_COROUTINE = 0x80
 MAX_ERROR_CHARACTERS = 32768
 
 
 def tidy(code: str) -> str:
     """Without the marks of a Windows file, or the indentation of the program that it was written in."""
-    code = code.lstrip("\ufeff").replace("\r\n", "\n")
+    code = code.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
     if not code[:1].isspace():
         return code
     lines = code.split("\n")
@@ -44,6 +42,12 @@ def parse(code: str, filename: str) -> ast.Module:
         from . import magics
 
         return magics.parse(code, filename)
+
+
+def get_ipython() -> Any:
+    from . import magics
+
+    return magics.Shell()
 
 
 def shorten(text: str) -> str:
@@ -102,10 +106,10 @@ class Runner:
         self.kept: dict[str, str] = {}
         self.is_in_cell = False
         self.streams: Any = sys.stdin, sys.stdout, sys.stderr
-        self.loop: AbstractEventLoop | None = None
         # So that pickle and multiprocessing find what cells define.
         sys.modules["kiln_cells.start"] = sys.modules["__main__"]
         self.main = sys.modules["__main__"] = ModuleType("__main__")
+        vars(self.main)["get_ipython"] = get_ipython  # no builtin, or libraries would count on IPython
 
     def on_interrupt(self, number: int, frame: FrameType | None) -> None:
         if self.is_in_cell:
@@ -127,23 +131,6 @@ class Runner:
             if name == "PYTHONPATH":
                 sys.path[:0] = filter(None, value.split(os.pathsep))
 
-    def wait_for(self, coroutine: Any) -> Any:
-        import asyncio
-
-        if self.loop is None or self.loop.is_closed():
-            self.loop = asyncio.new_event_loop()
-        asyncio.set_event_loop(self.loop)
-        task = self.loop.create_task(coroutine)
-        try:
-            return self.loop.run_until_complete(task)
-        finally:
-            if task.cancel():
-                self.loop.run_until_complete(asyncio.wait([task]))
-
-    def evaluate(self, code: CodeType, namespace: dict[str, Any]) -> Any:
-        value = eval(code, namespace)
-        return self.wait_for(value) if code.co_flags & IS_COROUTINE else value
-
     def execute(self, request: Request, filename: str, namespace: dict[str, Any]) -> None:
         code = tidy(request["code"][0])
         linecache.cache[filename] = (len(code), None, [line + "\n" for line in code.split("\n")], filename)
@@ -153,15 +140,7 @@ class Runner:
 
             precheck.check(tree, filename, request.get("module", []), request.get("call", []))
 
-        last = tree.body[-1] if tree.body and not code.rstrip().endswith(";") else None
-        expression = None
-        flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        if isinstance(last, ast.Expr):
-            expression = compile(ast.Expression(last.value), filename, "eval", flags, dont_inherit=True)
-            tree.body.pop()
-        if tree.body:
-            self.evaluate(compile(tree, filename, "exec", flags, dont_inherit=True), namespace)
-        value = self.evaluate(expression, namespace) if expression else None
+        value = evaluation.value_of(tree, code, filename, namespace)
         if value is not None:
             namespace["_"] = value
             formats.show(value, "main")

@@ -17,6 +17,7 @@
 SOURCE(python, "python.py");
 SOURCE(backend, "kiln_cells/backend.py");
 SOURCE(charts, "kiln_cells/charts.py");
+SOURCE(evaluation, "kiln_cells/evaluation.py");
 SOURCE(formats, "kiln_cells/formats.py");
 SOURCE(libraries, "kiln_cells/libraries.py");
 SOURCE(magics, "kiln_cells/magics.py");
@@ -44,8 +45,8 @@ const struct language languages[LANGUAGE_COUNT] = {
      LIST("python3", "-c",
           "import os, sys; sys.path[:] = filter(None, sys.path); "
           "exec(os.environ.pop('KILN_SOURCE_python'))"),
-     LIST(source_python, source_backend, source_charts, source_formats, source_libraries, source_magics,
-          source_precheck, source_runner, source_wire)},
+     LIST(source_python, source_backend, source_charts, source_evaluation, source_formats, source_libraries,
+          source_magics, source_precheck, source_runner, source_wire)},
     {"javascript", "js", NODE("javascript")},
     {"typescript", "ts", NODE("typescript")},
     {"bash", "sh", "bash", LIST("bash", "-c", "eval \"$KILN_SOURCE_bash\""), LIST(source_bash)},
