@@ -70,6 +70,11 @@ pd.DataFrame({'n': [1, 2], 'x': [0.5, None], 'day': days, 3: ['é', '<']})"""
     assert ("<td>&lt;</td>" in table.html, "2026-01-31" in table.text) == (True, True)
 
 
+def test_a_wide_tables_text_has_its_columns(box):
+    (table,) = results(box, PRELUDE + "pd.DataFrame([range(20)]).add_prefix('column_')")
+    assert "column_10" in table.text
+
+
 def test_a_line_chart_has_its_points_labels_and_units(chart):
     line = chart("""plt.plot([1, 2], [3, 4], label='up'); plt.plot([1, 2], [4, 3]); plt.axhline(0)
 plt.title('T'); plt.xlabel('Time (s)'); plt.ylabel('Mass [kg]'); plt.yscale('log'); plt.show()""")
@@ -102,6 +107,13 @@ def test_bars_have_their_names_and_values(chart, plot):
     assert (bars.type, [(bar.label, bar.value) for bar in bars.elements]) == ("bar", [("a", 3), ("b", -4)])
 
 
+def test_groups_that_only_the_legend_names_have_those_names(chart):
+    bars = chart(
+        "import seaborn; seaborn.barplot(x=[1, 1], y=[3, 4], hue=['a', 'b']).set_title('T', loc='left')"
+    )
+    assert (bars.title, [(bar.group, bar.value) for bar in bars.elements]) == ("T", [("a", 3), ("b", 4)])
+
+
 def test_scatters_pies_and_boxes_are_known_among_several_plots(chart):
     figure = chart("""figure, axes = plt.subplots(1, 4); figure.suptitle('All')
 axes[0].scatter([1], [2]); axes[1].pie([1, 3], labels=['a', 'b']); axes[3].imshow([[1]])
@@ -124,6 +136,8 @@ axes[2].boxplot([[1, 2, 3, 4, 100]], tick_labels=['b'])""")
 def test_a_figure_is_shown_once_and_also_when_its_cell_fails(box):
     assert [is_png(each) for each in results(box, PRELUDE + "plt.plot([1]); plt.gcf()")] == [True]
     assert results(box, "plt.plot([1]); plt.savefig('kept.png'); plt.close()") == []
+    grown = results(box, "plt.plot([1]); display(plt.gcf()); plt.plot([2]); plt.legend(['a', 'b']);")
+    assert [[line.label for line in each.chart.elements] for each in grown] == [["Line 0"], ["a", "b"]]
     failed = box.run_code("plt.plot([1]); 1 / 0", timeout=PATIENCE_SECONDS)
     assert (failed.error.name, is_png(failed.results[0])) == ("ZeroDivisionError", True)
     assert results(box, "pass") == []
@@ -134,11 +148,12 @@ def test_other_libraries_show_what_they_would_in_a_notebook(box):
         from PIL import Image
         Image.new("RGB", (2, 2)).show()
         from IPython.display import Markdown, display
-        display(Markdown("# 1"))
-        import plotly.graph_objects as go
+        display(display_id=True).update(Markdown("# 1"))
+        import plotly.graph_objects as go, plotly.io
         go.Figure(layout={"template": {}}).show()
+        plotly.io.show(go.Figure(layout={"template": {}}))
     """
-    picture, words, plot = results(box, cell)
+    picture, words, _, plot = results(box, cell)
     assert (is_png(picture), words.markdown, "Plotly.newPlot" in plot.html) == (True, "# 1", True)
 
 

@@ -18,18 +18,20 @@ shown: WeakSet[Any] = WeakSet()  # in this cell
 def formats_of(figure: Any) -> dict[str, str]:
     picture = BytesIO()
     figure.savefig(picture, format="png", bbox_inches="tight")
-    shown.add(figure)
     found = {"text": repr(figure), "png": formats.base64_of(picture.getvalue())}
     chart = charts.describe(figure)
+    shown.add(figure)
+    figure.stale = False  # until something in it changes
     return {**found, "chart": formats.json_of(chart)} if chart else found
 
 
 def show(*arguments: Any, **options: Any) -> None:
-    """Shows the open figures that have not been shown, and closes them all."""
+    """Shows the open figures that have not been shown as they are, and closes them all."""
     try:
         for manager in open_figures.get_all_fig_managers():
             figure = manager.canvas.figure
-            if figure not in shown and (figure.axes or figure.texts or figure.images or figure.artists):
+            is_new = figure.stale or figure not in shown
+            if is_new and (figure.axes or figure.texts or figure.images or figure.artists):
                 formats.show(figure)
     finally:
         open_figures.destroy_all()

@@ -12,6 +12,7 @@ Elements = List[Element]
 MAX_POINTS = 200_000  # in one plot; a larger one is of the type "unknown"
 UNIT = re.compile(r"\s\((.*?)\)|\[(.*?)\]")
 
+colors = import_module("matplotlib.colors")
 dates = import_module("matplotlib.dates")
 
 
@@ -19,9 +20,25 @@ def of_type(artists: Any, name: str) -> list[Any]:
     return [artist for artist in artists if type(artist).__name__ == name]
 
 
-def label_of(artist: Any, fallback: str) -> str:
-    label = str(artist.get_label() or "_")
-    return fallback if label.startswith("_") else label
+def color_of(artist: Any) -> Any:
+    color = artist.get_facecolor() if hasattr(artist, "get_facecolor") else artist.get_color()
+    return colors.to_rgba_array(color)[:, :3].tolist()
+
+
+def label_of(axes: Any, artist: Any, fallback: str) -> str:
+    """seaborn and plt.legend(names) give names only to the legend, where the colour tells which is whose."""
+    label, legend = str(artist.get_label() or "_"), axes.get_legend()
+    if not label.startswith("_"):
+        return label
+    samples = artist[:1] if isinstance(artist, tuple) else [artist]  # bars come as a tuple
+    entries = zip(legend.legend_handles, legend.texts) if hasattr(legend, "legend_handles") else ()
+    names = [
+        text.get_text()
+        for handle, text in entries
+        for sample in samples
+        if type(handle) is type(sample) and color_of(handle) == color_of(sample)
+    ]
+    return names[0] if len(names) == 1 else fallback
 
 
 # ---- Axes ----
@@ -94,18 +111,22 @@ def series_of(axes: Any, named_points: list[tuple[str, Any]]) -> Elements:
 
 def lines_of(axes: Any) -> Elements:
     drawn = [line for line in axes.lines if line.get_transform() == axes.transData]  # and no axhline
-    return series_of(axes, [(label_of(line, f"Line {i}"), line.get_xydata()) for i, line in enumerate(drawn)])
+    return series_of(
+        axes, [(label_of(axes, line, f"Line {i}"), line.get_xydata()) for i, line in enumerate(drawn)]
+    )
 
 
 def scatter_of(axes: Any) -> Elements:
     groups = enumerate(of_type(axes.collections, "PathCollection"))
-    return series_of(axes, [(label_of(dots, f"Group {i}"), dots.get_offsets().data) for i, dots in groups])
+    return series_of(
+        axes, [(label_of(axes, dots, f"Group {i}"), dots.get_offsets().data) for i, dots in groups]
+    )
 
 
 def bars_of(axes: Any) -> Elements:
     elements = []
     for i, bars in enumerate(of_type(axes.containers, "BarContainer")):
-        group, is_upright = label_of(bars, f"Group {i}"), bars.orientation != "horizontal"
+        group, is_upright = label_of(axes, bars, f"Group {i}"), bars.orientation != "horizontal"
         for bar in bars:
             x, y, width, height = bar.get_x(), bar.get_y(), bar.get_width(), bar.get_height()
             if is_upright:
@@ -175,7 +196,8 @@ TYPES: Any = (
 
 
 def describe_axes(axes: Any) -> Element:
-    chart: Element = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
+    title = axes.get_title() or axes.get_title("left") or axes.get_title("right")
+    chart: Element = {"type": "unknown", "title": title or None, "elements": []}
     try:
         for name, find_elements, details in TYPES if axes.name == "rectilinear" else ():
             if elements := find_elements(axes):

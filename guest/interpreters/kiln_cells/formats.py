@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from types import SimpleNamespace
 
 from . import wire
 
@@ -144,7 +145,8 @@ def show(value: Any, kind: str = "display") -> None:
     send(formats_of(value), kind)
 
 
-def display(*values: Any, raw: bool = False, **ignored: Any) -> None:
+def display(*values: Any, raw: bool = False, display_id: Any = None, **ignored: Any) -> Any:
     """Shows each value. With raw=True each is a dict of data by MIME type."""
     for value in values:
         send(from_bundle(value) if raw else formats_of(value))
+    return SimpleNamespace(display=display, update=display) if display_id else None

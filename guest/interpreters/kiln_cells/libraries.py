@@ -52,6 +52,11 @@ def adapt_matplotlib(matplotlib: Any) -> None:
     matplotlib.rcParams["backend"] = "module://kiln_cells.backend"
 
 
+def adapt_pandas(pandas: Any) -> None:
+    # It would take this for a terminal, and hide the columns that do not fit into 80 characters.
+    pandas.set_option("display.max_columns", 20)
+
+
 def adapt_pillow(module: Any) -> None:
     save = module.Image.save
 
@@ -64,20 +69,31 @@ def adapt_pillow(module: Any) -> None:
     module.Image.show = lambda image, title=None: formats.show(image)
 
 
+def show_plot(figure: Any, *arguments: Any, **options: Any) -> None:
+    formats.show(figure)
+
+
 def adapt_plotly(module: Any) -> None:
-    module.BaseFigure.show = lambda figure, *arguments, **options: formats.show(figure)
+    module.BaseFigure.show = show_plot
     # So that it gives HTML, and looks for no browser.
     module.BaseFigure._repr_mimebundle_ = lambda figure, **options: {}
 
 
+def adapt_plotly_io(module: Any) -> None:
+    module.show = show_plot
+
+
 def adapt_ipython(module: Any) -> None:
     module.display = formats.display
+    module.clear_output = lambda wait=False: None  # it would print a terminal's codes
 
 
 ADAPTERS = {
     "matplotlib": adapt_matplotlib,
+    "pandas": adapt_pandas,
     "PIL.Image": adapt_pillow,
     "plotly.basedatatypes": adapt_plotly,
+    "plotly.io": adapt_plotly_io,
     "IPython.core.display_functions": adapt_ipython,
 }
 
