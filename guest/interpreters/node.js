@@ -2,6 +2,8 @@
 "use strict";
 
 const PREFIX = "KILN_SOURCE_node";
+// A cell may well declare a function named `process`.
+const GLOBALS = { process, console, Buffer, setImmediate };
 const sources = { ...process.env };
 /** @type {Record<string, {exports: unknown}>} */
 const loaded = {};
@@ -12,10 +14,10 @@ function load(name) {
   if (!own) return require(name);
   if (!loaded[own]) {
     const source = sources[`${PREFIX}_${own}`] ?? "";
-    const run = require("node:vm").compileFunction(source, ["module", "require"], {
+    const run = require("node:vm").compileFunction(source, ["module", "require", ...Object.keys(GLOBALS)], {
       filename: `kiln:${own}`,
     });
-    run((loaded[own] = { exports: {} }), load);
+    run((loaded[own] = { exports: {} }), load, ...Object.values(GLOBALS));
   }
   return loaded[own].exports;
 }

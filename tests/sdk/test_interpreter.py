@@ -56,6 +56,7 @@ def printed(execution) -> tuple[str, str]:
         ("js", ["const k = await new Promise(r => setTimeout(r, 50, 6))", "k * 7"], "42"),
         ("js", ["const c = 1; class A {}", "const c = 2; class A {}; c"], "2"),
         ("js", ["Promise.resolve('kept')"], "kept"),
+        ("js", ["var left = 1; process.exit(); left = 2", "left"], "1"),
         ("js", ["{a: [1n, null]}"], "{ a: [ 1n, null ] }"),
         ("js", ["import p, {sep as s} from 'path'\nexport const both = p.sep + s", "both"], "//"),
         ("js", ["(await import('node:os')).EOL === require('os').EOL"], "true"),
@@ -121,6 +122,14 @@ def test_what_a_cell_does_to_its_streams_does_not_reach_the_next(code, cell):
     assert printed(code("print(sys.stdin.read() + 'é')")) == ("é\n", "")
 
 
+def test_javascript_may_take_nodes_names_and_hears_of_a_promise_that_it_has_dropped(box, code):
+    context = box.create_code_context(language="js")
+    cell = "function process() {}; const Buffer = 1; Promise.reject(new Error('dropped')); 2"
+    assert "Uncaught Error: dropped" in printed(code(cell, context=context))[1]
+    assert code("Buffer", context=context).text == "1"
+    box.remove_code_context(context)
+
+
 def test_bash_keeps_its_variables_and_folder_through_exit_and_errexit(code):
     def bash(cell):
         execution = code(cell, language="bash")
@@ -158,6 +167,7 @@ def test_bash_keeps_its_variables_and_folder_through_exit_and_errexit(code):
         ("js", "function f() {\n  null.x;\n}\nf()", "TypeError", "null", ":2:8)\n      null.x;"),
         ("js", "1;\nlet = = 2", "SyntaxError", "Unexpected", ":2:7\n      let = = 2"),
         ("js", "await Promise.reject('no')", "Uncaught", "no", "Uncaught no"),
+        ("js", "await new Promise(() => setTimeout(process.exit, 1, 3))", "ExitStatus", "3", "status 3"),
         ("ts", "let n: number = 1", "Error", "need the npm package sucrase", "sucrase"),
     ],
 )

@@ -34,7 +34,8 @@ const kept = {};
 /** @type {string[][]} each cell's lines */
 const cells = [];
 let sandbox = "";
-let interrupt = () => {};
+/** @type {(reason: unknown) => void} ends the cell under way */
+let stop = () => {};
 
 // ---- Showing values ----
 
@@ -79,6 +80,15 @@ function display(value, { raw = false } = {}) {
 
 // ---- Errors ----
 
+class Exit extends Error {}
+
+/** In place of process.exit, which would end the context with the cell. @param {unknown} status @returns {never} */
+function exit(status) {
+  const reason = new Exit(`${status ?? 0}`);
+  stop(reason);
+  throw reason;
+}
+
 /** The stack down to the last call from a cell, with the cells' own lines. @param {string} stack */
 function usersStack(stack) {
   const lines = stack.split("\n");
@@ -94,6 +104,10 @@ function usersStack(stack) {
 
 /** @param {any} error @returns {Fields} */
 function describe(error) {
+  if (error instanceof Exit) {
+    const value = error.message;
+    return value === "0" ? {} : { name: "ExitStatus", value, traceback: `the cell ended with the status ${value}` };
+  }
   const isError = util.types.isNativeError(error);
   const value = isError ? `${error.message}` : formatsOf(error).text;
   const fields = isError
@@ -145,20 +159,19 @@ function evaluate(script, name) {
 /** @param {string} code @param {string} language @returns {Promise<Fields>} */
 async function execute(code, language) {
   cells.push(code.split("\n"));
-  const interrupted = new Promise(
-    (_, reject) => (interrupt = () => reject(new Error("the cell was interrupted"))),
-  );
+  const stopped = new Promise((_, reject) => (stop = reject));
   try {
     const value = await Promise.race([
       evaluate(translate(code, language), `cell-${cells.length}`),
-      interrupted,
+      stopped,
     ]);
     if (value !== undefined) wire.send({ shows: "main", ...formatsOf(value) });
     return {};
   } catch (error) {
     return describe(error);
   } finally {
-    interrupt = () => {};
+    stop = () => {};
+    await new Promise(setImmediate); // Node reports a promise that nobody has handled only between two tasks
     session.post("Runtime.releaseObjectGroup", { objectGroup: "cell" });
   }
 }
@@ -226,8 +239,12 @@ function offerPackages(load) {
 async function main(language, load) {
   process.execArgv = [];
   process.argv.length = 1;
-  process.on("SIGINT", () => interrupt());
-  process.on("uncaughtException", (error) => console.error(`Uncaught ${describe(error).traceback}`));
+  const reallyExit = process.exit;
+  process.exit = exit;
+  process.on("SIGINT", () => stop(new Error("the cell was interrupted")));
+  process.on("uncaughtException", (error) => {
+    if (!(error instanceof Exit)) console.error(`Uncaught ${describe(error).traceback}`);
+  });
   Object.assign(globalThis, { display });
   offerPackages(load);
   session.connect();
@@ -235,7 +252,7 @@ async function main(language, load) {
     const fields = request.hello ? greet(request.hello[0]) : await run(request, language);
     wire.answer(request.id[0], { count: `${cells.length}`, ...fields });
   }
-  process.exit();
+  reallyExit();
 }
 
 module.exports = { main };
