@@ -107,12 +107,12 @@ shopt -s expand_aliases
 # that would end the shell, or trace this file, last for one cell.
 while :; do
     while
-        { __kiln_ended=$? && set +euxvT && trap - DEBUG ERR && trap : INT; } 2>/dev/null
+        { __kiln_ended=$? && set +euxvT +o pipefail && trap - DEBUG ERR && trap : INT; } 2>/dev/null
         ((__kiln_count == 0)) || __kiln_end
         __kiln_read
     do
         __kiln_begin
         # shellcheck disable=SC1091
-        source /dev/fd/253 253<<<"${__kiln_code//$'\r\n'/$'\n'}" 250<&- 251>&- 252>&-
+        source /dev/fd/253 253<<<"${__kiln_code//$'\r\n'/$'\n'}" >&251 2>&252 250<&- 251>&- 252>&-
     done
 done

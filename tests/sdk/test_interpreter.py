@@ -138,7 +138,8 @@ def test_bash_keeps_its_variables_and_folder_through_exit_and_errexit(code):
     assert bash("declare -A map=([k]=v); cd /tmp; quit() { exit 3; echo no; }") == ("", None)
     assert bash("(quit); echo $?; quit; echo no") == ("3\n", "3")
     assert bash("set -euo pipefail; false || echo handled; false; echo no") == ("handled\n", "1")
-    assert bash("exit 0; echo no") == ("", None)
+    assert bash("false | true; echo $?; exec >/dev/null") == ("0\n", None)
+    assert bash("echo yes; exit 0; echo no") == ("yes\n", None)
     assert bash("if then") == ("", "2")
     assert bash("break; continue 2; IFS=x")[1] is None
     assert bash('false; echo "${map[k]}" "$PWD"; unset IFS; cd') == ("v /tmp\n", None)
