@@ -95,8 +95,9 @@ static bool has_exited(const struct kiln_cell_result *result, int *status) {
     uint64_t number = 0;
     if (result->error || (strcmp(result->name, "SystemExit") != 0 && strcmp(result->name, "ExitStatus") != 0))
         return false;
-    bool is_none = !result->value[0] || strcmp(result->value, "None") == 0;
-    if (!is_none && quantity_count(result->value, &number, &(struct error){0}) < 0) return false;
+    bool is_zero =
+        !result->value[0] || strcmp(result->value, "None") == 0 || strcmp(result->value, "False") == 0;
+    if (!is_zero && quantity_count(result->value, &number, &(struct error){0}) < 0) return false;
     *status = (int)(number & 0xff);
     return true;
 }

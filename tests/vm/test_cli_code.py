@@ -47,6 +47,11 @@ def test_pictures_are_saved_beside_earlier_ones_and_exit_gives_the_status(kiln):
     assert (done.out, "saved figures/figure-2.png" in done.err, "Traceback" in done.err) == (b"", True, False)
 
 
+def test_a_file_whose_unit_tests_pass_succeeds(kiln):
+    cell = "import unittest\nclass A(unittest.TestCase):\n    def test(self): pass\nunittest.main()"
+    code(kiln, {"a.py": cell}).expect(0)
+
+
 def test_json_has_a_line_for_each_event_and_the_precheck_refuses(kiln):
     done = code(
         kiln, {"a.py": f"print(1); {PICTURE}; 2", "b.py": "\nimport os"}, "--json", "--precheck"
