@@ -100,12 +100,13 @@ static bool is_surrogate(const char *at, const char *digits) {
 /* JavaScript sends half a character where it has cut a string, and jansson would refuse the whole message,
  * leaving no id to reply to. */
 static void mend_surrogates(char *text) {
-    const size_t len = strlen("\\ufffd");
+    static const char replacement[] = {'\\', 'u', 'f', 'f', 'f', 'd'};
+    const size_t len = sizeof replacement;
     for (char *at = text; (at = strchr(at, '\\')) && at[1]; at += 2) {
         if (is_surrogate(at, "89ab") && is_surrogate(at + len, "cdef"))
             at += len;
         else if (is_surrogate(at, "89abcdef"))
-            memcpy(at, "\\ufffd", len);
+            memcpy(at, replacement, len);
     }
 }
 

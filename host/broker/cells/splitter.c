@@ -74,8 +74,7 @@ int splitter_feed(struct splitter *splitter, struct bytes bytes) {
 int splitter_next(struct splitter *splitter, size_t most_bytes, struct part *part) {
     int status = 0;
     empty(&splitter->part);
-    while (status == 0 && splitter->undecided.len) {
-        struct bytes bytes = buffer_bytes(&splitter->undecided);
+    for (struct bytes bytes; status == 0 && (bytes = buffer_bytes(&splitter->undecided)).len;) {
         size_t text_len = text_length(bytes);
         ssize_t len = text_len ? (ssize_t)text_len : packet_length(bytes);
         if (len <= 0) return 0;
