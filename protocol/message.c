@@ -1,6 +1,7 @@
 #include "protocol/message.h"
 
 #include "protocol/base/text.h"
+#include "protocol/base/utf8.h"
 #include <inttypes.h>
 
 /* clang-format off */
@@ -64,7 +65,7 @@ bool hello_offers(const struct hello *hello, const char *capability) {
 
 int secret_from_text(uint8_t secret[static SECRET_BYTES], const char *text, struct error *err) {
     enum { LEAST = 16, MOST = 512 };
-    if (text_starts_with(text, "\xef\xbb\xbf")) text += 3;
+    if (text_starts_with(text, UTF8_MARK)) text += strlen(UTF8_MARK);
     memset(secret, 0, SECRET_BYTES);
     size_t len = 0;
     for (; *text; text++) {

@@ -1,6 +1,7 @@
 #include "host/api/fields.h"
 
 #include "host/store/values.h"
+#include "protocol/base/utf8.h"
 #include <inttypes.h>
 #include <string.h>
 #include <strings.h>
@@ -111,12 +112,10 @@ bool read_time(struct call *call, const char *name, const char *text, int64_t *m
 }
 
 json_t *parse_object(struct call *call, struct bytes text) {
-    static const char bom[] = "\xef\xbb\xbf";
-    size_t skip = text.len >= strlen(bom) && memcmp(text.data, bom, strlen(bom)) == 0 ? strlen(bom) : 0;
-    if (text.len == skip) return json_object();
+    text = utf8_without_mark(text);
+    if (text.len == 0) return json_object();
     json_error_t fault;
-    json_t *object =
-        json_loadb((const char *)text.data + skip, text.len - skip, JSON_REJECT_DUPLICATES, &fault);
+    json_t *object = json_loadb((const char *)text.data, text.len, JSON_REJECT_DUPLICATES, &fault);
     if (json_is_object(object)) return object;
     if (!object && json_error_code(&fault) == json_error_null_character)
         call_refuse(call, EINVAL, "the body has a NUL character, which no command, path or name can hold");

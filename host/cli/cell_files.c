@@ -2,12 +2,12 @@
 
 #include "protocol/base/buffer.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/utf8.h"
 #include <fcntl.h>
 #include <kiln.h>
 #include <string.h>
 
 #define MAX_FILE_BYTES (256 * MIB) /* a notebook holds its pictures too */
-#define BOM "\xef\xbb\xbf"
 
 static int read_whole(struct buffer *text, const char *path, struct error *err) {
     AUTO_CLOSE int fd = strcmp(path, "-") == 0 ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
@@ -18,8 +18,7 @@ static int read_whole(struct buffer *text, const char *path, struct error *err) 
         if (text->len > MAX_FILE_BYTES)
             return error_set(err, EFBIG, "it has more than %llu MiB", MAX_FILE_BYTES / MIB);
     }
-    if (text->len >= strlen(BOM) && memcmp(buffer_bytes(text).data, BOM, strlen(BOM)) == 0)
-        buffer_consume(text, strlen(BOM));
+    buffer_consume(text, text->len - utf8_without_mark(buffer_bytes(text)).len);
     return 0;
 }
 

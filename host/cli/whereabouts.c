@@ -6,13 +6,13 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
+#include "protocol/base/utf8.h"
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 
 #define POLL_MS 20
 #define BLANKS " \t\r\n"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 enum presence { ABSENT, STARTING, SERVING };
 
@@ -61,7 +61,7 @@ static int find_server(struct whereabouts *where, const char *home, uint64_t wai
 
 /* A key goes into a header, and may have come through an editor. */
 static int take_key(struct whereabouts *where, const char *text, const char *source, struct error *err) {
-    if (text_starts_with(text, BYTE_ORDER_MARK)) text += strlen(BYTE_ORDER_MARK);
+    if (text_starts_with(text, UTF8_MARK)) text += strlen(UTF8_MARK);
     text += strspn(text, BLANKS);
     int len = 0;
     while (text[len] > ' ' && text[len] < 0x7f) len++;

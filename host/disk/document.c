@@ -1,12 +1,13 @@
 #include "host/disk/document.h"
 
 #include "protocol/base/cleanup.h"
+#include "protocol/base/utf8.h"
 #include <string.h>
 
 /* People edit these files, and some editors begin a file with a byte order mark. */
 static json_t *load_json(FILE *file, json_error_t *fault) {
     char mark[3];
-    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, "\xef\xbb\xbf", sizeof mark) != 0)
+    if (fread(mark, 1, sizeof mark, file) != sizeof mark || memcmp(mark, UTF8_MARK, sizeof mark) != 0)
         fseek(file, 0, SEEK_SET);
     return json_loadf(file, 0, fault);
 }

@@ -1,8 +1,15 @@
 #include "protocol/base/utf8.h"
 
 #include <stdbool.h>
+#include <string.h>
 
 static const char replacement[3] = "\xef\xbf\xbd";
+
+struct bytes utf8_without_mark(struct bytes bytes) {
+    const size_t len = strlen(UTF8_MARK);
+    bool has_mark = bytes.len >= len && memcmp(bytes.data, UTF8_MARK, len) == 0;
+    return has_mark ? (struct bytes){bytes.data + len, bytes.len - len} : bytes;
+}
 
 static size_t length_by_first(uint8_t first) {
     return first < 0x80 ? 1 : first < 0xc0 ? 0 : first < 0xe0 ? 2 : first < 0xf0 ? 3 : first < 0xf8 ? 4 : 0;

@@ -2,13 +2,13 @@
 
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include "protocol/base/utf8.h"
 #include <ctype.h>
 #include <string.h>
 
 #define MOST_BYTES (256 * KIB)
 #define NO_BREAK_SPACE "\xc2\xa0" /* which comes with lines that are copied from a web page */
 #define COMMENT_MARKS "#;"
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 static size_t blank_length(const char *at) {
     return text_starts_with(at, NO_BREAK_SPACE) ? strlen(NO_BREAK_SPACE) : *at == ' ' || *at == '\t';
@@ -101,7 +101,7 @@ int ini_read(struct ini *ini, const char *path, struct error *err) {
     /* An entry takes a character and the end of a line, at the least. */
     ini->entries = calloc(len / 2 + 1, sizeof *ini->entries);
     if (!ini->entries) return error_no_memory(err);
-    char *rest = ini->text + (text_starts_with(ini->text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
+    char *rest = ini->text + (text_starts_with(ini->text, UTF8_MARK) ? strlen(UTF8_MARK) : 0);
     for (int number = 1; *rest; number++)
         if (add_entry(ini, trim(take_line(&rest)), number, err) < 0)
             return error_wrap(err, "%s, line %d", path, number);
