@@ -111,6 +111,10 @@ static int explain(const struct scanner *scanner, struct bytes text, struct erro
         error_format(err, EINVAL, "it is not JSON: it ends before its value does");
         return error_remedy(err, "put each value on one line; `jq -c '.[]'` does that for an array's");
     }
+    if (*scanner->at == '\0') {
+        error_format(err, EINVAL, "it is not JSON: byte %td is a NUL", scanner->at - text.data + 1);
+        return error_remedy(err, "if the file is in UTF-16, save it as UTF-8");
+    }
     error_format(err, EINVAL, "it is not JSON from byte %td on: %.*s", scanner->at - text.data + 1,
                  (int)MIN(scanner->end - scanner->at, 20), scanner->at);
     if (is_at(scanner, "NaN") || is_at(scanner, "Infinity"))

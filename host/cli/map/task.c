@@ -82,7 +82,10 @@ static int read_function(struct task *task, const char *text, struct error *err)
     while (got > 0 && task->function_source.len <= MAX_FUNCTION_BYTES)
         got = buffer_read(&task->function_source, fd, 64 * KIB);
     if (got < 0) return error_errno(err, "read %s", task->function_file);
-    return got ? refuse("the file is larger than 8 MiB", "bring its data in with --put", err) : 0;
+    if (got) return refuse("the file is larger than 8 MiB", "bring its data in with --put", err);
+    struct bytes source = buffer_bytes(&task->function_source);
+    if (source.len == 0 || !memchr(source.data, '\0', source.len)) return 0;
+    return refuse("the file has NUL bytes, as one in UTF-16 does", "save it as UTF-8", err);
 }
 
 int task_make(struct task *task, struct settings *settings, const char *const *argv, struct error *err) {
