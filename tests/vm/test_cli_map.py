@@ -326,6 +326,26 @@ def main(n):
     ]
 
 
+def test_a_table_keeps_its_labels_and_loses_no_value_to_a_repeated_one(kiln):
+    (kiln.folder / "table.py").write_text("""
+import pandas as pd
+table = pd.DataFrame({"k": ["a", "a", "b"], "n": [1, 2, 4]})
+def main(code):
+    return eval(code)
+""")
+    values = {
+        "table.groupby('k').sum()": [{"k": "a", "n": 3}, {"k": "b", "n": 4}],
+        "table[['n']].agg(['max'])": [{"index": "max", "n": 4}],
+        "table[table.n > 2]": [{"k": "b", "n": 4}],
+        "table.set_index('k', drop=False).tail(1)": [{"k": "b", "n": 4}],
+        "table.set_index('k').n": None,
+        "table.groupby('n').agg({'n': 'count'})": None,
+    }
+    found = results(kiln.start("map", write_input(kiln, *values), *SHARED, "--function", "table.py:main"), 1)
+    assert column(found, "value") == list(values.values())
+    assert "the label 'a' twice" in message(found[4]) and "the column or index 'n' twice" in message(found[5])
+
+
 # ---- Retries ----
 
 
@@ -439,6 +459,7 @@ def test_a_journal_is_only_for_the_same_task_and_input(kiln):
         (["in.jsonl", "--image", "missing", "cat"], "missing"),
         (["in.jsonl", "--function", "in.jsonl"], "task.py:main"),
         (["in.jsonl", "--function", "missing.py:main"], "read missing.py"),
+        (["in.jsonl", "--function", "utf16:main"], "as one in UTF-16 does"),
         (["in.jsonl", "--function", "a.py:main", "cat"], "both a command and a --function"),
         (["in.jsonl", "--function", "a.py:main", "--cpu-time", "1"], "not a function"),
         (["in.jsonl", "-j", "0", "cat"], "cannot be zero"),
@@ -450,6 +471,13 @@ def test_a_mistake_is_refused_before_any_vm(bare_kiln, arguments, words):
     (bare_kiln.folder / "utf16").write_text("1\n", encoding="utf-16")
     done = bare_kiln.start("map", *arguments).expect(125)
     assert (done.out, words in done.err) == (b"", True), done.err
+
+
+def test_utf16_with_no_mark_is_named_as_the_likely_cause(kiln):
+    (kiln.folder / "in.jsonl").write_text("12", encoding="utf-16-le")
+    (found,) = results(kiln.start("map", "in.jsonl", "cat"), 1)
+    assert message(found) == "it is not JSON: byte 2 is a NUL"
+    assert "UTF-16" in found["report"]["error"]["remedy"]
 
 
 def test_an_empty_input_succeeds(kiln):

@@ -65,12 +65,34 @@ def is_a(value: Any, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def is_news(labels: Any, table: Any) -> bool:
+    """Whether a level of the table's index holds more than row numbers, or than one of its columns."""
+    if labels.name is None:
+        return labels.dtype.kind not in "iu"
+    return not labels.to_series(index=table.index).equals(table.get(labels.name))
+
+
+def with_labels(table: Any) -> Any:
+    """Records have no index, and after a groupby that holds the keys."""
+    levels = [n for n in range(table.index.nlevels) if is_news(table.index.get_level_values(n), table)]
+    return table.reset_index(levels, allow_duplicates=True) if levels else table
+
+
+def check_unique(labels: Any, what: str) -> None:
+    if not labels.is_unique:
+        label = labels[labels.duplicated()].tolist()[0]
+        raise ValueError(f"the function returned {what} {label!r} twice, and a JSON object has each key once")
+
+
 def simplify(value: Any) -> Any:
     if type(value).__name__ in ("NaTType", "NAType"):
         return None
     if is_a(value, "pandas", "DataFrame"):
-        return value.to_dict("records")
+        table = with_labels(value)
+        check_unique(table.columns, "a DataFrame that has the column or index")
+        return table.to_dict("records")
     if is_a(value, "pandas", "Series"):
+        check_unique(value.index, "a Series that has the label")
         return value.to_dict()
     if hasattr(value, "isoformat"):
         return value.isoformat()
