@@ -218,6 +218,8 @@ def test_a_huge_listing_is_cut_short(client):
         ("execute_code", {"code": "1", "timeout": 30_000}, "seconds from 0.1 to 3600"),
         ("run_command", {"cmd": "ls"}, 'no argument "cmd"; run_command takes "command", "timeout"'),
         ("run_command", {"command": "echo a\0b"}, "NUL"),
+        ("run_command", {"command": "#" * 128 * 1024}, "save it with write_file"),
+        ("run_command", {"command": "sleep 100", "timeout": 0.1}, "`COMMAND >log 2>&1 &`."),
         ("read_file", {"path": "a", "offset": 1.5}, "whole number"),
         ("read_file", {"path": "missing"}, "list_files shows"),
         ("read_file", {"path": "/tmp"}, "is a folder"),

@@ -4,6 +4,8 @@
 #include "protocol/base/cleanup.h"
 #include <string.h>
 
+#define MAX_COMMAND_BYTES (128 * KIB - 1) /* Linux's own, for an argument */
+
 #define TIMEOUT(what) \
     { "timeout", what, PARAMETER_SECONDS, .least = 0.1, .most = MAX_TIMEOUT_S, .fallback = DEFAULT_TIMEOUT_S }
 
@@ -141,7 +143,7 @@ static void word_command_failure(struct chore *chore, const struct kiln_result *
     if (result->reason == KILN_TIMEOUT)
         answer_fail(answer,
                     "the command was killed at its timeout of %g s. Call again with a larger \"timeout\" (at "
-                    "most %d), or start it in the background: COMMAND >log 2>&1 &",
+                    "most %d), or start it in the background, as in `COMMAND >log 2>&1 &`",
                     chore_number(chore, "timeout"), MAX_TIMEOUT_S);
     else if (result->reason == KILN_OUT_OF_MEMORY)
         answer_fail(answer, "the command ran out of memory and was killed; work on less data at a time");
@@ -178,8 +180,13 @@ static void run_command(struct chore *chore) {
         .on_done = on_command_done,
         .data = chore,
     };
+    static const struct error too_long = {E2BIG, "the command has 128 KiB or more, so it was not run",
+                                          "save it with write_file, and run that file with bash"};
     struct error err;
-    if (chore->venue->run_command(chore, &options, &err) < 0) chore_fail(chore, &err);
+    if (strlen(chore_text(chore, "command")) > MAX_COMMAND_BYTES)
+        chore_fail(chore, &too_long);
+    else if (chore->venue->run_command(chore, &options, &err) < 0)
+        chore_fail(chore, &err);
 }
 
 const struct tool tool_run_command = {
