@@ -15,9 +15,13 @@ try:
 except UnicodeError:
     sys.exit("data.csv is not in UTF-8; save it so")
 divider = max(",;\t", key=text.partition("\n")[0].count)
-table = pd.read_csv(StringIO(text), sep=divider, skipinitialspace=True).rename(columns=str.strip)
+layout = {"sep": divider, "skipinitialspace": True, "index_col": False}  # rows may end in a divider
+table = pd.read_csv(StringIO(text), **layout).rename(columns=str.strip).iloc[:, 1:]
+# Read apart, as text: pandas would take a name such as NA for a gap, and leave its rows out.
+names = pd.read_csv(StringIO(text), **layout, usecols=[0], dtype=str, na_filter=False).iloc[:, 0]
+names = names.str.strip().rename(names.name.strip())
 
-totals = table.groupby(table.pop(table.columns[0]).astype(str).str.strip()).sum(numeric_only=True)
+totals = table.dropna(how="all").groupby(names).sum(numeric_only=True)
 if totals.empty:
     sys.exit("data.csv has no column of plain numbers, such as 1234.5, after its first")
 for name in table.columns.difference(totals.columns):

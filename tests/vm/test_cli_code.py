@@ -100,6 +100,14 @@ def test_a_mistake_is_refused_before_a_vm_starts(bare_kiln, files, options, word
 
 
 @pytest.mark.skipif(IS_NESTED, reason="the outer VM has only the base image")
+def test_the_example_keeps_each_name_with_its_numbers(kiln):
+    (kiln.folder / "data.csv").write_text("region,units,returns\nNA,1,4,\n007,2,5,\nNA,3,6,\n")
+    done = kiln.start("code", "--put", "data.csv", EXAMPLES / "analyse.py").expect(0)
+    rows = [line.split() for line in done.out.decode().splitlines()]
+    assert rows[-2:] == [["007", "2", "5"], ["NA", "4", "10"]]
+
+
+@pytest.mark.skipif(IS_NESTED, reason="the outer VM has only the base image")
 def test_the_example_draws_a_spreadsheets_table(kiln):
     table = (EXAMPLES / "sales.csv").read_text().replace(",", "; ").replace("\n", "\r\n\r\n")
     (kiln.folder / "data.csv").write_text(table, "utf-8-sig")
