@@ -4,6 +4,7 @@
 #include "host/cli/suggest.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -107,13 +108,15 @@ static const struct option_spec *find_spec(const struct option_group *const *gro
 static int parse_one(const struct option_group *const *groups, char ***args, void *target,
                      struct words *given, struct error *err) {
     const char *word = *(*args)++;
-    size_t name_len = strcspn(word, "=");
+    /* Only a number may follow its letter at once, as in -j4. In "-env" a dash is missing. */
+    bool is_joined = word[1] != '-' && isdigit((unsigned char)word[2]);
+    size_t name_len = is_joined ? 2 : strcspn(word, "=");
     AUTO_FREE char *typed = strndup(word, name_len);
     if (!typed) return error_no_memory(err);
     const struct option_spec *spec = find_spec(groups, typed, err);
     if (!spec) return -1;
 
-    const char *value = word[name_len] ? word + name_len + 1 : NULL;
+    const char *value = word[name_len] ? word + name_len + !is_joined : NULL;
     if (value && !spec->value_name) return error_set(err, EINVAL, "--%s takes no value", spec->name);
     /* In "--report --quiet" the value was forgotten. One that does start with dashes can follow an "=". */
     if (!value && spec->value_name && **args && !text_starts_with(**args, "--")) value = *(*args)++;

@@ -134,7 +134,7 @@ def test_in_order_results_wait_on_disk_behind_a_slow_item_and_an_interruption_pr
     slow, bad = {"item": "sleep 1000"}, {"item": junk, "no such setting": 1}
     write_input(kiln, slow, *[bad] * count, {"item": "true"}, {"item": "echo after; sleep 1000"})
     with (kiln.folder / "out").open("wb") as out:
-        options = "--with-settings", "--ordered", "-j", "2", "--per-sandbox", "9"
+        options = "--with-settings", "--ordered", "-j2", "--per-sandbox", "9"
         running = kiln.start("map", "in.jsonl", *options, *SHELL, stdout=out, stderr=subprocess.DEVNULL)
     await_output(kiln, "after")
     assert (kiln.folder / "out").stat().st_size == 0
@@ -463,6 +463,7 @@ def test_a_journal_is_only_for_the_same_task_and_input(kiln):
         (["in.jsonl", "--function", "a.py:main", "cat"], "both a command and a --function"),
         (["in.jsonl", "--function", "a.py:main", "--cpu-time", "1"], "not a function"),
         (["in.jsonl", "-j", "0", "cat"], "cannot be zero"),
+        (["in.jsonl", "-j0", "cat"], "cannot be zero"),
     ],
     ids=str,
 )

@@ -3,6 +3,7 @@
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include "protocol/base/utf8.h"
 #include <ctype.h>
 #include <string.h>
 
@@ -112,12 +113,11 @@ static void mend_surrogates(char *text) {
 
 static json_t *parse(struct bytes text, json_error_t *fault) {
     const size_t flags = JSON_ALLOW_NUL | JSON_DECODE_ANY;
-    static const char bom[] = "\xef\xbb\xbf";
+    text = utf8_without_mark(text);
     const char *start = text.len ? (const char *)text.data : "";
-    size_t skip = text.len >= strlen(bom) && memcmp(start, bom, strlen(bom)) == 0 ? strlen(bom) : 0;
-    json_t *message = json_loadb(start + skip, text.len - skip, flags, fault);
-    AUTO_FREE char *mended = message ? NULL : strndup(start + skip, text.len - skip);
-    if (!mended || strlen(mended) != text.len - skip) return message;
+    json_t *message = json_loadb(start, text.len, flags, fault);
+    AUTO_FREE char *mended = message ? NULL : strndup(start, text.len);
+    if (!mended || strlen(mended) != text.len) return message;
     mend_surrogates(mended);
     return json_loads(mended, flags, fault);
 }

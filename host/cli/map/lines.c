@@ -1,12 +1,12 @@
 #include "host/cli/map/lines.h"
 
 #include "protocol/base/io.h"
+#include "protocol/base/utf8.h"
 #include <ctype.h>
 #include <poll.h>
 #include <string.h>
 
 #define CHUNK_BYTES (64 * KIB)
-#define UTF8_MARK "\xef\xbb\xbf"
 
 static bool starts_with(struct bytes text, const char *mark) {
     return text.len >= strlen(mark) && memcmp(text.data, mark, strlen(mark)) == 0;
