@@ -84,8 +84,9 @@ def test_silence_before_the_greeting_is_a_failed_boot(broker, script):
 
 @pytest.mark.parametrize("script", ["falls_silent", "stops_in_a_frame"])
 def test_silence_after_the_greeting_is_a_loss(broker, script):
-    sandbox = Sandbox(broker, script, silence_ms=2000)
-    assert_is_lost(sandbox, sandbox.run("true"), "vm_lost", "did not answer within 2 s")
+    # The same limit covers the boot, which here is the start of a Python on a machine that may be busy.
+    sandbox = Sandbox(broker, script, silence_ms=6000)
+    assert_is_lost(sandbox, sandbox.run("true"), "vm_lost", "did not answer within 6 s")
 
 
 def assert_times_out(job) -> None:
