@@ -16,7 +16,7 @@ struct buffer {
     size_t capacity, head, len;
 };
 
-#define MAX_LOANS 4
+#define MAX_LOANS 2 /* more make a transfer no faster, and a key has to wait for them all */
 
 /* Bytes that belong in a buffer, each after `at` of its own, and have been left where they are. */
 struct loans {
