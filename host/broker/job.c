@@ -200,6 +200,9 @@ static void finish(kiln_job *job) {
     if (!job->is_aborted) job_await_guest(job);
     if (job->setup.on_done) job->setup.on_done(job, &result, job->setup.data);
     if (job->setup.kind->free) job->setup.kind->free(job);
+    for (int i = 0; i < 2; i++)
+        if (job->outputs[i].ring.len == 0)
+            ring_free(&job->outputs[i].ring); /* for the next job, while warm */
 }
 
 void job_serve(kiln_job *job) {

@@ -197,6 +197,7 @@ static void on_socket_ready(void *data) {
     receive(link);
     link_flush(link);
     if (was_backed_up && link->phase == LINK_UP && wire_has_room(&link->wire)) link->events->on_room(link);
+    link->events->on_turn_over(link);
 }
 
 void link_drain(struct link *link) {
@@ -243,7 +244,9 @@ static void dial(struct link *link) {
 
 static void on_alarm(void *data) {
     struct link *link = data;
-    if (link->socket)
+    if (link->idle_bytes && !link->has_leftovers)
+        link_flush(link); /* no company came */
+    else if (link->socket)
         on_socket_ready(link);
     else if (link->events->may_dial(link))
         dial(link);

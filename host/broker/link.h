@@ -13,6 +13,8 @@ struct link_events {
     int (*on_greeting)(struct link *link, const struct hello *hello, struct error *err);
     int (*on_message)(struct link *link, const struct message *message, struct error *err);
     void (*on_room)(struct link *link);
+    /* The link has done all it can for now, and may be freed. */
+    void (*on_turn_over)(struct link *link);
     /* How many silences the guest may take to boot, or to come back after a save. */
     unsigned (*boot_silences)(struct link *link);
     /* The link has given up, and is held. */

@@ -80,6 +80,14 @@ static void on_room(struct link *link) {
     sandbox_wake(CONTAINER_OF(link, kiln_sandbox, link));
 }
 
+/* Serving it now keeps what it has read in the CPU's cache, however many other guests have spoken too. */
+static void on_turn_over(struct link *link) {
+    kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
+    if (!list_is_linked(&sandbox->due)) return;
+    list_remove(&sandbox->due);
+    sandbox_serve(sandbox);
+}
+
 /* VMs that are started together share the host's CPUs, and all take longer. */
 static unsigned boot_silences(struct link *link) {
     const kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
@@ -122,8 +130,8 @@ static void take_terms(kiln_sandbox *sandbox, const struct kiln_sandbox_options 
 }
 
 int sandbox_configure(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options, struct error *err) {
-    static const struct link_events link_events = {may_dial, on_greeting,   on_message,
-                                                   on_room,  boot_silences, on_link_failure};
+    static const struct link_events link_events = {may_dial,     on_greeting,   on_message,     on_room,
+                                                   on_turn_over, boot_silences, on_link_failure};
     kiln_broker *broker = sandbox->broker;
     if (sandbox_check_options(options, err) < 0) return -1;
     sandbox->link = (struct link){

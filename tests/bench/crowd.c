@@ -3,12 +3,13 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
+#include "tests/bench/bare_crowd.h"
 #include "tests/bench/bench.h"
 #include "tests/bench/port.h"
 #include <fcntl.h>
 
 enum { FEW = 200, MANY = 2000, ROUNDS = 7, COMMANDS_IN_A_TURN = 10 * MANY, RESTORES_AT_ONCE = 2 };
-enum { FIRST_TIMEOUT_MS = 500, TIMEOUT_SPREAD_MS = 2000 };
+enum { PAUSE_MS = 10, FIRST_TIMEOUT_MS = 500, TIMEOUT_SPREAD_MS = 2000 };
 
 static struct guest {
     struct box box;
@@ -59,12 +60,30 @@ static double cpu_us(void) {
     return (double)used.tv_sec * 1e6 + (double)used.tv_nsec / 1e3;
 }
 
+/* Without the pause, few guests would be asked again so soon that each release would travel with the next
+ * start, which spares them half of the system calls that many guests need. */
 static void measure_cost(const char *series, size_t count) {
     set_guest_count(count);
     echo_everywhere();
     double start_us = cpu_us();
-    for (size_t commands = 0; commands < COMMANDS_IN_A_TURN; commands += count) echo_everywhere();
+    for (size_t commands = 0; commands < COMMANDS_IN_A_TURN; commands += count) {
+        echo_everywhere();
+        idle_for(PAUSE_MS);
+    }
     sample(series, (cpu_us() - start_us) / COMMANDS_IN_A_TURN);
+}
+
+static void measure_floor(const char *series, size_t count) {
+    struct bare_crowd crowd;
+    bare_crowd_open(&crowd, socket_path, count);
+    bare_crowd_echo(&crowd);
+    double start_us = cpu_us();
+    for (size_t commands = 0; commands < COMMANDS_IN_A_TURN; commands += count) {
+        bare_crowd_echo(&crowd);
+        idle_for(PAUSE_MS);
+    }
+    sample(series, (cpu_us() - start_us) / COMMANDS_IN_A_TURN);
+    bare_crowd_close(&crowd);
 }
 
 static void on_timeout(kiln_job *job, const struct kiln_result *result, void *data) {
@@ -113,6 +132,8 @@ void measure_crowd(void) {
 
     for (int round = 0; round < ROUNDS; round++) {
         measure_cost("cost.few", FEW);
+        measure_floor("cost.few.floor", FEW);
+        measure_floor("cost.many.floor", MANY);
         measure_cost("cost.many", MANY);
     }
     make_template();

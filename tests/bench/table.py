@@ -109,8 +109,8 @@ LIBRARY_ROWS = {
     "crowd": [
         Line("broker memory, each of 2,000", "KiB", "crowd.memory", targets=(
             Target("{}", "crowd.memory", at_most=128),)),
-        Line("broker CPU a command, 200", "µs", "cost.few"),
-        Line("broker CPU a command, 2,000", "µs", "cost.many", targets=(
+        Line("broker CPU a command, 200", "µs", "cost.few", floor="cost.few.floor"),
+        Line("broker CPU a command, 2,000", "µs", "cost.many", floor="cost.many.floor", targets=(
             Target("{} × at 200", "cost.many", "cost.few", at_most=1.5),)),
         lateness("timeout lateness, 2,000", "late.quiet"),
         lateness("the same during restores", "late.restoring"),
