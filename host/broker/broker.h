@@ -1,7 +1,8 @@
 /* The broker: the sandboxes of one loop.
  *
- * Calls, timers and messages only change state and mark a sandbox as due. Each turn of the loop then serves
- * the due sandboxes, and only there do the caller's callbacks run, so none ever meets a half-done change. */
+ * Calls, timers and messages only change state and mark a sandbox as due. It is served once its link has been
+ * read, or else on the loop's next turn. Only there do the caller's callbacks run, so none ever meets a
+ * half-done change. */
 #pragma once
 
 #include "host/broker/paths.h"
