@@ -4,7 +4,7 @@ import json
 import signal
 
 import pytest
-from cli_support import EXAMPLES, IS_NESTED, subset
+from cli_support import EXAMPLES, needs_interpreter_image, subset
 
 PICTURE = "display({'image/png': b'PNG'}, {'image/svg+xml': '<svg/>'}, raw=True)"
 
@@ -99,7 +99,7 @@ def test_a_mistake_is_refused_before_a_vm_starts(bare_kiln, files, options, word
     assert words in code(bare_kiln, files, *options).expect(125).err
 
 
-@pytest.mark.skipif(IS_NESTED, reason="the outer VM has only the base image")
+@needs_interpreter_image
 def test_the_example_keeps_each_name_with_its_numbers(kiln):
     (kiln.folder / "data.csv").write_text("region,units,returns\nNA,1,4,\n007,2,5,\nNA,3,6,\n")
     done = kiln.start("code", "--put", "data.csv", EXAMPLES / "analyse.py").expect(0)
@@ -107,7 +107,7 @@ def test_the_example_keeps_each_name_with_its_numbers(kiln):
     assert rows[-2:] == [["007", "2", "5"], ["NA", "4", "10"]]
 
 
-@pytest.mark.skipif(IS_NESTED, reason="the outer VM has only the base image")
+@needs_interpreter_image
 def test_the_example_draws_a_spreadsheets_table(kiln):
     table = (EXAMPLES / "sales.csv").read_text().replace(",", "; ").replace("\n", "\r\n\r\n")
     (kiln.folder / "data.csv").write_text(table, "utf-8-sig")

@@ -9,7 +9,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from cli_support import Kiln, Running, subset, wait_until
+from cli_support import Kiln, Running, needs_interpreter_image, subset, wait_until
 
 SHARED = ("-j", "1", "--per-sandbox", "1000")
 SHELL = ("--", "bash", "-c", "{}")  # each item is a script
@@ -308,6 +308,7 @@ def test_a_function_runs_as_the_lines_user_and_a_file_that_fails_to_load_says_wh
     assert message(found[1]) == "load task.py:whoami: ModuleNotFoundError: No module named 'helper'"
 
 
+@needs_interpreter_image
 def test_a_function_has_the_warm_interpreter_and_may_return_a_table(kiln):
     (kiln.folder / "table.py").write_text("""
 import sys
@@ -326,6 +327,7 @@ def main(n):
     ]
 
 
+@needs_interpreter_image
 def test_a_table_keeps_its_labels_and_loses_no_value_to_a_repeated_one(kiln):
     (kiln.folder / "table.py").write_text("""
 import pandas as pd
