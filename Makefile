@@ -38,9 +38,10 @@ LINK = $(CC) $(CFLAGS) $(LINKING) $(LDFLAGS)
 # msgpack-c changed the name of its library and its pkg-config file in version 6.
 MSGPACK_LIBS := $(strip $(shell { pkg-config --libs msgpack-c || pkg-config --libs msgpack; } 2>/dev/null))
 PROTOCOL_LIBS := $(MSGPACK_LIBS) -lzstd
-PRIVATE_LIBS := -ljansson $(PROTOCOL_LIBS)
+KEEPER_LIBS := -ljansson $(PROTOCOL_LIBS)
+PRIVATE_LIBS := -lcares $(LLHTTP_LIBS) $(KEEPER_LIBS)
 LIBRARY_LIBS := -luv $(PRIVATE_LIBS)
-CLI_LIBS := -lsqlite3 -lssl -lcrypto -lz $(LLHTTP_LIBS) $(LIBRARY_LIBS)
+CLI_LIBS := -lsqlite3 -lssl -lcrypto -lz $(LIBRARY_LIBS)
 SHARED := -shared -Xlinker -soname=$(SONAME) -z defs -z nodelete $(LIBRARY_LIBS)
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
@@ -48,11 +49,11 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 BASE := $(call sources,protocol/base)
 PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
-GUEST := $(call sources,guest guest/workers)
+GUEST := $(call sources,guest guest/network guest/workers)
 VSOCK := $(call sources,host/vsock)
 KEEPER := $(call sources,host/disk host/keeper)
-LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(call sources,host/disk host/vmm host/loop host/broker host/broker/cells)
-SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api host/api/e2b host/api/own host/api/mcp) $(LLHTTP)
+LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(call sources,host/disk host/vmm host/loop host/egress host/broker host/broker/cells host/broker/network host/broker/secrets) $(LLHTTP)
+SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api host/api/e2b host/api/own host/api/mcp host/api/ports) $(LLHTTP)
 CLI := $(call sources,host/cli host/cli/map host/cli/mcp host/cli/operator host/cli/remote) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
@@ -110,7 +111,7 @@ $(HELPERS)/kiln-init: $(call objects,obj,$(GUEST) $(PROTOCOL))
 	$(call link,-static -s $(PROTOCOL_LIBS))
 
 $(HELPERS)/kiln-keeper: $(call objects,obj,$(KEEPER) $(PROTOCOL))
-	$(call link,-lseccomp $(PRIVATE_LIBS))
+	$(call link,-lseccomp $(KEEPER_LIBS))
 
 $(HELPERS)/kiln-vsock: $(call objects,obj,$(VSOCK) $(BASE))
 	$(call link,-lseccomp)

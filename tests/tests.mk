@@ -24,7 +24,7 @@ $(BUILD)/fuzz/%.o: %.c Makefile
 	clang $(COMMON) $(SANITIZERS) -fsanitize=fuzzer-no-link -c $< -o $@
 
 $(BUILD)/asan/tested.a: $(call objects,asan,$(TESTED))
-$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
+$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/egress/% guest/network/dns.c host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
 $(BUILD)/asan/tested.a $(BUILD)/fuzz/tested.a:
 	rm -f $@ && $(AR) rcs $@ $^
 

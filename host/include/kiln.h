@@ -36,6 +36,7 @@ typedef struct kiln_sandbox kiln_sandbox;
 typedef struct kiln_job kiln_job;
 typedef struct kiln_cell kiln_cell;
 typedef struct kiln_pool kiln_pool;
+typedef struct kiln_forward kiln_forward;
 
 typedef struct kiln_error {
     int code;          /* an errno value, or 0 for no error */
@@ -189,6 +190,10 @@ struct kiln_sandbox_options {
      * paused or its lifetime is set, a detached one stands still whenever no process has it, and adopters
      * find its lifetime over. */
     void (*on_lifetime)(kiln_sandbox *sandbox, void *data);
+
+    /* Gives the guest a network card on this bridge of the host's, to which no rule applies. Such a sandbox
+     * always boots, and cannot be saved. Default: no card. */
+    const char *bridge;
 };
 
 /* Blocks to build what these options need, as kiln_image_prepare does. */
@@ -369,6 +374,14 @@ enum kiln_job_flags {
         1 << 2, /* the guest keeps output and result until you confirm them; see kiln_job_confirm */
 };
 
+/* A secret that a program must hold itself. It is a file in the guest's memory that only the job's user can
+ * read, and whose path is in the job's variable NAME_FILE. It is removed when the job or its time ends, and
+ * before the sandbox is saved. */
+struct kiln_lease {
+    const char *name, *value;
+    uint64_t lease_ms; /* default: as long as the job */
+};
+
 struct kiln_job_options {
     size_t size;
     const char *const *argv; /* ends with NULL; argv[0] is looked up in the job's PATH */
@@ -398,6 +411,8 @@ struct kiln_job_options {
     /* Of each output, how much may be undelivered or unconfirmed before the command blocks. From 4 KiB to 8
      * MiB; default: 256 KiB. */
     uint64_t window_bytes;
+
+    const struct kiln_lease *leases; /* ends with a NULL name; default: none */
 };
 
 /* Runs a command. Here and below, `job` may be NULL. */
@@ -649,6 +664,123 @@ int kiln_context_restart(kiln_sandbox *sandbox, const char *id, kiln_context_cb 
                          kiln_error *err);
 int kiln_context_remove(kiln_sandbox *sandbox, const char *id, kiln_error *err);
 
+/* ---- The network. A guest's TCP connections and DNS questions are caught inside it, and the host decides,
+ * resolves and dials. Every sandbox begins with nothing allowed, copies and adopted ones too: set its network
+ * right after the call that made it. Open connections end when it is saved or let go of. ---- */
+
+/* Each list ends with NULL, and has at most 1,024 rules. A rule is one of these, with an optional ":PORT" or
+ * ":FIRST-LAST":
+ *
+ *   pypi.org, *.example.com        a name, or all names below a domain
+ *   192.0.2.7, [2001:db8::]/32     an address or a CIDR range; brackets are needed only before a port
+ *   pypi, npm, debian, github      the hosts that these services need; takes no port
+ *   *                              the whole public internet; 0.0.0.0/0 and ::/0 mean the same
+ *   ID.sandbox, *.sandbox          the ports of another sandbox; see may_reach
+ */
+struct kiln_rules {
+    const char *const *allow;
+    const char *const *deny; /* addresses, ranges or "*", taken out of what "*" allows; any other rule wins */
+};
+
+/* Fails, with words for whoever typed it, on the first rule that is not well formed. */
+int kiln_rules_check(const struct kiln_rules *rules, kiln_error *err);
+
+enum kiln_passage {
+    KILN_CONNECTED,
+    KILN_DISCONNECTED, /* follows each KILN_CONNECTED, with its id */
+    KILN_REFUSED,      /* by the rules or a limit, before any byte has left the host */
+    KILN_UNREACHABLE,  /* it was allowed, but could not be resolved or dialled */
+};
+
+struct kiln_connection {
+    enum kiln_passage passage;
+    uint64_t id;
+    const char *host;    /* the name or the address that the guest asked for; safe to print */
+    const char *address; /* that the host dialled or would not dial; may be empty */
+    uint32_t port;       /* 0 for a name that was only looked up */
+    /* Why it was refused, unreachable or cut; NULL otherwise. EACCES stands for the rules. */
+    const kiln_error *error;
+    const char *rule;    /* one that would have allowed it; may be empty */
+    bool needs_operator; /* that rule is missing from the ceiling, if there is one */
+    uint64_t sent_bytes, received_bytes, wall_ms;
+    uint64_t unreported; /* attempts before this one that were refused unseen, for coming too fast */
+};
+
+struct kiln_network_options {
+    size_t size;
+    struct kiln_rules rules;
+    /* The operator's rules, if `rules` are someone else's. A connection must then pass both, and "*" in
+     * `rules` stands for all that these allow. Loopback, private, link-local and metadata addresses and the
+     * host's own are refused, even for a name that is allowed, unless the operator's rules name them. */
+    const struct kiln_rules *ceiling;
+    uint64_t own_port; /* on the host's own addresses, only an operator's rule with this very port opens it */
+
+    const char *resolver; /* "ADDRESS[:PORT]"; default: the host's */
+    const char *proxy;    /* "http://" or "socks5://", then "[USER:PASSWORD@]HOST:PORT"; default: none */
+
+    uint64_t max_connections; /* open at once; default: 256; at most 768 */
+    uint64_t max_bytes;       /* both ways, since the handle was made; default: no limit */
+
+    /* Whether this sandbox may reach that one, of the same broker, if a rule allows it. Default: no. */
+    bool (*may_reach)(kiln_sandbox *sandbox, kiln_sandbox *other, void *data);
+    void (*on_connection)(kiln_sandbox *sandbox, const struct kiln_connection *connection, void *data);
+    void *data; /* must last until the sandbox's on_end, or the next kiln_network_set */
+};
+
+/* Fails as kiln_network_set would, with no sandbox. */
+int kiln_network_check(const struct kiln_network_options *options, kiln_error *err);
+/* Replaces the sandbox's network settings, at any time, and closes the connections that they forbid. If this
+ * fails, the earlier ones stay. */
+int kiln_network_set(kiln_sandbox *sandbox, const struct kiln_network_options *options, kiln_error *err);
+
+/* Runs exactly once, before the sandbox's on_end: with a non-blocking stream socket that is yours to close,
+ * or with -1 and `error`. ECONNREFUSED means that nothing listens there. */
+typedef void (*kiln_port_cb)(kiln_sandbox *sandbox, int fd, const kiln_error *error, void *data);
+
+/* Connects to a TCP port on the guest's 127.0.0.1, or else on its ::1. This needs no rule. A sandbox takes
+ * 256 such connections at a time, and gives EAGAIN beyond that. */
+int kiln_port_connect(kiln_sandbox *sandbox, uint32_t port, kiln_port_cb on_done, void *data,
+                      kiln_error *err);
+
+/* Listens on the host, and carries each connection to that port. `address` is "IP:PORT", where port 0 takes a
+ * free one; default: "127.0.0.1:0". The handle is valid until it is closed or the sandbox's on_end. */
+int kiln_forward_open(kiln_sandbox *sandbox, uint32_t port, const char *address, kiln_forward **forward,
+                      kiln_error *err);
+uint32_t kiln_forward_port(const kiln_forward *forward); /* on the host */
+void kiln_forward_close(kiln_forward *forward);
+
+/* ---- Secrets that the guest never holds. The host puts them into the headers of requests to the hosts that
+ * they are bound to, over HTTPS too. The network's rules must allow those hosts as well. ---- */
+
+/* What stands for a secret in a header. */
+#define KILN_PLACEHOLDER(name) "${e2b.secrets." name "}"
+
+struct kiln_secret {
+    const char *name, *value;
+    /* Names or "*.domain", with an optional ":PORT", ending with NULL. The guest's placeholders are filled in
+     * for these alone. May be NULL for a secret that only `headers` use. */
+    const char *const *hosts;
+};
+
+/* A header that every request to a host gets, in place of the guest's. Its value may hold placeholders. */
+struct kiln_header {
+    const char *host, *name, *value;
+};
+
+struct kiln_secrets_options {
+    size_t size;
+    const struct kiln_secret *secrets; /* ends with a NULL name */
+    const struct kiln_header *headers; /* ends with a NULL host */
+    const char *authority; /* a PEM file of certificates to trust in servers, beside the system's */
+    /* Secret text from which the sandbox's own certificate authority is derived. Give the same after an
+     * adoption or a resume, so that programs that are running still trust it. Default: random. */
+    const char *seed;
+};
+
+/* Replaces the sandbox's secrets and headers, at any time. Jobs that are made after this trust its authority.
+ * Like the network, they are not saved, and no copy inherits them. */
+int kiln_secrets_set(kiln_sandbox *sandbox, const struct kiln_secrets_options *options, kiln_error *err);
+
 /* ---- Stats ---- */
 
 struct kiln_stats {
@@ -733,6 +865,10 @@ int kiln_sync_put(kiln_sync *sync, const char *host_path, const char *guest_path
                   kiln_error *err);
 int kiln_sync_get(kiln_sync *sync, const char *guest_path, const char *host_path, uint64_t timeout_ms,
                   kiln_error *err);
+
+/* As kiln_network_set and kiln_secrets_set. Traffic moves, and callbacks run, only during a call. */
+int kiln_sync_network(kiln_sync *sync, const struct kiln_network_options *options, kiln_error *err);
+int kiln_sync_secrets(kiln_sync *sync, const struct kiln_secrets_options *options, kiln_error *err);
 
 /* As kiln_sandbox_snapshot. kiln_sync_open starts from one when its options name it. */
 int kiln_sync_snapshot(kiln_sync *sync, const char *name, kiln_error *err);
