@@ -22,6 +22,7 @@ struct tenant *tenant_new(struct service *service, const char *owner, const stru
     if (!tenant) return NULL;
     *tenant = (struct tenant){.wishes = *wishes, .service = service, .holds = 1, .origin = ""};
     if (random_text(tenant->token, sizeof tenant->token, err) < 0) return NULL;
+    if (wishes->mask_host && !(tenant->wishes.mask_host = strdup(wishes->mask_host))) return NULL;
     snprintf(tenant->owner, sizeof tenant->owner, "%s", owner);
     tenant->wishes.env = OR_DEFAULT(json_incref(wishes->env), json_object());
     tenant->wishes.metadata = OR_DEFAULT(json_incref(wishes->metadata), json_object());
@@ -45,6 +46,7 @@ void tenant_release(struct tenant *tenant) {
     metrics_free(&tenant->metrics);
     json_decref(tenant->wishes.env);
     json_decref(tenant->wishes.metadata);
+    free((char *)tenant->wishes.mask_host);
     free(tenant->why);
     free(tenant);
     service_release(service);
@@ -161,14 +163,15 @@ static const struct {
       {"auto_resume", AT(wishes.auto_resume)},
       {"traces", AT(wishes.traces)},
       {"refuses_internet", AT(wishes.refuses_internet)},
+      {"is_private", AT(wishes.is_private)},
 };
 
 static json_t *document_of(const struct tenant *tenant) {
     const char *base = (const char *)tenant;
-    json_auto_t *document =
-        json_pack("{si ss ss ss ss sO sO}", "format", DOCUMENT_FORMAT, "id", tenant->id, "owner",
-                  tenant->owner, "token", tenant->token, "template", tenant->wishes.template, "env",
-                  tenant->wishes.env, "metadata", tenant->wishes.metadata);
+    json_auto_t *document = json_pack("{si ss ss ss ss sO sO ss*}", "format", DOCUMENT_FORMAT, "id",
+                                      tenant->id, "owner", tenant->owner, "token", tenant->token, "template",
+                                      tenant->wishes.template, "env", tenant->wishes.env, "metadata",
+                                      tenant->wishes.metadata, "mask_host", tenant->wishes.mask_host);
     int failed = 0;
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         failed |= json_object_set_new(document, numbers[i].name,
@@ -196,6 +199,7 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
         error_format_remedy(err, "use the kiln that wrote it, or a later one");
         return NULL;
     }
+    wishes.mask_host = json_string_value(json_object_get(document, "mask_host"));
     snprintf(wishes.template, sizeof wishes.template, "%s", template);
     struct tenant *tenant = tenant_new(service, owner, &wishes, err);
     if (!tenant) return NULL;

@@ -20,6 +20,8 @@ struct wishes {
     uint64_t soft_timeout_ms;
     json_t *env, *metadata; /* objects of strings, which are never changed */
     bool auto_pause, auto_pauses_disk_only, auto_resume, traces, refuses_internet;
+    bool is_private;       /* its ports need its traffic token */
+    const char *mask_host; /* the Host that its ports are given, with any "${PORT}" in it; may be NULL */
 };
 
 /* Something of the API's that goes when the tenant's VM does. */

@@ -21,10 +21,14 @@ static void on_created(struct call *call) {
     call_reply(call, 201, e2b_sandbox(call->order.tenant));
 }
 
-/* With no network and no ports, the one setting that can be kept is who may reach those ports. */
-static bool check_network(struct call *call, json_t *network) {
-    bool is_public;
-    return read_object(call, network, FIELDS(FLAG("allowPublicTraffic", &is_public)));
+static bool check_network(struct call *call, json_t *network, struct wishes *wishes) {
+    bool is_public = true;
+    if (!read_object(
+            call, network,
+            FIELDS(FLAG("allowPublicTraffic", &is_public), TEXT("maskRequestHost", &wishes->mask_host))))
+        return false;
+    wishes->is_private = !is_public;
+    return true;
 }
 
 static void create(struct call *call) {
@@ -41,7 +45,7 @@ static void create(struct call *call) {
                    FLAG("secure", &is_secure), FLAG("allow_internet_access", &wants_internet),
                    OBJECT("network", &network)) ||
         !read_object(call, auto_resume, FIELDS(FLAG("enabled", &wishes.auto_resume))) ||
-        !check_network(call, network))
+        !check_network(call, network, &wishes))
         return;
     wishes.lifetime_ms = lifetime_ms_of(call, timeout_s);
     if (!timeout_s && !text_starts_with(call->route->path, "/v2/"))

@@ -6,6 +6,8 @@
 
 #define MOST_OUTPUT_BYTES (64 * MIB) /* a search holds a job's output in memory */
 #define MOST_URL_BYTES 1000
+#define MOST_DOMAIN_BYTES 200 /* which leaves room for "<port>-<id>." */
+#define DOMAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-."
 
 /* A quantity that may also be 0, or "none". */
 static int store_limit(const struct option_spec *spec, const char *value, void *field, struct error *err) {
@@ -37,6 +39,15 @@ static int store_url(const struct option_spec *spec, const char *value, void *fi
     return error_remedy(err, "start it with https:// or http://");
 }
 
+static int store_domain(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+    size_t len = strspn(value, DOMAIN_LETTERS);
+    if (len && len <= MOST_DOMAIN_BYTES && !value[len] && value[0] != '.' && value[len - 1] != '.' &&
+        !strstr(value, ".."))
+        return option_text(spec, value, field, err);
+    error_format(err, EINVAL, "'%.100s' is not a domain", value);
+    return error_remedy(err, "write it as in sandboxes.example.com, with no scheme, port or star");
+}
+
 #define LIMIT(field, parser, floor) INTO(field, store_limit), .quantity = (parser), .least = (floor)
 #define HTTP(member) operating.api.http.member
 #define TERMS(member) operating.api.terms.member
@@ -47,6 +58,8 @@ static const struct option_spec listening_specs[] = {
     {"tls-certificate", "FILE", "serve HTTPS with this PEM certificate or chain", PATH(HTTP(certificate))},
     {"tls-key", "FILE", "and this private key", PATH(HTTP(key))},
     {"url", "URL", "what clients are told to use (default: from --listen)", INTO(operating.url, store_url)},
+    {"domain", "NAME", BY_DEFAULT("sandboxes' ports are at PORT-ID.NAME", "localhost"),
+     INTO(operating.api.domain, store_domain)},
     {0},
 };
 
