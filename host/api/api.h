@@ -12,7 +12,7 @@ struct api_options {
     struct terms terms;
     struct http_server_options http; /* without its callback */
     uint64_t max_body_bytes;         /* of a request that is not a file */
-    const char *domain; /* under which "<port>-<id>" names a sandbox's port; has no port itself */
+    const char *domain;              /* under which "<port>-<id>" names a sandbox's port; in lower case */
 
     void (*on_serving)(void *data, const char *url);
     void (*on_note)(void *data, const char *line); /* for the operator */

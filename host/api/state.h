@@ -12,5 +12,6 @@ struct api {
     struct service service;
     struct receipts receipts;
     struct mcp mcp;
-    uint64_t body_bytes; /* that all calls hold */
+    uint64_t body_bytes;       /* that all calls hold */
+    uint64_t port_connections; /* to sandboxes' ports, open or on their way */
 };

@@ -186,7 +186,6 @@ def test_lost_vm_is_told_to_a_running_command_and_to_later_calls(sdk, server):
         ({"network": {"rules": {"ok.test": [{"transform": {"headers": {"A": "b"}}}]}}}, "rules"),
         ({"network": {"egress_proxy": {"address": "proxy.test:1080"}}}, "egressProxy"),
         ({"network": {"dns_servers": ["127.0.0.1"]}}, "dnsServers"),
-        ({"network": {"mask_request_host": "ok.test"}}, "maskRequestHost"),
         ({"volume_mounts": {"/data": "data"}}, "volumeMounts"),
         ({"mcp": {"fetch": {}}}, "mcp"),
         ({"iam": {"tokens": {"a": {"audience": "ok.test", "token_type": "JWT-SVID"}}}}, "iam"),
@@ -220,10 +219,3 @@ def test_sandbox_has_no_network_and_takes_no_rules(sdk):
     assert sandbox.get_info().allow_internet_access is False
     with pytest.raises(e2b.SandboxException, match="network"):
         sandbox.update_network({"allow_out": ["ok.test"]})
-
-
-def test_other_ports_are_refused_by_name(server):
-    sandbox = e2b.Sandbox.create()
-    routing = {"E2b-Sandbox-Id": sandbox.sandbox_id, "E2b-Sandbox-Port": "8080"}
-    server.request("GET", "/health", headers=routing).expect(501, "port")
-    server.request("GET", "/health", headers={"Host": sandbox.get_host(8080)}).expect(501, "port")

@@ -6,6 +6,7 @@
 #include "host/store/audit.h"
 
 #define USUAL_TEMPLATES "base,code-interpreter"
+#define MOST_DOMAIN_BYTES 200 /* which leaves room for "<port>-<id>." */
 
 struct operator_choices {
     const char *config, *url, *templates;

@@ -238,6 +238,8 @@ int config_load(struct config *config, const struct settings *typed, const char 
         if (settle(config, *group, (struct section){0}, &config->settled, err) < 0) return -1;
 
     struct api_options *api = &config->settled.operating.api;
+    for (size_t i = 0; api->domain[i]; i++) config->domain[i] = (char)tolower((unsigned char)api->domain[i]);
+    api->domain = config->domain;
     api->terms.soft_timeout_ms = config->settled.operating.template.soft_timeout_ms;
     if (precheck_settle(&config->settled.precheck, err) < 0) return -1;
     api->terms.refused_modules = config->settled.precheck.lists[0].items;

@@ -9,7 +9,7 @@
 
 struct config {
     struct settings settled; /* borrows from the command line and from the rest of this */
-    char path[PATH_MAX];
+    char path[PATH_MAX], domain[MOST_DOMAIN_BYTES + 1];
     struct ini file;
     struct words paths, templates; /* owned */
 };

@@ -6,7 +6,6 @@
 
 #define MOST_OUTPUT_BYTES (64 * MIB) /* a search holds a job's output in memory */
 #define MOST_URL_BYTES 1000
-#define MOST_DOMAIN_BYTES 200 /* which leaves room for "<port>-<id>." */
 #define DOMAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-."
 
 /* A quantity that may also be 0, or "none". */

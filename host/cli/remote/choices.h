@@ -7,5 +7,5 @@ struct remote_choices {
     struct words metadata; /* "KEY=value" */
     bool auto_pause, auto_resume, trace;
     uint64_t wait_ms, interval_ms, count, job;
-    bool snapshots, detach, new_shell, follow, recursive, once, remove, all;
+    bool snapshots, detach, new_shell, follow, recursive, once, remove, all, url;
 };
