@@ -4,6 +4,7 @@
 #include "host/cli/outlet.h"
 #include "host/cli/status.h"
 #include "host/cli/terminal.h"
+#include "host/store/grant.h"
 #include "protocol/base/text.h"
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,8 +18,10 @@ void say_through(struct outlet *outlet) {
 }
 
 static void say_line(const char *margin, const char *text, size_t len) {
-    char escaped[SAY_LINE_BYTES], line[SAY_LINE_BYTES + 32];
-    text_escape(escaped, sizeof escaped, text, len, TEXT_ONE_LINE);
+    char masked[SAY_LINE_BYTES], escaped[SAY_LINE_BYTES], line[SAY_LINE_BYTES + 32];
+    snprintf(masked, sizeof masked, "%.*s", (int)len, text);
+    grants_mask_text(masked);
+    text_escape(escaped, sizeof escaped, masked, strlen(masked), TEXT_ONE_LINE);
     const char *newline = terminal_is_raw() && isatty(STDERR_FILENO) ? "\r\n" : "\n";
     const char *fresh_line = queue && outlet_is_mid_line(queue) ? newline : "";
     snprintf(line, sizeof line, "%s%s%s%s", fresh_line, margin, escaped, newline);

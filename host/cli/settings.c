@@ -56,6 +56,7 @@ bool settings_has(const struct settings *settings, const char *option) {
 
 void settings_free(struct settings *settings) {
     precheck_free(&settings->precheck);
+    network_choices_free(&settings->network);
     words_free(&settings->given);
     words_free(&settings->remote.metadata);
     words_free(&settings->env);

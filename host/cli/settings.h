@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/cli/map/choices.h"
+#include "host/cli/network.h"
 #include "host/cli/operator/choices.h"
 #include "host/cli/options.h"
 #include "host/cli/precheck.h"
@@ -16,6 +17,7 @@ struct settings {
     bool cold;
     uint64_t start_wait_ms;
     const char *attach, *kill_command, *secret_file;
+    struct network_choices network;
     struct map_choices map;
     struct operator_choices operating;
     struct remote_choices remote;

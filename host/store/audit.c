@@ -35,7 +35,10 @@ static void end_event(struct order *order, struct database *database) {
     if (end->event.job == 0) spans_end_all(database, end->event.sandbox, end->now_ms);
 }
 
-static const char *keep_escaped(struct order *order, const char *text) {
+static const char *keep_escaped(struct order *order, const struct mask *mask, const char *text) {
+    AUTO_FREE char *masked = text && mask ? strdup(text) : NULL;
+    if (masked) mask_text(mask, masked);
+    if (mask) text = masked;
     if (!text) return NULL;
     char escaped[TEXT_BYTES];
     text_escape(escaped, sizeof escaped, text, strlen(text), TEXT_KEEP_LINES);
@@ -43,7 +46,8 @@ static const char *keep_escaped(struct order *order, const char *text) {
 }
 
 static void give_order(struct clerk *clerk, const struct order_kind *kind, const struct audit_event *event) {
-    json_auto_t *detail = event->detail;
+    const struct mask *mask = clerk_mask(clerk, event->sandbox);
+    json_auto_t *given = event->detail, *detail = mask ? mask_json(mask, given) : json_incref(given);
     struct event_order *made = order_make(clerk, kind, sizeof *made, NULL, NULL);
     if (!made) return;
     struct order *order = &made->order;
@@ -55,7 +59,7 @@ static void give_order(struct clerk *clerk, const struct order_kind *kind, const
     made->event.owner = order_keep(order, event->owner);
     made->event.actor = order_keep(order, event->actor);
     made->event.sandbox = order_keep(order, event->sandbox);
-    made->event.text = keep_escaped(order, event->text);
+    made->event.text = keep_escaped(order, mask, event->text);
     order_give(clerk, order);
 }
 
@@ -67,4 +71,9 @@ void audit_record(struct clerk *clerk, const struct audit_event *event) {
 void audit_end(struct clerk *clerk, const char *sandbox, uint64_t job, json_t *detail) {
     static const struct order_kind ending = {.carry_out = end_event};
     give_order(clerk, &ending, &(struct audit_event){.sandbox = sandbox, .job = job, .detail = detail});
+    if (job == 0) clerk_drop_mask(clerk, sandbox);
+}
+
+void audit_mask(struct clerk *clerk, const char *sandbox, const char *value) {
+    if (clerk_add_to_mask(clerk, sandbox, value) < 0) clerk_complain(clerk, &NO_MEMORY);
 }

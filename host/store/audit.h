@@ -23,6 +23,15 @@ void audit_record(struct clerk *clerk, const struct audit_event *event);
  * Ending job 0 ends all that are still open in the sandbox, with {"result": null}. */
 void audit_end(struct clerk *clerk, const char *sandbox, uint64_t job, json_t *detail);
 
+#define CONNECTION_KIND "connection"
+
+/* For all that on_connection reports. Of `who`, this uses the owner, the actor and the sandbox. */
+void audit_connection(struct clerk *clerk, struct audit_event who, const struct kiln_connection *connection);
+
+/* Masks the value in all of that sandbox's events and output, from now until its job 0 is ended. By sandbox,
+ * so that no owner can test for another's secret, or blot out another's log. */
+void audit_mask(struct clerk *clerk, const char *sandbox, const char *value);
+
 /* ---- Output ---- */
 
 /* Gathers a job's output for its event, and has it written within a moment. Never holds the job back: past

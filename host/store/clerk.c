@@ -3,6 +3,7 @@
 #include "host/store/lookups.h"
 #include "host/store/writer.h"
 #include "protocol/base/io.h"
+#include <search.h>
 #include <string.h>
 
 #define BEHIND_BYTES (32 * MIB)
@@ -26,6 +27,7 @@ struct clerk {
     bool is_closing;
 
     struct lookups quick, slow;
+    void *masks; /* a tree of struct sandbox_mask */
 };
 
 uv_loop_t *clerk_loop(const struct clerk *clerk) {
@@ -56,6 +58,51 @@ static void complain_of(struct clerk *clerk, const char *consequence, struct err
     error_format_context(cause, "%s", consequence);
     clerk->quiet_until_ms = 0;
     clerk_complain(clerk, cause);
+}
+
+/* ---- Masks ---- */
+
+struct sandbox_mask {
+    const char *sandbox;
+    struct mask *mask;
+};
+
+static int compare_masks(const void *one, const void *other) {
+    return strcmp(((const struct sandbox_mask *)one)->sandbox, ((const struct sandbox_mask *)other)->sandbox);
+}
+
+static struct sandbox_mask *find_mask(const struct clerk *clerk, const char *sandbox) {
+    struct sandbox_mask *const *found =
+        sandbox ? tfind(&(struct sandbox_mask){.sandbox = sandbox}, &clerk->masks, compare_masks) : NULL;
+    return found ? *found : NULL;
+}
+
+static void free_mask(void *entry) {
+    mask_release(((struct sandbox_mask *)entry)->mask);
+    free(entry);
+}
+
+struct mask *clerk_mask(const struct clerk *clerk, const char *sandbox) {
+    struct sandbox_mask *entry = find_mask(clerk, sandbox);
+    return entry ? entry->mask : NULL;
+}
+
+int clerk_add_to_mask(struct clerk *clerk, const char *sandbox, const char *value) {
+    struct sandbox_mask *entry = find_mask(clerk, sandbox);
+    if (entry) return mask_add(&entry->mask, value);
+    size_t size = strlen(sandbox) + 1;
+    if (!(entry = malloc(sizeof *entry + size))) return -1;
+    *entry = (struct sandbox_mask){.sandbox = memcpy(entry + 1, sandbox, size)};
+    if (tsearch(entry, &clerk->masks, compare_masks)) return mask_add(&entry->mask, value);
+    free(entry);
+    return -1;
+}
+
+void clerk_drop_mask(struct clerk *clerk, const char *sandbox) {
+    struct sandbox_mask *entry = find_mask(clerk, sandbox);
+    if (!entry) return;
+    tdelete(entry, &clerk->masks, compare_masks);
+    free_mask(entry);
 }
 
 /* ---- Orders ---- */
@@ -155,6 +202,7 @@ int clerk_connect(struct clerk *clerk, struct database *database, struct error *
 static void on_closed(uv_handle_t *handle) {
     struct clerk *clerk = handle->data;
     database_close(&clerk->writer.database);
+    tdestroy(clerk->masks, free_mask);
     free(clerk->home);
     free(clerk);
 }

@@ -6,6 +6,7 @@
 
 #define DATABASE_FILE "kiln.db"
 #define KEYS_FILE "keys.json"
+#define SECRETS_FOLDER "secrets"
 #define EDIT_LOCK_FILE "edit.lock"
 #define SAVED_KEY_FILE "api-key"
 #define CONFIG_FILE "kiln.conf"

@@ -113,7 +113,7 @@ static void edit_end(struct edit *edit) {
 
 /* ---- Changes ---- */
 
-static int check_name(const char *name, struct error *err) {
+int keyring_check_name(const char *name, struct error *err) {
     if (is_name(name)) return 0;
     error_format(err, EINVAL, "'%.100s' cannot name a key or an owner", name);
     return error_remedy(err, "use up to %d letters, digits, '.', '_', '@' and '-', with no '-' first",
@@ -156,7 +156,7 @@ static json_t *describe(json_t *key) {
 
 json_t *keyring_add(const char *home, const char *name, const char *owner,
                     char secret[static KEY_SECRET_BYTES + 1], struct error *err) {
-    if (check_name(name, err) < 0 || check_name(owner, err) < 0) return NULL;
+    if (keyring_check_name(name, err) < 0 || keyring_check_name(owner, err) < 0) return NULL;
     AUTO(edit_end) struct edit edit;
     if (edit_begin(&edit, home, err) < 0 || add_key(&edit, name, owner, secret, err) < 0 ||
         edit_commit(&edit, err) < 0)

@@ -25,6 +25,9 @@ void keyring_close(struct keyring *keyring);
 bool keyring_find(struct keyring *keyring, const char *secret, struct api_key *key);
 bool keyring_has_owner(struct keyring *keyring, const char *owner);
 
+/* Of a key or an owner. */
+int keyring_check_name(const char *name, struct error *err);
+
 /* ---- For `kiln key`. These block. A key is described as {name, owner, created, revoked}. ---- */
 
 /* Returns an array of all keys, revoked ones too, oldest first; or NULL. */

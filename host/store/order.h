@@ -4,6 +4,7 @@
 
 #include "host/store/clerk.h"
 #include "host/store/database.h"
+#include "host/store/mask.h"
 #include "protocol/base/list.h"
 
 #define ORDER_TEXTS 8
@@ -53,6 +54,10 @@ void order_give(struct clerk *clerk, struct order *order);
 uv_loop_t *clerk_loop(const struct clerk *clerk);
 uint64_t clerk_output_bytes(const struct clerk *clerk);
 size_t clerk_backlog_bytes(const struct clerk *clerk);
+/* That sandbox's, or NULL. */
+struct mask *clerk_mask(const struct clerk *clerk, const char *sandbox);
+int clerk_add_to_mask(struct clerk *clerk, const char *sandbox, const char *value);
+void clerk_drop_mask(struct clerk *clerk, const char *sandbox);
 /* Blocks until all orders are done, and opens a connection that sees them. */
 int clerk_connect(struct clerk *clerk, struct database *database, struct error *err);
 /* Tells the operator, unless that has just been done. */

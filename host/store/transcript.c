@@ -27,7 +27,15 @@ struct transcript {
     void (*on_safer)(void *data); /* of a closed one, runs once */
     void *data;
     struct alarm *patience; /* only while someone waits for a write */
+    struct veil *veil;      /* only if the sandbox has secrets */
     char sandbox[];
+};
+
+/* What output passes through before it is gathered. */
+struct veil {
+    struct mask *mask;
+    struct mask_stream streams[STRANDS];
+    uint64_t ends[STRANDS]; /* of what the streams hold */
 };
 
 struct output_order {
@@ -146,8 +154,8 @@ static void order_gathered(struct transcript *transcript) {
     order_give(clerk, &output->order);
 }
 
-void transcript_flush(struct transcript *transcript) {
-    if (!transcript || !transcript->alarm) return;
+static void flush_gathered(struct transcript *transcript) {
+    if (!transcript->alarm) return;
     alarm_close(&transcript->alarm);
     order_gathered(transcript);
 }
@@ -157,7 +165,7 @@ static void on_due(void *data) {
     if (clerk_backlog_bytes(transcript->clerk) >= BUSY_BYTES)
         alarm_set(transcript->alarm, PROMPT_MS);
     else
-        transcript_flush(transcript);
+        flush_gathered(transcript);
 }
 
 /* Makes room for a new passage. A guest decides how often, so this must not fill the queue. */
@@ -176,9 +184,9 @@ static bool schedule(struct transcript *transcript) {
     return transcript->alarm;
 }
 
-void transcript_add(struct transcript *transcript, enum kiln_output from, uint64_t offset,
-                    struct bytes bytes) {
-    if (!transcript || bytes.len == 0 || offset > MOST_OFFSET || !schedule(transcript)) return;
+static void gather(struct transcript *transcript, enum kiln_output from, uint64_t offset,
+                   struct bytes bytes) {
+    if (bytes.len == 0 || !schedule(transcript)) return;
     struct passage *gathered = &transcript->gathered;
     struct strand *strand = passage_strand(gathered, from);
     if (offset != strand_end(strand)) {
@@ -194,6 +202,55 @@ void transcript_add(struct transcript *transcript, enum kiln_output from, uint64
     if (!was_in_head) passage_drop(gathered, len - MIN(len, cap_bytes - head_bytes));
     bool has_left_head = was_in_head && transcript->seen_bytes >= head_bytes;
     if (has_left_head || passage_len(gathered) > MOST_GATHERED_BYTES) flush_early(transcript);
+}
+
+/* ---- Masking ---- */
+
+static void pass_veil(struct transcript *transcript, enum kiln_output from, bool is_forced) {
+    struct mask_stream *stream = &transcript->veil->streams[from == KILN_STDERR];
+    struct bytes bytes = is_forced ? mask_stream_force(stream) : mask_stream_settled(stream);
+    gather(transcript, from, transcript->veil->ends[from == KILN_STDERR] - stream->held.len, bytes);
+    buffer_consume(&stream->held, bytes.len);
+}
+
+static void add_veiled(struct transcript *transcript, enum kiln_output from, uint64_t offset,
+                       struct bytes bytes) {
+    struct veil *veil = transcript->veil;
+    int strand = from == KILN_STDERR;
+    if (offset != veil->ends[strand]) pass_veil(transcript, from, true);
+    if (mask_stream_add(&veil->streams[strand], veil->mask, bytes) < 0) return;
+    veil->ends[strand] = offset + bytes.len;
+    pass_veil(transcript, from, false);
+}
+
+static void veil_free(struct veil *veil) {
+    if (!veil) return;
+    for (int i = 0; i < STRANDS; i++) buffer_free(&veil->streams[i].held);
+    mask_release(veil->mask);
+    free(veil);
+}
+
+/* ---- The whole ---- */
+
+void transcript_add(struct transcript *transcript, enum kiln_output from, uint64_t offset,
+                    struct bytes bytes) {
+    if (!transcript || bytes.len == 0 || offset > MOST_OFFSET) return;
+    struct mask *mask = transcript->veil ? NULL : clerk_mask(transcript->clerk, transcript->sandbox);
+    if (mask && (transcript->veil = calloc(1, sizeof *transcript->veil)))
+        transcript->veil->mask = mask_hold(mask);
+    if (transcript->veil)
+        add_veiled(transcript, from, offset, bytes);
+    else if (!mask)
+        gather(transcript, from, offset, bytes);
+}
+
+void transcript_flush(struct transcript *transcript) {
+    if (!transcript) return;
+    if (transcript->veil) {
+        pass_veil(transcript, KILN_STDOUT, true);
+        pass_veil(transcript, KILN_STDERR, true);
+    }
+    flush_gathered(transcript);
 }
 
 struct transcript *transcript_open(struct clerk *clerk, const char *sandbox, uint64_t job) {
@@ -218,6 +275,7 @@ void transcript_close_then(struct transcript *transcript, void (*on_safe)(void *
     }
     transcript_watch(transcript, NULL, NULL);
     transcript_flush(transcript);
+    veil_free(TAKE(transcript->veil));
     alarm_close(&transcript->patience);
     if (on_safe) {
         transcript->orders++;

@@ -87,6 +87,40 @@ json_t *value_of_cell_result(const struct kiln_cell_result *result) {
     return value_of_members(members, COUNT_OF(members));
 }
 
+static json_t *text_or_null(const char *text) {
+    return value_of_text(text && text[0] ? text : NULL);
+}
+
+json_t *value_of_connection(const struct kiln_connection *connection) {
+    static const char *const actions[] = {[KILN_CONNECTED] = "connect",
+                                          [KILN_DISCONNECTED] = "connect",
+                                          [KILN_REFUSED] = "refuse",
+                                          [KILN_UNREACHABLE] = "fail"};
+    bool is_closed = connection->passage == KILN_DISCONNECTED;
+    const struct member members[] = {
+        {"action", json_string(actions[connection->passage])},
+        {"id", value_of_count(connection->id)},
+        {"host", value_of_text(connection->host)},
+        {"address", text_or_null(connection->address)},
+        {"port", connection->port ? json_integer(connection->port) : json_null()},
+        {"error", value_of_text(connection->error ? connection->error->message : NULL)},
+        {"rule", text_or_null(connection->rule)},
+        {"needs_operator", json_boolean(connection->needs_operator)},
+        {"sent_bytes", is_closed ? value_of_count(connection->sent_bytes) : json_null()},
+        {"received_bytes", is_closed ? value_of_count(connection->received_bytes) : json_null()},
+        {"wall_ms", is_closed ? value_of_count(connection->wall_ms) : json_null()},
+    };
+    return value_of_members(members, COUNT_OF(members));
+}
+
+void connection_target(char *out, size_t out_size, const struct kiln_connection *connection) {
+    const char *host = connection->host;
+    if (!connection->port)
+        snprintf(out, out_size, "%s", host);
+    else
+        snprintf(out, out_size, strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, connection->port);
+}
+
 json_t *value_of_error(const kiln_error *error) {
     if (!error) return json_null();
     return json_pack("{si so so}", "code", error->code, "message", value_of_text(error->message), "remedy",

@@ -25,6 +25,11 @@ json_t *value_of_time(int64_t ms);
 json_t *value_of_result(const struct kiln_result *result);
 /* {reason, error_name, error, lost_state, refused, soft_timeout, count, wall_ms} */
 json_t *value_of_cell_result(const struct kiln_cell_result *result);
+/* {action, id, host, address, port, error, rule, needs_operator, sent_bytes, received_bytes, wall_ms}. The
+ * action is "connect", "refuse" or "fail", and the last three are null unless it has been closed. */
+json_t *value_of_connection(const struct kiln_connection *connection);
+/* Writes HOST:PORT, or for a name that was only looked up, HOST. */
+void connection_target(char *out, size_t out_size, const struct kiln_connection *connection);
 /* {code, message, remedy}; null for NULL. */
 json_t *value_of_error(const kiln_error *error);
 

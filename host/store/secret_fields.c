@@ -1,0 +1,129 @@
+#include "host/store/secret_fields.h"
+
+#include "host/store/secrets.h"
+#include <string.h>
+
+#define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
+#define BOM "\xef\xbb\xbf"
+#define MOST_HOSTS 32
+#define HOST_BYTES 270
+#define LINE_BYTES 8192 /* of a header or a command */
+
+/* E2B's limits. */
+#define METADATA_ENTRIES 32
+#define METADATA_KEY_BYTES 128
+#define METADATA_VALUE_BYTES 1024
+#define METADATA_BYTES 8192
+
+static bool starts_as(const char *name, const char *prefix) {
+    return strncasecmp(name, prefix, strlen(prefix)) == 0;
+}
+
+int secret_check_name(const char *name, struct error *err) {
+    size_t len = strspn(name, LETTERS_AND_DIGITS "_.-");
+    if (len > 0 && len <= SECRET_NAME_BYTES && !name[len] && !starts_as(name, SECRET_ID_PREFIX) &&
+        !starts_as(name, RANDOM_REFERENCE_PREFIX))
+        return 0;
+    /* What follows may be a value that was typed in the wrong place. */
+    error_format(err, EINVAL, "'%.*s%s' cannot name a secret", (int)MIN(len + 1, 40), name,
+                 strlen(name) > MIN(len + 1, 40) ? "..." : "");
+    return error_remedy(err,
+                        "use up to %d letters, digits, '_', '.' and '-', and begin with neither "
+                        "'" SECRET_ID_PREFIX "' nor '" RANDOM_REFERENCE_PREFIX "'",
+                        SECRET_NAME_BYTES);
+}
+
+int secret_check_value(const char *value, size_t len, struct error *err) {
+    if (len == 0) return error_set(err, EINVAL, "the value is empty");
+    if (len > SECRET_VALUE_BYTES)
+        return error_set(err, EINVAL, "the value is longer than %llu bytes", SECRET_VALUE_BYTES);
+    json_auto_t *text = memchr(value, '\0', len) ? NULL : json_stringn(value, len);
+    if (text) return 0;
+    error_format(err, EINVAL, "the value is not text in UTF-8");
+    return error_remedy(err, "save it as UTF-8, or encode it, as with base64");
+}
+
+struct bytes secret_trim(struct bytes value) {
+    if (value.len >= strlen(BOM) && memcmp(value.data, BOM, strlen(BOM)) == 0)
+        value = (struct bytes){value.data + strlen(BOM), value.len - strlen(BOM)};
+    while (value.len > 0 && (value.data[value.len - 1] == '\n' || value.data[value.len - 1] == '\r'))
+        value.len--;
+    return value;
+}
+
+static int check_metadata(const json_t *metadata, struct error *err) {
+    bool is_sound = json_is_object(metadata) && json_object_size(metadata) <= METADATA_ENTRIES;
+    size_t bytes = 0;
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)metadata, key, value) {
+        is_sound &= json_is_string(value) && strlen(key) <= METADATA_KEY_BYTES &&
+                    json_string_length(value) <= METADATA_VALUE_BYTES &&
+                    json_string_length(value) == strlen(json_string_value(value));
+        bytes += strlen(key) + json_string_length(value);
+    }
+    if (is_sound && bytes <= METADATA_BYTES) return 0;
+    return error_set(err, EINVAL,
+                     "metadata takes up to %d texts of %d bytes under keys of %d, and %d bytes in all",
+                     METADATA_ENTRIES, METADATA_VALUE_BYTES, METADATA_KEY_BYTES, METADATA_BYTES);
+}
+
+static bool is_host(const char *host) {
+    if (!host || strlen(host) > HOST_BYTES) return false;
+    if (starts_as(host, "*.")) host += strlen("*.");
+    size_t len = strspn(host, LETTERS_AND_DIGITS "_.-"),
+           digits = host[len] == ':' ? strspn(host + len + 1, "0123456789") : 0;
+    return len > 0 && !host[digits ? len + 1 + digits : len];
+}
+
+static int check_hosts(const json_t *hosts, struct error *err) {
+    if (!json_is_array(hosts) || json_array_size(hosts) > MOST_HOSTS)
+        return error_set(err, EINVAL, "a secret takes a list of up to %d hosts", MOST_HOSTS);
+    for (size_t i = 0; i < json_array_size(hosts); i++) {
+        const char *host = json_string_value(json_array_get(hosts, i));
+        if (is_host(host)) continue;
+        error_format(err, EINVAL, "a secret cannot be bound to '%.100s'", OR_DEFAULT(host, ""));
+        return error_remedy(err,
+                            "give a name such as api.example.com or *.example.com, with or without :PORT");
+    }
+    return 0;
+}
+
+static int check_header(const json_t *secret, struct error *err) {
+    const char *header = OR_DEFAULT(secret_text(secret, "header"), "");
+    size_t name_len = strspn(header, LETTERS_AND_DIGITS "-_");
+    bool is_sound = name_len > 0 && header[name_len] == ':' && strstr(header, SECRET_MARK) &&
+                    strlen(header) <= LINE_BYTES;
+    for (const char *at = header; *at; at++) is_sound &= (unsigned char)*at >= ' ' && *at != 0x7f;
+    if (!is_sound) {
+        error_format(err, EINVAL, "the header must be one line with a name, a colon, and " SECRET_MARK);
+        return error_remedy(err, "write it like 'Authorization: Bearer " SECRET_MARK "'");
+    }
+    if (json_array_size(json_object_get(secret, "hosts"))) return 0;
+    error_format(err, EINVAL, "the header would go to no host");
+    return error_remedy(err, "add --host NAME");
+}
+
+static int check_source(const json_t *secret, struct error *err) {
+    const json_t *value = json_object_get(secret, "value");
+    const char *fetch = secret_text(secret, "fetch"), *revoke = secret_text(secret, "revoke");
+    if (revoke && !fetch) {
+        error_format(err, EINVAL, "only a secret that is fetched can be revoked");
+        return error_remedy(err, "add --fetch LINE");
+    }
+    if (fetch && MAX(strlen(fetch), strlen(OR_DEFAULT(revoke, ""))) > LINE_BYTES)
+        return error_set(err, EINVAL, "a command is longer than %d bytes", LINE_BYTES);
+    if (fetch) return 0;
+    if (!json_is_string(value)) return error_set(err, EINVAL, "the secret needs a value, as text");
+    return secret_check_value(json_string_value(value), json_string_length(value), err);
+}
+
+int secret_check(const json_t *secret, struct error *err) {
+    const json_t *metadata = json_object_get(secret, "metadata"), *hosts = json_object_get(secret, "hosts");
+    if (!secret_text(secret, "id")) return error_set(err, EINVAL, "a secret has no id");
+    if (secret_check_name(OR_DEFAULT(secret_text(secret, "name"), ""), err) < 0) return -1;
+    if (metadata && check_metadata(metadata, err) < 0) return -1;
+    if (hosts && check_hosts(hosts, err) < 0) return -1;
+    if (json_object_get(secret, "header") && check_header(secret, err) < 0) return -1;
+    return check_source(secret, err);
+}
