@@ -11,6 +11,7 @@
 #include <string.h>
 
 #define MAX_HEAD_BYTES (256 * KIB)
+#define MAX_INTERIM_REPLIES 32
 
 /* A fetch looks its host up, calls each of its addresses until one answers, and then talks. It is freed once
  * it is over, and neither the lookup nor one of its own callbacks is under way. */
@@ -25,6 +26,7 @@ struct fetch {
 
     struct outgoing request;
     struct incoming reply;
+    size_t interim_count;
     bool is_writing, owes_drain, is_body_held;
 };
 
@@ -63,15 +65,32 @@ static void await_reply(struct fetch *fetch, bool answers_head) {
     fetch->reply.answers_head = answers_head;
 }
 
+static int pass_over_interim(struct fetch *fetch, struct error *err) {
+    if (++fetch->interim_count > MAX_INTERIM_REPLIES)
+        return error_set(err, EPROTO, "%s sent more than %d interim replies", fetch->origin,
+                         MAX_INTERIM_REPLIES);
+    await_reply(fetch, fetch->reply.answers_head);
+    return 0;
+}
+
+static int switch_protocols(struct fetch *fetch, struct error *err) {
+    if (!fetch->options.on_switch)
+        return error_set(err, EPROTO, "%s switched to another protocol, unasked", fetch->origin);
+    fetch->is_over = true;
+    fetch->options.on_switch(fetch->options.data, fetch->reply.headers, TAKE(fetch->request.stream));
+    return 0;
+}
+
 static int read_head(struct fetch *fetch, struct error *err) {
     struct incoming *reply = &fetch->reply;
     while (reply->stage == INCOMING_HEAD && fetch->request.stream->input.len) {
         if (parse(fetch, err) < 0) return -1;
         if (reply->stage == INCOMING_HEAD) break;
-        if (reply->parser.status_code < 200)
-            await_reply(fetch, reply->answers_head);
-        else if (fetch->options.on_head)
-            fetch->options.on_head(fetch->options.data, reply->parser.status_code, reply->headers);
+        int status = reply->parser.status_code;
+        if (status == 101) return switch_protocols(fetch, err);
+        if (status < 200 && pass_over_interim(fetch, err) < 0) return -1;
+        if (status >= 200 && fetch->options.on_head)
+            fetch->options.on_head(fetch->options.data, status, reply->headers);
     }
     return 0;
 }
@@ -94,7 +113,7 @@ static int read_body(struct fetch *fetch, struct error *err) {
 static int read_reply(struct fetch *fetch, struct error *err) {
     const struct stream *stream = fetch->request.stream;
     if (read_head(fetch, err) < 0 || read_body(fetch, err) < 0) return -1;
-    if (fetch->reply.body.len) return 0;
+    if (fetch->is_over || fetch->reply.body.len) return 0;
     if (stream->has_ended && !stream->failure.code) incoming_finish(&fetch->reply);
     if (fetch->reply.stage == INCOMING_WHOLE) return 1;
     if (!stream->has_ended && stream->failure.code != ENOMEM) return 0;
@@ -125,7 +144,7 @@ static void on_turn(void *data) {
     else
         conclude(fetch, result < 0 ? &err : NULL);
     fetch->is_busy = false;
-    stream_wait(stream, !stream->input.len && !fetch->reply.body.len);
+    if (!fetch->is_over) stream_wait(stream, !stream->input.len && !fetch->reply.body.len);
     free_if_over(fetch);
 }
 
@@ -243,16 +262,17 @@ static void write_request(struct fetch *fetch, const struct fetch_options *optio
     struct outgoing *request = &fetch->request;
     const char *method = OR_DEFAULT(options->method, "GET");
     outgoing_text(request, method);
-    outgoing_text(request, *target == '/' ? " " : " /");
+    outgoing_text(request, *target == '/' || strcmp(target, "*") == 0 ? " " : " /");
     outgoing_text(request, target);
     outgoing_text(request, " HTTP/1.1\r\n");
     if (!http_find_header(options->headers, "Host")) outgoing_header(request, "Host", fetch->origin);
     outgoing_headers(request, options->headers);
 
     bool is_head = strcmp(method, "HEAD") == 0, only_asks = is_head || strcmp(method, "GET") == 0;
-    if (options->streams_body)
+    bool has_length = http_find_header(options->headers, "Content-Length");
+    if (!has_length && options->streams_body)
         outgoing_declare_chunks(request);
-    else if (options->body.len || !only_asks)
+    else if (!has_length && (options->body.len || !only_asks))
         outgoing_declare_length(request, options->body.len);
     outgoing_text(request, "\r\n");
     outgoing_write(request, options->body);
@@ -288,6 +308,24 @@ int fetch_start(uv_loop_t *loop, const struct fetch_options *options, struct fet
         fetch_cancel(made);
         return -1;
     }
+    *fetch = made;
+    return 0;
+}
+
+int fetch_start_on(uv_loop_t *loop, int fd, const char *peer, const struct fetch_options *options,
+                   struct fetch **fetch, struct error *err) {
+    AUTO_CLOSE int owned = fd;
+    struct fetch *made = calloc(1, sizeof *made);
+    if (!made) return error_no_memory(err);
+    made->options = *options;
+    snprintf(made->origin, sizeof made->origin, "%s", peer);
+    made->request.stream = stream_open(loop, NULL, on_turn, made);
+    if (!made->request.stream || stream_start(made->request.stream, take_fd(&owned)) < 0) {
+        error_errno(err, "cannot talk to %s", peer);
+        fetch_cancel(made);
+        return -1;
+    }
+    write_request(made, options, options->url);
     *fetch = made;
     return 0;
 }

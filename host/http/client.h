@@ -11,7 +11,9 @@ struct fetch_options {
     const char *authority;             /* a PEM file of certificates to trust beside the system's; or NULL */
     const struct http_header *headers; /* may be NULL */
     struct bytes body;
-    bool streams_body; /* in place of `body`: fetch_write, and then fetch_end_body */
+    /* In place of `body`: fetch_write, and then fetch_end_body. It is chunked, unless the headers have a
+     * Content-Length. */
+    bool streams_body;
 
     void (*on_head)(void *data, int status, const struct http_header *headers);
     /* Returns how many bytes were taken. After taking fewer, call fetch_resume to be offered the rest. */
@@ -20,12 +22,19 @@ struct fetch_options {
     /* Runs exactly once, unless it was cancelled, and the fetch is then freed. `failure` is NULL if the whole
      * reply has arrived, whatever its status. ECONNREFUSED means that nobody listens there. */
     void (*on_done)(void *data, const struct error *failure);
+    /* Without this, a switch of protocols is a failure. With it, this runs in place of on_head and on_done,
+     * and the stream is yours. Its input may hold the first bytes of the new protocol. */
+    void (*on_switch)(void *data, const struct http_header *headers, struct stream *stream);
     void *data;
 };
 
 /* Copies the options. */
 int fetch_start(uv_loop_t *loop, const struct fetch_options *options, struct fetch **fetch,
                 struct error *err);
+/* The same on a connected socket, which it takes even on failure. `url` is then only the path and the query,
+ * and `peer` is what errors call the other end. */
+int fetch_start_on(uv_loop_t *loop, int fd, const char *peer, const struct fetch_options *options,
+                   struct fetch **fetch, struct error *err);
 void fetch_write(struct fetch *fetch, struct bytes bytes);
 void fetch_end_body(struct fetch *fetch);
 /* How much has been written and not yet sent. The writer must bound this. */

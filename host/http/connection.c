@@ -1,18 +1,21 @@
 #include "host/http/connection.h"
 
 #include "host/http/exchange.h"
+#include "host/http/splice.h"
 #include "host/http/tls.h"
 #include "host/loop/handles.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
 
 #define SURPLUS_PATIENCE_MS 2000
+#define HALF_CLOSED_IDLES 10 /* how many idle times a switched connection may be half closed and silent */
 #define SYNTAX_REMEDY "check that the client speaks HTTP/1.1, and percent-encodes the URL"
 
-/* A connection goes down this list, and from FINISHING back to the top if it is kept. */
+/* A connection goes down this list, and from FINISHING back to the top if it is kept. Most skip SWITCHED. */
 enum phase {
     AWAITING,   /* a request's head */
     EXCHANGING, /* until the reply is over */
+    SWITCHED,   /* to another protocol, for good */
     FINISHING,  /* sending the rest of the reply, and discarding the rest of the request */
     LINGERING,  /* until the client closes, since a close with unread input could lose the reply */
     DONE,
@@ -27,7 +30,7 @@ struct connection {
     enum phase phase;
     bool is_surplus, is_starved;
     struct incoming request;
-    struct http_exchange *exchange; /* while EXCHANGING */
+    struct http_exchange *exchange; /* while EXCHANGING or SWITCHED */
     uint64_t discarded_bytes;
 };
 
@@ -40,7 +43,7 @@ static void enter(struct connection *connection, enum phase phase) {
     connection->phase = phase;
     connection->is_starved = false;
     list_remove(&connection->spare_link);
-    if (phase == EXCHANGING)
+    if (phase == EXCHANGING || phase == SWITCHED)
         alarm_stop(connection->deadline);
     else
         renew_deadline(connection);
@@ -123,9 +126,9 @@ static void open_exchange(struct connection *connection) {
     enter(connection, EXCHANGING);
 
     struct error why;
-    int status = request_examine(exchange, &why);
-    if (status) return refuse(connection, status, &why);
     const struct http_server_options *options = &connection->owner->options;
+    int status = request_examine(exchange, options, &why);
+    if (status) return refuse(connection, status, &why);
     if (parse(connection) == 0) options->on_request(exchange, options->data);
 }
 
@@ -177,12 +180,23 @@ static void carry_exchange(struct connection *connection) {
     struct http_exchange *exchange = connection->exchange;
     read_body(connection);
     reply_send(exchange);
-    if (exchange->stage == REPLY_OVER) {
+    if (exchange->counterpart) {
+        enter(connection, SWITCHED);
+    } else if (exchange->stage == REPLY_OVER) {
         enter(connection, exchange->keeps_alive ? FINISHING : LINGERING);
         close_exchange(connection);
     } else if (has_client_left(connection)) {
         enter(connection, DONE);
     }
+}
+
+/* ---- SWITCHED ---- */
+
+static void carry_bytes(struct connection *connection) {
+    struct stream *counterpart = connection->exchange->counterpart;
+    if (!splice_turn(connection->stream, counterpart)) return enter(connection, DONE);
+    if (connection->stream->is_hung_up || counterpart->is_hung_up)
+        alarm_set(connection->deadline, HALF_CLOSED_IDLES * connection->owner->options.idle_ms);
 }
 
 /* ---- FINISHING and LINGERING ---- */
@@ -235,13 +249,17 @@ static void linger(struct connection *connection) {
 
 /* A turn takes up at most one request, so that a client with many in line does not hold up the others. */
 static void on_turn(void *data) {
-    static void (*const STEPS[])(struct connection *) = {
-        [AWAITING] = await_head, [EXCHANGING] = carry_exchange, [FINISHING] = finish, [LINGERING] = linger};
+    static void (*const STEPS[])(struct connection *) = {[AWAITING] = await_head,
+                                                         [EXCHANGING] = carry_exchange,
+                                                         [SWITCHED] = carry_bytes,
+                                                         [FINISHING] = finish,
+                                                         [LINGERING] = linger};
 
     struct connection *connection = data;
     struct stream *stream = connection->stream;
     for (enum phase phase = AWAITING; phase < DONE; phase++)
         if (connection->phase == phase) STEPS[phase](connection);
+    if (connection->phase == SWITCHED) return;
     if (connection->phase == DONE || stream->failure.code) return close_connection(connection);
     stream_wait(stream, !stream->input.len && !connection->request.body.len);
 }

@@ -13,7 +13,7 @@ struct http_exchange {
     const struct http_events *events;
     void *data;
 
-    const char *path;
+    const char *path, *verbatim_query;
     struct http_header *query;
     struct gunzip *gunzip; /* or NULL */
     struct bytes inflated;
@@ -21,13 +21,15 @@ struct http_exchange {
 
     struct outgoing reply;
     enum { REPLY_AWAITED, REPLY_BEGUN, REPLY_OVER } stage;
+    struct stream *counterpart; /* after a switch of protocols */
     bool keeps_alive, is_bodiless, owes_drain;
     bool has_length;
     uint64_t owed_bytes; /* if it has a length */
 };
 
 /* Makes sense of the head. Returns 0, or the status with which to refuse it. */
-int request_examine(struct http_exchange *exchange, struct error *err);
+int request_examine(struct http_exchange *exchange, const struct http_server_options *options,
+                    struct error *err);
 /* Offers the next piece of the body, if it is wanted. */
 int request_deliver(struct http_exchange *exchange, struct error *err);
 /* Whether more of the body is wanted now. */

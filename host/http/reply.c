@@ -8,11 +8,17 @@
 
 static const char *phrase_of(int status) {
     static const char *const PHRASES[] = {
+        [101] = "Switching Protocols",
         [200] = "OK",
         [201] = "Created",
         [204] = "No Content",
         [206] = "Partial Content",
+        [301] = "Moved Permanently",
+        [302] = "Found",
+        [303] = "See Other",
         [304] = "Not Modified",
+        [307] = "Temporary Redirect",
+        [308] = "Permanent Redirect",
         [400] = "Bad Request",
         [401] = "Unauthorized",
         [403] = "Forbidden",
@@ -36,14 +42,15 @@ static const char *phrase_of(int status) {
     return (size_t)status < COUNT_OF(PHRASES) && PHRASES[status] ? PHRASES[status] : "";
 }
 
-static void write_status(struct outgoing *reply, int status) {
+static void write_head(struct outgoing *reply, int status, const struct http_header *headers) {
     char text[64];
     snprintf(text, sizeof text, "HTTP/1.1 %d %s\r\n", status, phrase_of(status));
     outgoing_text(reply, text);
 
     struct tm now;
     strftime(text, sizeof text, "%a, %d %b %Y %H:%M:%S GMT", gmtime_r(&(time_t){time(NULL)}, &now));
-    outgoing_header(reply, "Date", text);
+    if (!http_find_header(headers, "Date")) outgoing_header(reply, "Date", text);
+    outgoing_headers(reply, headers);
 }
 
 static bool speaks_1_1(const struct http_exchange *exchange) {
@@ -80,8 +87,7 @@ static void begin(struct http_exchange *exchange, int status, const struct http_
     exchange->is_bodiless = has_no_content || exchange->request->parser.method == HTTP_HEAD;
     if (is_body_in_the_way(exchange, whole)) exchange->keeps_alive = false;
 
-    write_status(reply, status);
-    outgoing_headers(reply, headers);
+    write_head(reply, status, headers);
     if (!has_no_content) frame_body(exchange, http_find_header(headers, "Content-Length"), whole);
     if (!exchange->keeps_alive)
         outgoing_header(reply, "Connection", "close");
@@ -129,6 +135,23 @@ void http_reply(struct http_exchange *exchange, int status, const struct http_he
     begin(exchange, status, headers, &body);
     http_write(exchange, body);
     http_end(exchange);
+}
+
+static void wake_client(void *stream) {
+    stream_wake(stream);
+}
+
+void http_switch(struct http_exchange *exchange, const struct http_header *headers, struct stream *stream) {
+    if (exchange->stage != REPLY_AWAITED || !http_upgrade(exchange)) {
+        stream_close(&stream);
+        return http_abort(exchange);
+    }
+    write_head(&exchange->reply, 101, headers);
+    outgoing_text(&exchange->reply, "Connection: Upgrade\r\n\r\n");
+    exchange->stage = REPLY_OVER;
+    exchange->counterpart = stream;
+    stream_hand_over(stream, wake_client, exchange->reply.stream);
+    stream_wake(exchange->reply.stream);
 }
 
 size_t http_backlog(const struct http_exchange *exchange) {

@@ -26,6 +26,10 @@ const char *http_query(const struct http_exchange *exchange, const char *name) {
     return NULL;
 }
 
+const char *http_verbatim_query(const struct http_exchange *exchange) {
+    return exchange->verbatim_query;
+}
+
 const char *http_header(const struct http_exchange *exchange, const char *name) {
     return http_find_header(http_headers(exchange), name);
 }
@@ -36,6 +40,17 @@ const struct http_header *http_headers(const struct http_exchange *exchange) {
 
 const char *http_peer(const struct http_exchange *exchange) {
     return exchange->peer;
+}
+
+bool http_is_encrypted(const struct http_exchange *exchange) {
+    return exchange->reply.stream->tls;
+}
+
+const char *http_upgrade(const struct http_exchange *exchange) {
+    const llhttp_t *parser = &exchange->request->parser;
+    bool has_body = http_header(exchange, "Transfer-Encoding") ||
+                    strtoull(OR_DEFAULT(http_header(exchange, "Content-Length"), ""), NULL, 10);
+    return parser->upgrade && parser->http_minor > 0 && !has_body ? http_header(exchange, "Upgrade") : NULL;
 }
 
 /* ---- The head. ---- */
@@ -91,11 +106,13 @@ static const char *find_ambiguity(const struct http_exchange *exchange) {
     if (http_header(exchange, "")) return "a header without a name";
     if (coding && !*coding) return "an empty Transfer-Encoding";
     if (coding && parser->http_minor == 0) return "a Transfer-Encoding, which HTTP/1.0 lacks";
+    if (is_repeated(exchange, "Host")) return "more than one Host";
     if (is_repeated(exchange, "Transfer-Encoding")) return "more than one Transfer-Encoding";
     return is_repeated(exchange, "Content-Encoding") ? "more than one Content-Encoding" : NULL;
 }
 
-int request_examine(struct http_exchange *exchange, struct error *err) {
+int request_examine(struct http_exchange *exchange, const struct http_server_options *options,
+                    struct error *err) {
     const char *ambiguity = find_ambiguity(exchange);
     if (ambiguity) {
         error_set(err, EPROTO, "the request has %s", ambiguity);
@@ -108,9 +125,13 @@ int request_examine(struct http_exchange *exchange, struct error *err) {
     exchange->keeps_alive = request->keeps_alive;
     exchange->awaits_continue =
         request->parser.http_minor > 0 && header_is(exchange, "Expect", "100-continue");
-    if (query && parse_query(exchange, query, err) < 0) return err->code == ENOMEM ? 503 : 400;
     if (check_encoding(exchange, "Transfer-Encoding", "chunked", err) < 0) return 501;
+    if (options->is_verbatim && options->is_verbatim(exchange, options->data)) {
+        exchange->verbatim_query = query;
+        return 0;
+    }
 
+    if (query && parse_query(exchange, query, err) < 0) return err->code == ENOMEM ? 503 : 400;
     if (!header_is(exchange, "Content-Encoding", "gzip") &&
         !header_is(exchange, "Content-Encoding", "x-gzip"))
         return check_encoding(exchange, "Content-Encoding", "identity", err) < 0 ? 415 : 0;
@@ -122,6 +143,7 @@ int request_examine(struct http_exchange *exchange, struct error *err) {
 void request_free(struct http_exchange *exchange) {
     free(exchange->query);
     gunzip_free(exchange->gunzip);
+    stream_close(&exchange->counterpart);
 }
 
 /* ---- The body. ---- */

@@ -83,6 +83,7 @@ static void prepare_connections(struct connections *connections, uv_loop_t *loop
         .max_connections = OR_DEFAULT(options->max_connections, DEFAULT_MAX_CONNECTIONS),
         .max_head_bytes = OR_DEFAULT(options->max_head_bytes, DEFAULT_MAX_HEAD_BYTES),
         .idle_ms = OR_DEFAULT(options->idle_ms, DEFAULT_IDLE_MS),
+        .is_verbatim = options->is_verbatim,
         .on_request = options->on_request,
         .data = options->data,
     };

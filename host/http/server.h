@@ -12,6 +12,7 @@
 
 struct http_server;
 struct http_exchange;
+struct stream;
 
 struct http_header {
     const char *name, *value;
@@ -31,6 +32,9 @@ struct http_server_options {
     /* For a whole head to arrive, for more of a body that is being read, for a reply that has ended to be
      * taken, and between requests. Nothing limits a reply that is still being written. */
     uint64_t idle_ms;
+    /* Picks, by its head, a request that is to be passed on as it came: its query is not decoded, and its
+     * body is not inflated. May be NULL. */
+    bool (*is_verbatim)(const struct http_exchange *exchange, void *data);
     void (*on_request)(struct http_exchange *exchange, void *data);
     void *data;
 };
@@ -55,11 +59,16 @@ const char *http_path(const struct http_exchange *exchange);
 const char *http_query(const struct http_exchange *exchange, const char *name);
 /* All of them, in order. */
 const struct http_header *http_queries(const struct http_exchange *exchange);
+/* Of a verbatim request, what follows the question mark; or NULL. */
+const char *http_verbatim_query(const struct http_exchange *exchange);
 /* The first value of a header, whatever the case of its name; or NULL. */
 const char *http_header(const struct http_exchange *exchange, const char *name);
 const struct http_header *http_headers(const struct http_exchange *exchange);
 /* The client's address, without its port. */
 const char *http_peer(const struct http_exchange *exchange);
+bool http_is_encrypted(const struct http_exchange *exchange);
+/* The protocols to which the client offers to switch; or NULL, as always for a request with a body. */
+const char *http_upgrade(const struct http_exchange *exchange);
 
 /* Any of these may be NULL. With neither on_body nor on_body_end, the body waits for another http_watch; with
  * only the latter, it is discarded. */
@@ -94,3 +103,8 @@ void http_end(struct http_exchange *exchange);
 void http_abort(struct http_exchange *exchange);
 /* How much has been written and not yet sent. The writer must bound this. */
 size_t http_backlog(const struct http_exchange *exchange);
+
+/* Accepts an offer to upgrade, with 101 and these headers, and takes the stream. The client and the stream's
+ * peer then exchange bytes, and on_close follows when both have finished, or when one has and all has been
+ * silent for ten times idle_ms. */
+void http_switch(struct http_exchange *exchange, const struct http_header *headers, struct stream *stream);

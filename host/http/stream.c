@@ -183,6 +183,12 @@ void stream_wake(struct stream *stream) {
     uv_idle_start(&stream->restless, on_idle);
 }
 
+void stream_hand_over(struct stream *stream, void (*on_turn)(void *data), void *data) {
+    stream->on_turn = on_turn;
+    stream->data = data;
+    stream_wake(stream);
+}
+
 /* On an error libuv stops polling. The next read or write meets the same error. */
 static void on_poll(uv_poll_t *poll, int status, int events) {
     struct stream *stream = poll->data;

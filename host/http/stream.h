@@ -36,6 +36,9 @@ int stream_start(struct stream *stream, int fd);
 /* Takes the owner's pointer, does nothing if that is NULL, and stops all turns. */
 void stream_close(struct stream **stream);
 
+/* Gives its turns to a new owner. The first follows. */
+void stream_hand_over(struct stream *stream, void (*on_turn)(void *data), void *data);
+
 /* Asks for a turn before the loop next sleeps. */
 void stream_wake(struct stream *stream);
 /* Asks for a turn when more can be sent, when the peer hangs up, and if wanted, when there is more input. */
