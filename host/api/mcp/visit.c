@@ -57,7 +57,12 @@ static size_t no_backlog(const struct reader *reader) {
 }
 
 static int run_command(struct chore *chore, const struct kiln_job_options *options, struct error *err) {
-    static const struct reader_events events = {on_start, on_output, on_warning, on_end, on_cut, no_backlog};
+    static const struct reader_events events = {.on_start = on_start,
+                                                .on_output = on_output,
+                                                .on_warning = on_warning,
+                                                .on_end = on_end,
+                                                .on_cut = on_cut,
+                                                .backlog = no_backlog};
     struct visit *visit = visit_of(chore);
     json_auto_t *argv = value_of_texts(options->argv);
     const struct process_order order = {*options, argv, .actor = visit->call->caller.name};
