@@ -64,14 +64,20 @@ struct watch *watch_open(uv_loop_t *loop, int fd, void (*ready)(void *data), voi
 }
 
 void watch_for_writing(struct watch *watch, bool wanted) {
-    int events = UV_READABLE | (wanted ? UV_WRITABLE : 0);
+    watch_for(watch, UV_READABLE | (wanted ? UV_WRITABLE : 0));
+}
+
+void watch_for(struct watch *watch, int events) {
     if (events != watch->events) uv_poll_start(&watch->poll, events, on_poll);
     watch->events = events;
 }
 
-void watch_close(struct watch **watch) {
+int watch_take(struct watch **watch) {
     struct watch *closing = TAKE(*watch);
-    if (!closing) return;
     uv_close((uv_handle_t *)&closing->poll, on_closed);
-    close(closing->fd);
+    return closing->fd;
+}
+
+void watch_close(struct watch **watch) {
+    if (*watch) close(watch_take(watch));
 }

@@ -25,6 +25,10 @@ struct watch {
 /* Takes the descriptor, even on failure, and watches it for reading. */
 struct watch *watch_open(uv_loop_t *loop, int fd, void (*ready)(void *data), void *data);
 void watch_for_writing(struct watch *watch, bool wanted);
+/* Watches for these of libuv's poll events alone, which may be none. */
+void watch_for(struct watch *watch, int events);
+/* Closes the watch, and hands its descriptor over. */
+int watch_take(struct watch **watch);
 void watch_close(struct watch **watch);
 
 /* The loop's own clock can be stale by as long as its owner was busy. */

@@ -1,0 +1,38 @@
+/* Moves bytes both ways between a guest's tunnel and another socket, with a bounded buffer for each way.
+ *
+ * Each direction ends by a shutdown. A tunnel that closes before both have ended stands for a reset, and a
+ * reset of the other socket is passed on in that way. */
+#pragma once
+
+#include "host/egress/screen.h"
+#include "host/loop/handles.h"
+
+/* Counts the bytes of several relays against one limit. */
+struct allowance {
+    uint64_t used_bytes, max_bytes; /* 0 for no limit */
+};
+
+struct relay_side {
+    struct watch *watch;
+    struct buffer held; /* read from this side, and not yet written to the other */
+    size_t passed;      /* by the screen, of that */
+    uint64_t bytes;     /* that have been written to the other */
+    bool has_ended, was_reset, is_shut, is_deaf;
+};
+
+struct relay {
+    /* The owner sets these; the first two may be NULL. */
+    struct screen *screen;
+    struct allowance *allowance;
+    /* `error` is NULL unless the screen or the allowance has ended it. Close the relay in here. */
+    void (*on_end)(struct relay *relay, const struct error *error);
+
+    struct relay_side guest, far;
+};
+
+/* Takes both descriptors, even on failure. Close the relay in any case. */
+int relay_start(struct relay *relay, uv_loop_t *loop, int guest_fd, int far_fd, struct error *err);
+/* Does at once what an event would make it do, on_end included. */
+void relay_turn(struct relay *relay);
+/* Resets what has not ended. Frees the screen. */
+void relay_close(struct relay *relay);

@@ -1,0 +1,275 @@
+/* Nothing tells HTTP from another protocol of lines before the end of its first line. So that line passes as
+ * it comes, and only from its end on is a request held. */
+#include "host/egress/screen.h"
+
+#include "host/egress/endpoint.h"
+#include "host/egress/tls_hello.h"
+#include "protocol/base/text.h"
+#include <llhttp.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define HTTP_MARK "HTTP/"
+#define TLS_CHANGE_CIPHER 20
+
+enum stage {
+    AT_START,      /* of the connection, or of what follows a request for an upgrade */
+    IN_FIRST_LINE, /* of something */
+    IN_HTTP,
+    IN_HELLO,
+    AFTER_HELLO, /* a server may ask for a second one, which comes as plainly as the first */
+    IN_OTHER,
+};
+
+struct words {
+    char text[ENDPOINT_TEXT_BYTES + 32];
+    size_t len; /* may be more than was kept */
+};
+
+struct screen {
+    const char *name;
+    enum stage stage;
+    size_t read, passed; /* of the bytes at hand */
+    struct error *err;   /* during a check */
+    struct buffer hello;
+    unsigned hellos;
+
+    llhttp_t parser;
+    size_t mark_len;
+    struct words target, field, value;
+    unsigned hosts;
+    bool is_in_head, has_failed;
+};
+
+static int refuse_name(struct screen *screen, const char *what, struct bytes asked) {
+    char shown[ENDPOINT_TEXT_BYTES];
+    text_escape(shown, sizeof shown, asked.data, asked.len, TEXT_ONE_LINE);
+    error_format(screen->err, EACCES, "a connection to %s gave \"%s\" as its %s", screen->name, shown, what);
+    return error_remedy(
+        screen->err, "connect to that name itself, or allow the server by its address and connect to that");
+}
+
+static int check_name(struct screen *screen, const char *what, struct bytes asked) {
+    char text[ENDPOINT_TEXT_BYTES] = "";
+    struct endpoint endpoint;
+    if (asked.len && asked.len < sizeof text) memcpy(text, asked.data, asked.len);
+    bool is_same = strlen(text) == asked.len && endpoint_split(&endpoint, text) &&
+                   strcmp(endpoint.host, screen->name) == 0 &&
+                   (!endpoint.port || !endpoint.port[strspn(endpoint.port, "0123456789")]);
+    return is_same ? 0 : refuse_name(screen, what, asked);
+}
+
+static int refuse_form(struct screen *screen, const char *what) {
+    error_format(screen->err, EACCES, "a connection to %s sent %s, so its name cannot be checked",
+                 screen->name, what);
+    return error_remedy(screen->err, "allow the server by its address, and connect to that");
+}
+
+/* ---- HTTP ---- */
+
+static int keep(struct words *words, const char *text, size_t len) {
+    if (words->len < sizeof words->text)
+        memcpy(words->text + words->len, text, MIN(len, sizeof words->text - words->len));
+    words->len += len;
+    return 0;
+}
+
+static struct bytes kept(const struct words *words) {
+    return (struct bytes){(const uint8_t *)words->text, MIN(words->len, sizeof words->text)};
+}
+
+#define SCREEN_OF(parser) CONTAINER_OF(parser, struct screen, parser)
+
+static int on_message_begin(llhttp_t *parser) {
+    struct screen *screen = SCREEN_OF(parser);
+    screen->is_in_head = true;
+    screen->hosts = 0;
+    screen->target.len = screen->field.len = screen->value.len = 0;
+    return 0;
+}
+
+static int on_url(llhttp_t *parser, const char *text, size_t len) {
+    return keep(&SCREEN_OF(parser)->target, text, len);
+}
+
+static int on_header_field(llhttp_t *parser, const char *text, size_t len) {
+    return keep(&SCREEN_OF(parser)->field, text, len);
+}
+
+static int on_header_value(llhttp_t *parser, const char *text, size_t len) {
+    return keep(&SCREEN_OF(parser)->value, text, len);
+}
+
+static bool field_is(const struct screen *screen, const char *name) {
+    return screen->field.len == strlen(name) && strncasecmp(screen->field.text, name, screen->field.len) == 0;
+}
+
+/* Pausing is how a callback here tells its verdict from the parser's own complaints. */
+static int conclude(struct screen *screen, int status) {
+    screen->has_failed |= status < 0;
+    return status < 0 ? HPE_PAUSED : 0;
+}
+
+static int on_header_value_complete(llhttp_t *parser) {
+    struct screen *screen = SCREEN_OF(parser);
+    struct bytes value = kept(&screen->value);
+    int status = field_is(screen, "HTTP2-Settings") ? refuse_form(screen, "HTTP/2 without TLS") : 0;
+    if (field_is(screen, "Host")) {
+        while (value.len && value.data[value.len - 1] == ' ') value.len--;
+        screen->hosts++;
+        status = check_name(screen, "Host", value);
+    }
+    screen->field.len = screen->value.len = 0;
+    return screen->has_failed ? 0 : conclude(screen, status);
+}
+
+/* A target with a host of its own, as proxies get, would count in place of the header. */
+static int on_headers_complete(llhttp_t *parser) {
+    struct screen *screen = SCREEN_OF(parser);
+    struct bytes target = kept(&screen->target);
+    screen->is_in_head = false;
+    if (screen->has_failed) return HPE_PAUSED;
+    if (target.data[0] != '/' && target.data[0] != '*')
+        return conclude(screen, refuse_name(screen, "target", target));
+    bool needs_host = parser->http_major != 1 || parser->http_minor != 0;
+    return conclude(screen, !screen->hosts && needs_host ? refuse_form(screen, "a request with no Host") : 0);
+}
+
+/* So that each run of the parser ends where a request does, and no later head passes along with it. */
+static int on_message_complete(llhttp_t *parser) {
+    (void)parser;
+    return HPE_PAUSED;
+}
+
+static void expect_anything(struct screen *screen) {
+    static const llhttp_settings_t settings = {
+        .on_message_begin = on_message_begin,
+        .on_url = on_url,
+        .on_header_field = on_header_field,
+        .on_header_value = on_header_value,
+        .on_header_value_complete = on_header_value_complete,
+        .on_headers_complete = on_headers_complete,
+        .on_message_complete = on_message_complete,
+    };
+    llhttp_init(&screen->parser, HTTP_REQUEST, &settings);
+    screen->stage = AT_START;
+    screen->mark_len = 0;
+}
+
+static int read_http(struct screen *screen, struct bytes bytes) {
+    llhttp_t *parser = &screen->parser;
+    const char *start = (const char *)bytes.data;
+    llhttp_errno_t status = llhttp_execute(parser, start + screen->read, bytes.len - screen->read);
+    if (screen->has_failed) return -1;
+    if (status == HPE_PAUSED_H2_UPGRADE) return refuse_form(screen, "HTTP/2 without TLS");
+    if (status != HPE_OK && status != HPE_PAUSED) return refuse_form(screen, "malformed HTTP");
+    screen->read = status == HPE_OK ? bytes.len : (size_t)(llhttp_get_error_pos(parser) - start);
+    if (!screen->is_in_head) screen->passed = screen->read;
+    if (status == HPE_PAUSED) llhttp_resume(parser);
+    /* The server may decline, and then more HTTP follows. */
+    if (status == HPE_PAUSED && parser->upgrade) expect_anything(screen);
+    return 1;
+}
+
+/* The parser keeps any complaint that it has about the line, for the case that this is meant as HTTP. */
+static int read_first_line(struct screen *screen, struct bytes bytes) {
+    size_t from = screen->read, mark_len = strlen(HTTP_MARK);
+    for (; screen->read < bytes.len && bytes.data[screen->read] != '\n'; screen->read++) {
+        int upper = bytes.data[screen->read] & ~('a' - 'A');
+        if (screen->mark_len == mark_len) continue;
+        screen->mark_len =
+            upper == (HTTP_MARK[screen->mark_len] & ~('a' - 'A')) ? screen->mark_len + 1 : upper == 'H';
+    }
+    llhttp_execute(&screen->parser, (const char *)bytes.data + from, screen->read - from);
+    screen->passed = screen->read;
+    /* Also for the oldest form, "GET TARGET", which has no version. */
+    bool is_http =
+        screen->mark_len == mark_len || (llhttp_get_errno(&screen->parser) == HPE_OK && screen->target.len &&
+                                         memmem(screen->target.text, kept(&screen->target).len, "://", 3));
+    if (screen->read < bytes.len) screen->stage = is_http ? IN_HTTP : IN_OTHER;
+    return 1;
+}
+
+/* ---- TLS ---- */
+
+static int read_hello(struct screen *screen, struct bytes bytes) {
+    struct bytes name;
+    int is_whole = tls_hello_gather(bytes, &screen->read, &screen->hello);
+    if (!is_whole) return 0;
+    if (is_whole < 0 || tls_hello_name(buffer_bytes(&screen->hello), &name) < 0)
+        return refuse_form(screen, "a malformed TLS hello");
+    if (!name.len) return refuse_form(screen, "a TLS hello with no server name");
+    if (check_name(screen, "TLS server name", name) < 0) return -1;
+    buffer_free(&screen->hello);
+    screen->passed = screen->read;
+    screen->stage = ++screen->hellos == 1 ? AFTER_HELLO : IN_OTHER;
+    return 1;
+}
+
+/* In TLS 1.3 a short record of no meaning may come between the two. In 1.2 what follows is the key exchange,
+ * or on a resumed session that same record, and then an encrypted message that is too short for a hello. */
+static int read_after_hello(struct screen *screen, struct bytes bytes) {
+    enum { HEAD_BYTES = 5, CLIENT_HELLO = 1, MOST_FINISHED_BYTES = 96 };
+    const uint8_t *record = bytes.data + screen->read;
+    if (bytes.len - screen->read <= HEAD_BYTES) return 0;
+    size_t len = (size_t)record[3] << 8 | record[4];
+    if (record[0] == TLS_CHANGE_CIPHER && len == 1)
+        screen->passed = screen->read += HEAD_BYTES + len;
+    else if (record[0] == TLS_HANDSHAKE && record[HEAD_BYTES] == CLIENT_HELLO && len > MOST_FINISHED_BYTES)
+        screen->stage = IN_HELLO;
+    else
+        screen->stage = IN_OTHER;
+    return 1;
+}
+
+/* ---- Either ---- */
+
+/* Servers skip blank lines before a request. */
+static int read_start(struct screen *screen, struct bytes bytes) {
+    uint8_t first = bytes.data[screen->read];
+    if (first == '\r' || first == '\n' || first == ' ' || first == '\t')
+        screen->passed = ++screen->read;
+    else if (first == TLS_HANDSHAKE && screen->read + 1 == bytes.len)
+        return 0;
+    else if (first == TLS_HANDSHAKE && bytes.data[screen->read + 1] == 3)
+        screen->stage = IN_HELLO;
+    else
+        screen->stage = first > ' ' && first <= '~' ? IN_FIRST_LINE : IN_OTHER;
+    return 1;
+}
+
+static int read_other(struct screen *screen, struct bytes bytes) {
+    screen->passed = screen->read = bytes.len;
+    return 1;
+}
+
+int screen_check(struct screen *screen, struct bytes bytes, size_t *passed, struct error *err) {
+    /* Each returns 1 after a step, and 0 if it needs more bytes. */
+    static int (*const readers[])(struct screen *, struct bytes) = {
+        [AT_START] = read_start, [IN_FIRST_LINE] = read_first_line, [IN_HTTP] = read_http,
+        [IN_HELLO] = read_hello, [AFTER_HELLO] = read_after_hello,  [IN_OTHER] = read_other,
+    };
+    int status = 1;
+    screen->err = err;
+    while (status > 0 && screen->read < bytes.len) status = readers[screen->stage](screen, bytes);
+    if (status < 0) return -1;
+    if (bytes.len - screen->passed > SCREEN_MAX_HELD_BYTES)
+        return refuse_form(screen, "a head of over 128 KiB");
+    *passed = screen->passed;
+    screen->read -= screen->passed;
+    screen->passed = 0;
+    return 0;
+}
+
+struct screen *screen_new(const char *name) {
+    struct screen *screen = calloc(1, sizeof *screen);
+    if (!screen) return NULL;
+    screen->name = name;
+    expect_anything(screen);
+    return screen;
+}
+
+void screen_free(struct screen *screen) {
+    if (screen) buffer_free(&screen->hello);
+    free(screen);
+}
