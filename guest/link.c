@@ -3,13 +3,18 @@
 #include "guest/freeze.h"
 #include "guest/identity.h"
 #include "guest/jobs.h"
+#include "guest/network/capture.h"
+#include "guest/network/outbound.h"
+#include "guest/network/resolver.h"
+#include "guest/network/tunnel.h"
 #include "guest/secret.h"
 #include "guest/workers/workers.h"
+#include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <malloc.h>
 #include <stdio.h>
 
-#define MAX_CONNECTIONS 8
+#define MAX_CONNECTIONS (8 + MAX_TUNNELS_DIALLED)
 #define TRIM_AFTER_MS 1000
 
 struct connection {
@@ -25,7 +30,8 @@ static struct {
     struct watch listener;
     struct codec codec;
     struct connection connections[MAX_CONNECTIONS], *current;
-    uint64_t accepted, session;
+    uint64_t accepted, session, last_stream;
+    bool is_asked; /* about the network, as the present host wants */
 } host;
 
 static void disconnect(struct connection *connection) {
@@ -45,9 +51,29 @@ static int refuse(struct connection *connection, int code, struct error *err) {
     return error_set(err, ECONNRESET, "refused");
 }
 
+uint64_t link_ask(struct message *message) {
+    message->stream = host.last_stream += 2;
+    if (!host.current || !host.is_asked) return message->stream;
+    wire_send(&host.current->wire, message, &(struct error){0});
+    task_schedule(&host.current->task);
+    return message->stream;
+}
+
+/* The connection leaves for good. The host sends nothing more until it has been answered. */
+static int become_tunnel(struct connection *connection, const struct message *message, struct error *err) {
+    if (!secret_matches(message->tunnel.secret)) return refuse(connection, EACCES, err);
+    int fd = watch_take(&connection->socket);
+    if (message->tunnel.port)
+        tunnel_open_inbound(fd, (uint16_t)message->tunnel.port);
+    else
+        outbound_on_tunnel(message->stream, fd);
+    return error_set(err, ECONNRESET, "handed over");
+}
+
 /* The answer goes out even to a host of another version, so that it can name the mismatch. */
 static int greet(struct connection *connection, const struct message *message, struct error *err) {
     const struct hello *theirs = &message->hello;
+    if (message->type == MSG_TUNNEL) return become_tunnel(connection, message, err);
     if (message->type != MSG_HELLO)
         return error_set(err, EPROTO, "a connection did not begin with a greeting");
     if (!secret_admits(theirs)) return refuse(connection, EACCES, err);
@@ -61,7 +87,8 @@ static int greet(struct connection *connection, const struct message *message, s
     struct hello ours = {.version = PROTOCOL_VERSION,
                          .oldest = PROTOCOL_OLDEST_VERSION,
                          .capabilities = worker_capabilities(),
-                         .jobs = {ids, jobs_list(ids)}};
+                         .jobs = {ids, jobs_list(ids)},
+                         .capture_fault = theirs->capture ? capture_begin() : NULL};
     if (wire_send(&connection->wire, &(struct message){MSG_HELLO, .hello = ours}, err) < 0) return -1;
     if (hello_check_version(theirs, err) < 0) return -1;
 
@@ -70,6 +97,9 @@ static int greet(struct connection *connection, const struct message *message, s
     jobs_set_link(&connection->task);
     connection->wire.compress = theirs->compress;
     identity_adopt(theirs);
+    host.is_asked = theirs->capture;
+    resolver_ask_again();
+    outbound_ask_again();
     freeze_end();
     return 0;
 }
@@ -78,6 +108,11 @@ static int handle(struct connection *connection, const struct message *message, 
     if (connection != host.current) return greet(connection, message, err);
     if (message->type == MSG_PING)
         return wire_send(&connection->wire, &(struct message){.type = MSG_PONG}, err);
+    if (message->type == MSG_VERDICT) {
+        resolver_on_verdict(message->stream, message->verdict.error);
+        outbound_on_refusal(message->stream);
+        return 0;
+    }
     if (message->type == MSG_SHUTDOWN) loop_stop();
     if (message->type == MSG_FREEZE)
         freeze_begin(host.platform->containment, &message->freeze, &connection->task);

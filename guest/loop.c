@@ -47,11 +47,15 @@ int watch_open(struct watch *watch, int fd, uint32_t events, struct task *task) 
     return -1;
 }
 
-void watch_close(struct watch *watch) {
-    /* Closing is not enough: a child that has not reached exec yet would keep the registration alive. */
+int watch_take(struct watch *watch) {
     if (watch->fd >= 0 && watch->task) epoll_ctl(epoll_fd, EPOLL_CTL_DEL, watch->fd, NULL);
-    close_fd(&watch->fd);
     watch->ready = false;
+    return take_fd(&watch->fd);
+}
+
+/* Closing is not enough: a child that has not reached exec yet would keep the registration alive. */
+void watch_close(struct watch *watch) {
+    close_fd(&(int){watch_take(watch)});
 }
 
 /* Schedules the timers that have come, and returns how long the loop may sleep. */

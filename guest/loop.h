@@ -36,4 +36,6 @@ void task_cancel(struct task *task);
 int watch_open(struct watch *watch, int fd, uint32_t events, struct task *task);
 /* Begins to watch the descriptor that it holds. */
 int watch_add(struct watch *watch, uint32_t events, struct task *task);
+/* Stops watching, and hands the descriptor over. */
+int watch_take(struct watch *watch);
 void watch_close(struct watch *watch);

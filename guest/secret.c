@@ -17,8 +17,8 @@ int secret_load(struct error *err) {
     return secret_from_text(secret, text, err) < 0 ? error_wrap(err, BAKED_SECRET) : 0;
 }
 
-static bool matches(struct bytes offered) {
-    if (offered.len != SECRET_BYTES) return false;
+bool secret_matches(struct bytes offered) {
+    if (!is_set || offered.len != SECRET_BYTES) return false;
     uint8_t difference = 0;
     for (size_t i = 0; i < SECRET_BYTES; i++) difference |= secret[i] ^ offered.data[i];
     return difference == 0;
@@ -26,7 +26,8 @@ static bool matches(struct bytes offered) {
 
 /* The next secret counts too: a host whose link was cut cannot know whether the change was made. */
 bool secret_admits(const struct hello *hello) {
-    if (is_set ? !matches(hello->secret) && !matches(hello->next_secret) : hello->secret.len != SECRET_BYTES)
+    if (is_set ? !secret_matches(hello->secret) && !secret_matches(hello->next_secret)
+               : hello->secret.len != SECRET_BYTES)
         return false;
     memcpy(secret, (hello->next_secret.len == SECRET_BYTES ? hello->next_secret : hello->secret).data,
            SECRET_BYTES);

@@ -10,3 +10,5 @@ int secret_load(struct error *err);
  * get an empty VM, as kiln, being refused, sends nothing and ends it. A host that is admitted may change the
  * secret. */
 bool secret_admits(const struct hello *hello);
+/* Only tells whether it is the present one. */
+bool secret_matches(struct bytes offered);

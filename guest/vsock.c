@@ -19,6 +19,11 @@ static bool has_transport(void) {
            cid != VMADDR_CID_ANY;
 }
 
+void vsock_set_window(int fd, uint64_t bytes) {
+    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_BUFFER_MAX_SIZE, &bytes, sizeof bytes);
+    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_BUFFER_SIZE, &bytes, sizeof bytes);
+}
+
 int vsock_listen(struct error *err) {
     if (!has_transport()) kernel_probe_module("vmw_vsock_virtio_transport");
     AUTO_CLOSE int fd = socket(AF_VSOCK, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -26,13 +31,12 @@ int vsock_listen(struct error *err) {
     if (!has_transport()) return kernel_lacks("CONFIG_VIRTIO_VSOCKETS, or the VM has no vsock device", err);
 
     /* Connections inherit it. Linux sends no more than its own window either. */
-    const uint64_t window_bytes = WINDOW_BYTES;
-    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_BUFFER_MAX_SIZE, &window_bytes, sizeof window_bytes);
-    setsockopt(fd, AF_VSOCK, SO_VM_SOCKETS_BUFFER_SIZE, &window_bytes, sizeof window_bytes);
+    vsock_set_window(fd, WINDOW_BYTES);
 
     struct sockaddr_vm address = {
         .svm_family = AF_VSOCK, .svm_cid = VMADDR_CID_ANY, .svm_port = PROTOCOL_PORT};
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 8) < 0)
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(fd, 8 + MAX_TUNNELS_DIALLED) < 0)
         return error_errno(err, "listen on vsock port %d", PROTOCOL_PORT);
     return take_fd(&fd);
 }

@@ -13,7 +13,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct hello, version), FIELD(struct hello, oldest), FIELD(struct hello, capabilities),
         FIELD(struct hello, secret), FIELD(struct hello, entropy), FIELD(struct hello, time_ns),
         FIELD(struct hello, hostname), FIELD(struct hello, compress), FIELD(struct hello, jobs),
-        FIELD(struct hello, session), FIELD(struct hello, next_secret), FIELD(struct hello, machine_id)),
+        FIELD(struct hello, session), FIELD(struct hello, next_secret), FIELD(struct hello, machine_id),
+        FIELD(struct hello, capture), FIELD(struct hello, capture_fault)),
     [MSG_REFUSE] = FIELDS(FIELD(struct refuse, error)),
     [MSG_FREEZE] = FIELDS(FIELD(struct freeze, flush), FIELD(struct freeze, scrub)),
     [MSG_START] = FIELDS(
@@ -45,6 +46,11 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct exit, error), FIELD(struct exit, message), FIELD(struct exit, run_ms),
         USAGE_FIELD(cpu_ms), USAGE_FIELD(peak_memory_bytes), USAGE_FIELD(read_bytes),
         USAGE_FIELD(written_bytes), USAGE_FIELD(oom_kills)),
+    [MSG_LOOKUP] = FIELDS(FIELD(struct destination, name)),
+    [MSG_CONNECT] = FIELDS(
+        FIELD(struct destination, name), FIELD(struct destination, address), FIELD(struct destination, port)),
+    [MSG_VERDICT] = FIELDS(FIELD(struct refuse, error)),
+    [MSG_TUNNEL] = FIELDS(FIELD(struct tunnel_request, secret), FIELD(struct tunnel_request, port)),
 };
 /* clang-format on */
 

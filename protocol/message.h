@@ -18,6 +18,14 @@
 #define CAN_FREEZE "freeze"
 /* One with this takes the `describe`, `attribute_prefix` and `attributes` of a start. */
 #define CAN_DESCRIBE "describe"
+/* One with this takes a greeting's `capture`, and tunnels. */
+#define CAN_NETWORK "network"
+
+#define MAX_OUTBOUND_TUNNELS 768
+#define MAX_INBOUND_TUNNELS 256
+#define MAX_TUNNELS (MAX_OUTBOUND_TUNNELS + MAX_INBOUND_TUNNELS)
+#define MAX_TUNNELS_DIALLED 16 /* and not yet answered by the guest */
+#define HOST_NAME_MAX_LEN 253
 
 /* These numbers are on the wire. */
 enum message_type {
@@ -44,6 +52,10 @@ enum message_type {
     MSG_REFUSE,
     MSG_FREEZE,
     MSG_FROZEN,
+    MSG_LOOKUP,
+    MSG_CONNECT,
+    MSG_VERDICT,
+    MSG_TUNNEL,
     MSG_COUNT,
 };
 
@@ -58,9 +70,10 @@ struct hello {
     struct bytes secret, next_secret, entropy;
     uint64_t session, time_ns;
     const char *hostname, *machine_id;
-    bool compress;
+    bool compress, capture;
     /* From the guest. */
     struct numbers jobs;
+    const char *capture_fault;
 };
 
 struct refuse {
@@ -125,11 +138,23 @@ struct exit {
     uint64_t run_ms; /* 0 if unknown */
 };
 
+/* The body of lookup and connect. */
+struct destination {
+    const char *name;
+    struct bytes address; /* if there is no name */
+    uint64_t port;
+};
+
+struct tunnel_request {
+    struct bytes secret;
+    uint64_t port; /* in the guest, unless the stream is that of a connect */
+};
+
 struct message {
     FRAME_HEAD;
     union {
         struct hello hello;
-        struct refuse refuse;
+        struct refuse refuse, verdict;
         struct freeze freeze;
         struct start start;
         struct attach attach;
@@ -139,6 +164,8 @@ struct message {
         struct window_size resize;
         struct usage usage;
         struct exit exit;
+        struct destination destination;
+        struct tunnel_request tunnel;
     };
 };
 

@@ -15,8 +15,8 @@ static const struct {
 };
 
 const char *const *worker_capabilities(void) {
-    static const char *names[COUNT_OF(workers) + 4] = {"run", CAN_FREEZE, CAN_DESCRIBE};
-    for (size_t i = 0; i < COUNT_OF(workers); i++) names[i + 3] = workers[i].operation;
+    static const char *names[COUNT_OF(workers) + 5] = {"run", CAN_FREEZE, CAN_DESCRIBE, CAN_NETWORK};
+    for (size_t i = 0; i < COUNT_OF(workers); i++) names[i + 4] = workers[i].operation;
     return names;
 }
 

@@ -248,6 +248,7 @@ static void on_vm_gone(struct vm *vm, const struct ended *ended) {
 int kept_init(kiln_sandbox *sandbox, struct error *err) {
     static const struct owner keeper = {kill_vm, let_go, leave, set_lifetime, is_ready, recover};
     sandbox->owner = &keeper;
+    sandbox->link.captures = !sandbox->options.bridge;
     sandbox->kept.life_alarm = alarm_open(sandbox->broker->loop, on_life_alarm, sandbox);
     if (!sandbox->kept.life_alarm) return error_no_memory(err);
     sandbox->kept.life_left_ms = sandbox->options.lifetime_ms;

@@ -74,6 +74,7 @@ static int send_greeting(struct link *link, struct error *err) {
         .next_secret = {link->next_secret, link->has_next_secret ? sizeof link->next_secret : 0},
         .session = link->session,
         .compress = link->compress,
+        .capture = link->captures,
     };
     char machine_id[33];
     if (!link->is_current && !link->is_foreign) {

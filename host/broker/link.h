@@ -30,7 +30,7 @@ struct link {
     char *socket_path; /* which the link frees; or NULL, and... */
     uint32_t cid;
     bool is_foreign; /* no keeper watches the VM, and it keeps its own clock and name */
-    bool compress;
+    bool compress, captures;
     const char *hostname;
     uint64_t silence_ms;
     struct buffer *spare; /* to read into; shared by all links, so that an idle one holds none */

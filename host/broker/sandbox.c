@@ -4,6 +4,7 @@
 #include "host/broker/cells/cells.h"
 #include "host/broker/holding.h"
 #include "host/broker/jobs.h"
+#include "host/broker/network/network.h"
 #include <sys/random.h>
 
 #define DEFAULT_GRACE_MS 10000
@@ -59,7 +60,8 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
     sandbox_wake(sandbox);
     /* A sandbox that is ending keeps its link only to be shut down. */
     if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);
-    if (jobs_check_list(sandbox, hello->jobs, err) < 0) return -1;
+    if (jobs_check_list(sandbox, hello->jobs, err) < 0 || network_on_greeting(sandbox, hello, err) < 0)
+        return -1;
     saving_on_greeting(sandbox);
     sandbox->is_ready |= !sandbox->owner->is_ready || sandbox->owner->is_ready(sandbox);
     if (jobs_relink(sandbox, hello->jobs, err) < 0) return -1;
@@ -69,6 +71,8 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
 
 static int on_message(struct link *link, const struct message *message, struct error *err) {
     kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
+    if (message->type == MSG_LOOKUP || message->type == MSG_CONNECT)
+        return network_receive(sandbox, message, err);
     return message->type == MSG_FROZEN ? saving_on_frozen(sandbox, err) : jobs_receive(sandbox, message, err);
 }
 
@@ -163,6 +167,7 @@ static void sandbox_free(kiln_sandbox *sandbox) {
     list_remove(&sandbox->in_broker);
     list_remove(&sandbox->due);
     cells_free(sandbox);
+    network_free(sandbox);
     link_close(&sandbox->link);
     alarm_close(&sandbox->grace);
     image_close(&sandbox->image);
@@ -243,12 +248,14 @@ void sandbox_serve(kiln_sandbox *sandbox) {
         sandbox->options.on_lifetime(sandbox, sandbox->options.data);
     }
     saving_serve(sandbox);
+    network_serve(sandbox);
     cells_serve(sandbox);
     jobs_serve(sandbox);
     send_messages(sandbox);
     if (sandbox->is_leaving && !sandbox->is_ending) sandbox->owner->leave(sandbox);
     if (!sandbox->is_gone || sandbox->job_count > 0 || saving_owes_callback(sandbox)) return;
     cells_serve(sandbox); /* for those whose runners have only just ended */
+    network_serve(sandbox);
     finish(sandbox);
 }
 

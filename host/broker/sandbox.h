@@ -49,7 +49,7 @@ struct kiln_sandbox {
     struct link link;
     struct alarm *grace; /* for a shutdown */
     struct saving saving;
-    bool has_own_silence, can_freeze, can_describe;
+    bool has_own_silence, can_freeze, can_describe, can_network;
     bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;
@@ -59,6 +59,9 @@ struct kiln_sandbox {
     size_t job_count;
     uint64_t last_job_id;
     struct list contexts;
+
+    struct network *network; /* NULL until it is needed */
+    char *capture_fault;     /* why the guest cannot catch its traffic; or NULL */
 };
 
 /* Fails unless it takes new work. */

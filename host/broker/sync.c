@@ -283,3 +283,7 @@ int kiln_sync_snapshot(kiln_sync *sync, const char *name, kiln_error *err) {
         uv_run(&sync->loop, UV_RUN_ONCE);
     return sync->error.code ? fail_with(&sync->error, err) : 0;
 }
+
+int kiln_sync_network(kiln_sync *sync, const struct kiln_network_options *options, kiln_error *err) {
+    return begin_job(sync, err) < 0 ? -1 : kiln_network_set(sync->sandbox, options, err);
+}

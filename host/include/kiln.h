@@ -688,7 +688,7 @@ int kiln_rules_check(const struct kiln_rules *rules, kiln_error *err);
 enum kiln_passage {
     KILN_CONNECTED,
     KILN_DISCONNECTED, /* follows each KILN_CONNECTED, with its id */
-    KILN_REFUSED,      /* by the rules or a limit, before any byte has left the host */
+    KILN_REFUSED,      /* by the rules or a limit; also before a KILN_DISCONNECTED that they caused */
     KILN_UNREACHABLE,  /* it was allowed, but could not be resolved or dialled */
 };
 

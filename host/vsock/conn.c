@@ -16,17 +16,14 @@ static int watch(struct vsock_conn *conn, int operation, bool writes) {
     return epoll_ctl(conn->epoll_fd, operation, conn->fd, &event);
 }
 
-struct vsock_conn *vsock_conn_new(int fd, int epoll_fd, uint32_t host_port) {
+struct vsock_conn *vsock_conn_new(int fd, int epoll_fd, uint32_t host_port, size_t window) {
     struct vsock_conn *conn = malloc(sizeof *conn);
     if (!conn) {
         close(fd);
         return NULL;
     }
-    *conn = (struct vsock_conn){.fd = fd,
-                                .epoll_fd = epoll_fd,
-                                .host_port = host_port,
-                                .readable = true,
-                                .backlog.capacity = VSOCK_WINDOW_BYTES};
+    *conn = (struct vsock_conn){
+        .fd = fd, .epoll_fd = epoll_fd, .host_port = host_port, .readable = true, .backlog.capacity = window};
     if (watch(conn, EPOLL_CTL_ADD, false) == 0) return conn;
     vsock_conn_free(conn);
     return NULL;
@@ -128,7 +125,7 @@ static bool on_shutdown(struct vsock_conn *conn, const struct virtio_vsock_hdr *
 }
 
 static bool on_data(struct vsock_conn *conn, const struct virtio_vsock_hdr *header) {
-    uint32_t credit = VSOCK_WINDOW_BYTES - (conn->received - conn->forwarded_told);
+    uint32_t credit = (uint32_t)conn->backlog.capacity - (conn->received - conn->forwarded_told);
     if (header->len > credit || (conn->guest_shutdown & VIRTIO_VSOCK_SHUTDOWN_SEND)) return false;
     conn->received += header->len;
     return true;
@@ -187,7 +184,7 @@ size_t vsock_conn_credit(const struct vsock_conn *conn) {
 
 /* Recent Linux sends no more than its own window either, however large ours is. */
 static bool owes_credit(const struct vsock_conn *conn) {
-    uint32_t window = MIN(conn->guest_window, (uint32_t)VSOCK_WINDOW_BYTES);
+    uint32_t window = MIN(conn->guest_window, (uint32_t)conn->backlog.capacity);
     return conn->credit_requested || conn->forwarded - conn->forwarded_told > window / 4;
 }
 
@@ -212,7 +209,7 @@ size_t vsock_conn_read(struct vsock_conn *conn, const struct gather *room) {
 struct virtio_vsock_hdr vsock_conn_send(struct vsock_conn *conn, uint16_t op, size_t len) {
     struct virtio_vsock_hdr header = vsock_header_to_guest(op, conn->host_port, conn->guest_port);
     header.len = (uint32_t)len;
-    header.buf_alloc = VSOCK_WINDOW_BYTES;
+    header.buf_alloc = (uint32_t)conn->backlog.capacity;
     header.fwd_cnt = conn->forwarded_told = conn->forwarded;
     conn->credit_requested = false;
     conn->sent += len;

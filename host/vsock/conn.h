@@ -7,7 +7,7 @@
 #include "protocol/base/ring.h"
 
 /* The credit that the guest is given, and so the most that is buffered for a slow client. */
-enum { VSOCK_WINDOW_BYTES = 2 * 1024 * 1024 };
+enum { VSOCK_WINDOW_BYTES = 2 * 1024 * 1024, VSOCK_NARROW_WINDOW_BYTES = 128 * 1024 };
 
 enum vsock_phase {
     VSOCK_GREETING,  /* the client has yet to name a port */
@@ -42,7 +42,7 @@ struct vsock_conn {
 };
 
 /* Takes `fd` and has `epoll_fd` watch it, with the connection as the events' pointer. NULL on failure. */
-struct vsock_conn *vsock_conn_new(int fd, int epoll_fd, uint32_t host_port);
+struct vsock_conn *vsock_conn_new(int fd, int epoll_fd, uint32_t host_port, size_t window);
 void vsock_conn_free(struct vsock_conn *conn);
 
 /* Stops the exchange with the guest. What it has sent so far still reaches the client. */

@@ -6,11 +6,16 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/random.h>
+#include <sys/resource.h>
 
 enum { VMM_FD = 3, LISTEN_FD = 4 };
 
 static int start(struct vsock_device *device, struct error *err) {
     uint32_t port_seed;
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE,
+              &(struct rlimit){MIN(2 * VSOCK_MAX_CONNECTIONS, files.rlim_max), files.rlim_max});
     if (signal(SIGPIPE, SIG_IGN) == SIG_ERR) return error_errno(err, "ignore SIGPIPE");
     if (getrandom(&port_seed, sizeof port_seed, 0) < 0) return error_errno(err, "draw the first port");
     if (vsock_device_init(device, VMM_FD, LISTEN_FD, port_seed, err) < 0) return -1;

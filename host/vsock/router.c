@@ -33,7 +33,9 @@ void vsock_router_add(struct vsock_router *router, int fd, int epoll_fd) {
         close(fd);
         return;
     }
-    struct vsock_conn *conn = vsock_conn_new(fd, epoll_fd, take_port(router));
+    size_t window =
+        router->conn_count < VSOCK_WIDE_CONNECTIONS ? VSOCK_WINDOW_BYTES : VSOCK_NARROW_WINDOW_BYTES;
+    struct vsock_conn *conn = vsock_conn_new(fd, epoll_fd, take_port(router), window);
     if (!conn) return;
     conn->deadline_ms = router->now_ms + VSOCK_CONNECT_DEADLINE_MS;
     list_append(&router->conns, &conn->node);

@@ -5,8 +5,9 @@
 #include "host/vsock/virtq.h"
 
 enum {
-    VSOCK_MAX_CONNECTIONS = 64,
-    VSOCK_MAX_REFUSALS = 256, /* with this many RSTs queued, the tx ring waits */
+    VSOCK_MAX_CONNECTIONS = 1100, /* for all of a guest's tunnels, and some more */
+    VSOCK_WIDE_CONNECTIONS = 16,  /* those that come beyond these get the narrow window */
+    VSOCK_MAX_REFUSALS = 256,     /* with this many RSTs queued, the tx ring waits */
     VSOCK_CONNECT_DEADLINE_MS = 30 * 1000,
 };
 

@@ -24,7 +24,7 @@ static int listen_at(const char *path, struct error *err) {
         return error_errno(err, "%s", path);
     if (is_abandoned(&address)) unlink(path);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM, 0);
-    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 16) < 0)
+    if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 64) < 0)
         return error_errno(err, "listen at %s", path);
     int moved = fcntl(fd, F_DUPFD, ABOVE_TARGETS);
     return moved < 0 ? error_errno(err, "listen at %s", path) : moved;

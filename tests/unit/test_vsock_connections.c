@@ -5,6 +5,7 @@
 #include <stdarg.h>
 #include <string.h>
 #include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include <cmocka.h>
@@ -243,6 +244,9 @@ TEST(request_is_withdrawn_when_its_client_leaves) {
 
 TEST(clients_beyond_the_cap_are_closed_until_one_leaves) {
     int fds[VSOCK_MAX_CONNECTIONS];
+    struct rlimit files;
+    getrlimit(RLIMIT_NOFILE, &files);
+    setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     for (size_t i = 0; i < COUNT_OF(fds); i++) fds[i] = connect_client().fd;
     AUTO_CLOSE int extra = rig_dial(rig, GREETING);
     assert_true(at_end(extra));

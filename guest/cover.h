@@ -1,0 +1,16 @@
+/* A file of the image, covered by one in memory. Changing it waits for no disk, and leaves nothing there. */
+#pragma once
+
+#include <stddef.h>
+
+struct cover {
+    const char *path, *stand_in;
+    int fd;
+    size_t len;
+};
+
+#define COVER(path, name) \
+    { path, "/run/kiln-" name, .fd = -1 }
+
+/* Makes the file this one line. */
+void cover_set(struct cover *cover, const char *text);

@@ -1,0 +1,28 @@
+#include "guest/network/capture.h"
+
+#include "guest/cover.h"
+#include "guest/network/outbound.h"
+#include "guest/network/own.h"
+#include "guest/network/resolver.h"
+#include "guest/network/routes.h"
+#include "guest/network/steering.h"
+#include <sys/socket.h>
+
+static int set_up(struct error *err) {
+    static struct cover resolv_conf = COVER("/etc/resolv.conf", "resolv.conf");
+    struct error ignored; /* a kernel may well lack IPv6 */
+    if (steering_open(err) < 0 || outbound_open(AF_INET, err) < 0 || routes_add(AF_INET, err) < 0 ||
+        resolver_open(err) < 0)
+        return -1;
+    if (outbound_open(AF_INET6, &ignored) == 0) routes_add(AF_INET6, &ignored);
+    cover_set(&resolv_conf, "nameserver " OWN_IP4_TEXT);
+    return 0;
+}
+
+const char *capture_begin(void) {
+    static bool was_tried;
+    static struct error fault;
+    if (!was_tried) set_up(&fault);
+    was_tried = true;
+    return fault.code ? fault.message : NULL;
+}

@@ -1,0 +1,148 @@
+#include "guest/network/outbound.h"
+
+#include "guest/kernel.h"
+#include "guest/link.h"
+#include "guest/loop.h"
+#include "guest/network/names.h"
+#include "guest/network/steering.h"
+#include "guest/network/syn.h"
+#include "guest/network/tunnel.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+#include <netinet/in.h>
+#include <string.h>
+
+#define PACKETS_A_TURN 32
+#define HANDSHAKE_MS 250 /* on loopback it is over at once, unless the program has given up meanwhile */
+
+struct gate {
+    int family;
+    struct task task;
+    struct watch tap, listener;
+};
+
+struct attempt {
+    struct list node;
+    struct gate *gate;
+    struct syn syn;
+    uint64_t stream;
+    int host_fd; /* from its admission on */
+    struct task deadline;
+};
+
+static struct list attempts = {&attempts, &attempts};
+static size_t count;
+
+static struct attempt *find_path(const struct path *path) {
+    LIST_EACH (struct attempt, attempt, &attempts, node)
+        if (memcmp(&attempt->syn.path, path, sizeof *path) == 0) return attempt;
+    return NULL;
+}
+
+static struct attempt *find_stream(uint64_t stream) {
+    LIST_EACH (struct attempt, attempt, &attempts, node)
+        if (attempt->stream == stream && attempt->host_fd < 0) return attempt;
+    return NULL;
+}
+
+static void drop(struct attempt *attempt) {
+    if (attempt->host_fd >= 0) tunnel_decline(attempt->host_fd, ECONNABORTED);
+    task_cancel(&attempt->deadline);
+    list_remove(&attempt->node);
+    free(attempt);
+    count--;
+}
+
+static void refuse(struct attempt *attempt) {
+    syn_refuse(attempt->gate->tap.fd, &attempt->syn);
+    drop(attempt);
+}
+
+static void on_deadline(struct task *task) {
+    drop(CONTAINER_OF(task, struct attempt, deadline));
+}
+
+static void ask(struct attempt *attempt) {
+    const struct path *path = &attempt->syn.path;
+    struct destination destination = {.address = path_address(path), .port = ntohs(path->port)};
+    uint32_t ip4;
+    memcpy(&ip4, path->address, sizeof ip4);
+    if (path->family == AF_INET && names_cover(ntohl(ip4)))
+        destination = (struct destination){.name = names_at(ntohl(ip4)), .port = destination.port};
+    if (destination.name || destination.address.len)
+        attempt->stream = link_ask(&(struct message){MSG_CONNECT, .destination = destination});
+    else
+        refuse(attempt);
+}
+
+/* A program sends the packet again for as long as it has no answer. */
+static void take_syn(struct gate *gate, const struct syn *syn) {
+    struct attempt *attempt = find_path(&syn->path);
+    if (attempt) {
+        attempt->syn = *syn;
+    } else if (count < MAX_TUNNELS && (attempt = malloc(sizeof *attempt))) {
+        *attempt = (struct attempt){.gate = gate, .syn = *syn, .host_fd = -1, .deadline.run = on_deadline};
+        list_append(&attempts, &attempt->node);
+        count++;
+        ask(attempt);
+    } else {
+        syn_refuse(gate->tap.fd, syn);
+    }
+}
+
+static void accept_admitted(struct gate *gate) {
+    struct path path;
+    for (int fd; (fd = syn_accept(gate->listener.fd, &path)) >= 0;) {
+        struct attempt *attempt = find_path(&path);
+        if (!attempt || attempt->host_fd < 0) {
+            close(fd);
+            continue;
+        }
+        tunnel_open_outbound(take_fd(&attempt->host_fd), fd);
+        drop(attempt);
+    }
+}
+
+static void run_gate(struct task *task) {
+    struct gate *gate = CONTAINER_OF(task, struct gate, task);
+    struct syn syn;
+    if (gate->listener.ready) accept_admitted(gate);
+    gate->listener.ready = false;
+    for (int i = 0; i < PACKETS_A_TURN && gate->tap.ready; i++)
+        if ((gate->tap.ready = syn_read(gate->tap.fd, gate->family, &syn))) take_syn(gate, &syn);
+    if (gate->tap.ready) task_schedule(task);
+}
+
+void outbound_on_refusal(uint64_t stream) {
+    struct attempt *attempt = find_stream(stream);
+    if (attempt) refuse(attempt);
+}
+
+void outbound_on_tunnel(uint64_t stream, int host_fd) {
+    struct attempt *attempt = find_stream(stream);
+    if (!attempt) {
+        tunnel_decline(host_fd, ECONNABORTED);
+        return;
+    }
+    attempt->host_fd = host_fd;
+    syn_admit(attempt->gate->tap.fd, &attempt->syn);
+    task_schedule_at(&attempt->deadline, monotonic_ms() + HANDSHAKE_MS);
+    accept_admitted(attempt->gate);
+}
+
+void outbound_ask_again(void) {
+    LIST_EACH (struct attempt, attempt, &attempts, node)
+        if (attempt->host_fd < 0) ask(attempt);
+}
+
+int outbound_open(int family, struct error *err) {
+    static struct gate gates[2];
+    struct gate *gate = &gates[family == AF_INET6];
+    *gate = (struct gate){family, .task.run = run_gate};
+    if (watch_open(&gate->tap, syn_open_tap(family), EPOLLIN, &gate->task) < 0)
+        return errno == EAFNOSUPPORT ? kernel_lacks("CONFIG_PACKET", err)
+                                     : error_errno(err, "tap the loopback");
+    if (watch_open(&gate->listener, syn_open_listener(family), EPOLLIN, &gate->task) < 0)
+        return error_errno(err, "listen for outbound connections");
+    return steering_add(family, IPPROTO_TCP, gate->listener.fd, err);
+}

@@ -1,0 +1,7 @@
+/* Routes the TCP and DNS that have nowhere else to go back into the guest, as if all addresses were its own.
+ */
+#pragma once
+
+#include "protocol/base/error.h"
+
+int routes_add(int family, struct error *err);
