@@ -51,13 +51,14 @@ BASE := $(call sources,protocol/base)
 PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
 GUEST := $(call sources,guest guest/network guest/workers)
 VSOCK := $(call sources,host/vsock)
+NOTARY := $(call sources,host/notary)
 KEEPER := $(call sources,host/disk host/keeper)
-LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(call sources,host/disk host/vmm host/loop host/egress host/broker host/broker/cells host/broker/network host/broker/secrets) $(LLHTTP)
+LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(addprefix host/notary/,binding.c terms.c) $(call sources,host/disk host/vmm host/loop host/egress host/broker host/broker/cells host/broker/network host/broker/secrets) $(LLHTTP)
 SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api host/api/e2b host/api/own host/api/mcp host/api/ports) $(LLHTTP)
 CLI := $(call sources,host/cli host/cli/map host/cli/mcp host/cli/operator host/cli/remote) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
-HELPER_FILES := $(addprefix $(HELPERS)/,kiln-init kiln-keeper kiln-vsock apparmor apparmor.in) $(RECIPES)
+HELPER_FILES := $(addprefix $(HELPERS)/,kiln-init kiln-keeper kiln-notary kiln-vsock apparmor apparmor.in) $(RECIPES)
 EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(call sources,docs/examples))
 
 .DELETE_ON_ERROR:
@@ -112,6 +113,9 @@ $(HELPERS)/kiln-init: $(call objects,obj,$(GUEST) $(PROTOCOL))
 
 $(HELPERS)/kiln-keeper: $(call objects,obj,$(KEEPER) $(PROTOCOL))
 	$(call link,-lseccomp $(KEEPER_LIBS))
+
+$(HELPERS)/kiln-notary: $(call objects,obj,$(NOTARY) $(PROTOCOL) $(LLHTTP))
+	$(call link,-lseccomp -lssl -lcrypto $(LLHTTP_LIBS) $(PROTOCOL_LIBS))
 
 $(HELPERS)/kiln-vsock: $(call objects,obj,$(VSOCK) $(BASE))
 	$(call link,-lseccomp)

@@ -1,5 +1,6 @@
 #include "guest/child.h"
 
+#include "guest/leases.h"
 #include "guest/user.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/io.h"
@@ -140,7 +141,7 @@ static int run(const struct start *start, struct report *report) {
     struct error *err = &report->error;
     struct user user;
     if (user_find(start->user, &user, err) < 0 || give_stdio(start, &user, err) < 0 ||
-        user_become(&user, err) < 0)
+        leases_hand_over(start, user.uid, err) < 0 || user_become(&user, err) < 0)
         return -1;
     if (strcmp(start->operation, "run") == 0) return run_command(start, &user, report);
     return worker_run(start, &user, err);

@@ -1,5 +1,6 @@
 #include "guest/freeze.h"
 
+#include "guest/leases.h"
 #include "protocol/base/cleanup.h"
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -40,7 +41,10 @@ void freeze_begin(const struct containment *containment, const struct freeze *re
     frost.containment = containment;
     frost.owes_report = true;
     containment->freeze(true);
-    if (request->flush || request->scrub) start_chores(request, task);
+    leases_end_all();
+    /* A program that has read a lease leaves it in the pages that it frees. */
+    struct freeze chores = {request->flush, request->scrub || leases_were_granted()};
+    if (chores.flush || chores.scrub) start_chores(&chores, task);
 }
 
 bool freeze_is_complete(void) {

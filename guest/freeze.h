@@ -4,7 +4,7 @@
 #include "guest/loop.h"
 #include "guest/platform.h"
 
-/* Schedules `task` when there is something to report. */
+/* Ends all leases. Schedules `task` when there is something to report. */
 void freeze_begin(const struct containment *containment, const struct freeze *request, struct task *task);
 /* Returns true once, when the guest is ready to be saved. */
 bool freeze_is_complete(void);

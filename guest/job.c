@@ -1,6 +1,7 @@
 #include "guest/job.h"
 
 #include "guest/launch.h"
+#include "guest/leases.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -18,6 +19,7 @@
 static int spawn(struct job *job, const struct start *start, struct error *err) {
     struct child_fds fds;
     if (pipes_open(&job->pipes, start, &job->task, fds.stdio, err) < 0) return -1;
+    if (leases_grant(job->id, start, err) < 0) return -1;
     job->cell = job->containment->open(start, err);
     if (!job->cell) return -1;
 
@@ -65,6 +67,7 @@ void job_start(struct job *job, const struct start *start) {
     if (spawn(job, start, &job->error) == 0) return;
 
     note_failure(job);
+    leases_end(job->id);
     job->pid = 0;
     note_run_time(job);
     close_report_pipe(job);
@@ -88,6 +91,7 @@ static void kill_when_due(struct job *job) {
 void job_kill(struct job *job) {
     if (job->state <= JOB_EXITED) job->kill_at_ms = monotonic_ms() + (job->tidies_up ? TIDY_UP_MS : 0);
     kill_when_due(job);
+    leases_end(job->id);
     pipes_discard(&job->pipes);
     job->state = JOB_KILLING;
     job->is_attached = true;
@@ -102,6 +106,7 @@ void job_disown(struct job *job) {
 void job_reaped(struct job *job, int wait_status) {
     if (job->state != JOB_RUNNING) return;
     job->state = JOB_DRAINING;
+    leases_end(job->id);
     job->drain_until_ms = monotonic_ms() + DRAIN_MS;
     note_run_time(job);
     job->exit.code = WIFEXITED(wait_status) ? (uint64_t)WEXITSTATUS(wait_status) : 0;

@@ -1,6 +1,7 @@
 #include "guest/jobs.h"
 
 #include "guest/job.h"
+#include "guest/leases.h"
 #include <signal.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
@@ -49,6 +50,7 @@ int jobs_open(const struct containment *containment, struct error *err) {
     jobs.reaper.run = reap;
     list_init(&jobs.all);
     list_init(&jobs.sending);
+    leases_open();
 
     /* Jobs inherit what is ignored here, and systemd starts its services with SIGPIPE ignored. */
     for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
@@ -67,6 +69,7 @@ int jobs_open(const struct containment *containment, struct error *err) {
 
 void jobs_set_link(struct task *link_task) {
     jobs.link_task = link_task;
+    leases_set_hosted(link_task);
     LIST_EACH (struct job, job, &jobs.all, in_all) job->is_attached = false;
 }
 

@@ -24,7 +24,7 @@ struct launch {
 bool launch_suits(const struct start *start) {
     static pid_t own_pid;
     if (!own_pid) own_pid = getpid();
-    return own_pid == 1 && strcmp(start->operation, "run") == 0;
+    return own_pid == 1 && strcmp(start->operation, "run") == 0 && !start->leases.names[0];
 }
 
 static int find_thread_variables(struct dl_phdr_info *program, size_t size, void *bytes) {

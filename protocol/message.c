@@ -6,6 +6,7 @@
 
 /* clang-format off */
 #define PLACE_FIELDS FIELD(struct flow, lane), FIELD(struct flow, offset)
+#define LEASE_FIELD(member) FIELD_AS("lease_" #member, struct start, leases.member)
 #define USAGE_FIELD(member) FIELD_AS(#member, struct exit, usage.member)
 
 static const struct field *const fields[MSG_COUNT] = {
@@ -26,7 +27,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct start, max_processes), FIELD(struct start, path), FIELD(struct start, new_path),
         FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms),
         FIELD(struct start, quiet_start), FIELD(struct start, describe), FIELD(struct start, attribute_prefix),
-        FIELD(struct start, attributes)),
+        FIELD(struct start, attributes), LEASE_FIELD(names), LEASE_FIELD(sizes), LEASE_FIELD(times_ms),
+        LEASE_FIELD(masked), LEASE_FIELD(mask)),
     [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),
     [MSG_STARTED] = FIELDS(
         FIELD(struct started, pid), FIELD(struct started, input_offset), FIELD(struct started, signal_sequence),

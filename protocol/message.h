@@ -20,6 +20,12 @@
 #define CAN_DESCRIBE "describe"
 /* One with this takes a greeting's `capture`, and tunnels. */
 #define CAN_NETWORK "network"
+/* One with this takes the leases of a start. */
+#define CAN_LEASE "lease"
+/* An operation; see trust.h. */
+#define CAN_TRUST "trust"
+
+#define LEASE_FOLDER "/run/kiln-leases/"
 
 #define MAX_OUTBOUND_TUNNELS 768
 #define MAX_INBOUND_TUNNELS 256
@@ -88,6 +94,12 @@ struct window_size {
     uint64_t rows, columns;
 };
 
+struct leases {
+    const char *const *names; /* of files in LEASE_FOLDER */
+    struct numbers sizes, times_ms;
+    struct bytes masked, mask; /* the values, one after another, are the exclusive or of these */
+};
+
 struct start {
     const char *operation, *user;
     uint64_t window;
@@ -98,6 +110,7 @@ struct start {
     bool terminal;
     struct window_size size;
     uint64_t cpu_time_ms, max_memory_bytes, max_processes;
+    struct leases leases;
     /* For the others. */
     const char *path, *new_path;
     bool recursive, describe;

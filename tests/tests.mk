@@ -1,7 +1,7 @@
 # Tests and checks; part of the top Makefile.
 
 # Test programs take what they use from one archive of everything but the programs' main files.
-TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(VSOCK) $(CLI)) $(call sources,tests/support))
+TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(NOTARY) $(VSOCK) $(CLI)) $(call sources,tests/support))
 TEST_LIBS := -lcmocka -lseccomp $(CLI_LIBS)
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/vm/test_*.c))
 TEST_DRIVERS := $(BUILD)/tests/scripted/driver
@@ -24,7 +24,7 @@ $(BUILD)/fuzz/%.o: %.c Makefile
 	clang $(COMMON) $(SANITIZERS) -fsanitize=fuzzer-no-link -c $< -o $@
 
 $(BUILD)/asan/tested.a: $(call objects,asan,$(TESTED))
-$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/egress/% guest/network/dns.c host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
+$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/egress/% host/notary/% guest/network/dns.c host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
 $(BUILD)/asan/tested.a $(BUILD)/fuzz/tested.a:
 	rm -f $@ && $(AR) rcs $@ $^
 

@@ -26,5 +26,5 @@ typedef int worker(struct work *work, struct error *err);
 worker work_read, work_write, work_make_folder, work_move, work_remove;
 worker work_stat, work_list;
 worker work_pack, work_unpack;
-worker work_watch;
+worker work_watch, work_trust;
 worker work_stats, work_trace;

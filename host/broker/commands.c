@@ -1,6 +1,8 @@
 /* The public calls that start a command and steer a job. */
 #include "host/broker/boundary.h"
 #include "host/broker/job.h"
+#include "host/broker/secrets/leases.h"
+#include "host/broker/secrets/secrets.h"
 #include "protocol/base/cleanup.h"
 #include <signal.h>
 
@@ -17,11 +19,12 @@ static size_t count_of(const char *const *texts) {
 }
 
 /* In the guest a later setting replaces an earlier one. */
-static const char **join_env(const char *const *first, const char *const *second) {
-    size_t first_count = count_of(first), second_count = count_of(second);
-    const char **joined = calloc(first_count + second_count + 1, sizeof *joined);
-    for (size_t i = 0; joined && i < first_count + second_count; i++)
-        joined[i] = i < first_count ? first[i] : second[i - first_count];
+static const char **join_env(const char *const *const *lists, size_t list_count) {
+    size_t total = 0, at = 0;
+    for (size_t i = 0; i < list_count; i++) total += count_of(lists[i]);
+    const char **joined = calloc(total + 1, sizeof *joined);
+    for (size_t i = 0; joined && i < list_count; i++)
+        for (const char *const *setting = lists[i]; setting && *setting; setting++) joined[at++] = *setting;
     return joined;
 }
 
@@ -58,7 +61,13 @@ int job_start_command(kiln_sandbox *sandbox, const struct kiln_job_options *give
     options.window_bytes = OR_DEFAULT(options.window_bytes, COMMAND_WINDOW_BYTES);
     options.max_processes = OR_DEFAULT(options.max_processes, sandbox->default_processes);
     if (check_options(&options, err) < 0) return -1;
-    AUTO_FREE const char **env = join_env(sandbox->image.env, options.env);
+
+    /* A job with an id that was kept for it goes into a template, which has no secrets. */
+    const char *const *trust_env = id ? NULL : secrets_prepare_job(sandbox);
+    AUTO(packed_leases_free) struct packed_leases packed = {0};
+    if (leases_pack(&packed, options.leases, job_next_id(sandbox), err) < 0) return -1;
+    const char *const *const envs[] = {sandbox->image.env, trust_env, options.env, packed.settings};
+    AUTO_FREE const char **env = join_env(envs, COUNT_OF(envs));
     if (!env) return error_no_memory(err);
 
     bool is_terminal = options.flags & KILN_JOB_TERMINAL;
@@ -75,10 +84,12 @@ int job_start_command(kiln_sandbox *sandbox, const struct kiln_job_options *give
         .cpu_time_ms = options.cpu_time_ms,
         .max_memory_bytes = options.max_memory_bytes,
         .max_processes = options.max_processes,
+        .leases = packed.leases,
     };
     struct job_setup setup = {
         .kind = &stream_kind,
         .id = id,
+        .needs_lease = packed.names[0],
         .is_confirmed_by_caller = options.flags & KILN_JOB_CONFIRM,
         .soft_timeout_ms = options.soft_timeout_ms,
         .soft_signal = options.soft_signal,

@@ -1,5 +1,6 @@
 /* What a job does with the guest's messages, and what it sends back. */
 #include "host/broker/job.h"
+#include "host/broker/secrets/secrets.h"
 #include <signal.h>
 
 /* What has been written and signalled meanwhile follows what the job has had already. */
@@ -144,19 +145,38 @@ static bool next_order(kiln_job *job, struct message *message) {
     return message->type != MSG_UNKNOWN;
 }
 
+static const char *missing_capability(const kiln_job *job) {
+    const kiln_sandbox *sandbox = job->sandbox;
+    if (job->setup.needs_describe && !sandbox->can_describe)
+        return "\"" CAN_DESCRIBE "\", for extended attributes and the entries of changed files";
+    if (job->setup.needs_lease && !sandbox->can_lease) return "\"" CAN_LEASE "\", for leased secrets";
+    return job->setup.needs_trust && !sandbox->can_trust ? "\"" CAN_TRUST "\"" : NULL;
+}
+
 static bool refuse_if_beyond_guest(kiln_job *job) {
-    if (!job->setup.needs_describe || job->sandbox->can_describe) return false;
-    job_abort(job, KILN_FAILED,
-              &(struct error){ENOTSUP,
-                              "the guest's supervisor lacks the capability \"" CAN_DESCRIBE
-                              "\", for extended attributes and the entries of changed files",
-                              "bake the image again with this version of kiln"});
+    const char *missing = missing_capability(job);
+    struct error err;
+    if (!missing) return false;
+    error_format(&err, ENOTSUP, "the guest's supervisor lacks the capability %s", missing);
+    error_format_remedy(&err, "bake the image again with this version of kiln");
+    job_abort(job, KILN_FAILED, &err);
     return true;
+}
+
+/* A command that began now might not trust the sandbox's authority, and a cell is input to its runner. */
+static bool start_awaits_trust(const kiln_job *job) {
+    const kiln_job *awaited = secrets_awaited_job(job->sandbox);
+    return awaited && job->is_command && !job->is_own && job->id > awaited->id;
+}
+
+static bool input_must_wait(const kiln_job *job) {
+    return job->lacks_marks ||
+           (job->is_runner && job->sandbox->is_ready && secrets_awaited_job(job->sandbox));
 }
 
 int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
     if (job->presence == JOB_UNSENT) {
-        if (!job_may_start(job) || refuse_if_beyond_guest(job)) return 0;
+        if (!job_may_start(job) || start_awaits_trust(job) || refuse_if_beyond_guest(job)) return 0;
         job->presence = JOB_PRESENT;
         struct bytes frame = buffer_bytes(&job->start_frame);
         return buffer_append(&wire->out, frame.data, frame.len) < 0 ? error_no_memory(err) : 1;
@@ -166,7 +186,7 @@ int job_send_next(kiln_job *job, struct wire *wire, struct error *err) {
                        ? next_of_ended_job(job, &message)
                        : next_order(job, &message) || receiver_next(&job->outputs[0], &message) ||
                              receiver_next(&job->outputs[1], &message) ||
-                             (!job->lacks_marks && sender_next(&job->input, &message));
+                             (!input_must_wait(job) && sender_next(&job->input, &message));
     return !has_one ? 0 : wire_send(wire, &message, err) < 0 ? -1 : 1;
 }
 

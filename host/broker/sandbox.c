@@ -5,6 +5,7 @@
 #include "host/broker/holding.h"
 #include "host/broker/jobs.h"
 #include "host/broker/network/network.h"
+#include "host/broker/secrets/secrets.h"
 #include <sys/random.h>
 
 #define DEFAULT_GRACE_MS 10000
@@ -57,6 +58,8 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
     kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
     sandbox->can_freeze = hello_offers(hello, CAN_FREEZE);
     sandbox->can_describe = hello_offers(hello, CAN_DESCRIBE);
+    sandbox->can_lease = hello_offers(hello, CAN_LEASE);
+    sandbox->can_trust = hello_offers(hello, CAN_TRUST);
     sandbox_wake(sandbox);
     /* A sandbox that is ending keeps its link only to be shut down. */
     if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);
@@ -168,6 +171,7 @@ static void sandbox_free(kiln_sandbox *sandbox) {
     list_remove(&sandbox->due);
     cells_free(sandbox);
     network_free(sandbox);
+    secrets_free(sandbox);
     link_close(&sandbox->link);
     alarm_close(&sandbox->grace);
     image_close(&sandbox->image);
@@ -248,6 +252,7 @@ void sandbox_serve(kiln_sandbox *sandbox) {
         sandbox->options.on_lifetime(sandbox, sandbox->options.data);
     }
     saving_serve(sandbox);
+    secrets_serve(sandbox);
     network_serve(sandbox);
     cells_serve(sandbox);
     jobs_serve(sandbox);

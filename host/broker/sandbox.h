@@ -49,7 +49,7 @@ struct kiln_sandbox {
     struct link link;
     struct alarm *grace; /* for a shutdown */
     struct saving saving;
-    bool has_own_silence, can_freeze, can_describe, can_network;
+    bool has_own_silence, can_freeze, can_describe, can_network, can_lease, can_trust;
     bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;
@@ -62,6 +62,7 @@ struct kiln_sandbox {
 
     struct network *network; /* NULL until it is needed */
     char *capture_fault;     /* why the guest cannot catch its traffic; or NULL */
+    struct secrets *secrets; /* NULL until some are set */
 };
 
 /* Fails unless it takes new work. */

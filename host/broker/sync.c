@@ -3,6 +3,7 @@
 #include "host/broker/cells/context.h"
 #include "host/broker/jobs.h"
 #include "host/broker/sandbox.h"
+#include "host/broker/secrets/secrets.h"
 #include <stdlib.h>
 #include <string.h>
 #include <uv.h>
@@ -286,4 +287,12 @@ int kiln_sync_snapshot(kiln_sync *sync, const char *name, kiln_error *err) {
 
 int kiln_sync_network(kiln_sync *sync, const struct kiln_network_options *options, kiln_error *err) {
     return begin_job(sync, err) < 0 ? -1 : kiln_network_set(sync->sandbox, options, err);
+}
+
+int kiln_sync_secrets(kiln_sync *sync, const struct kiln_secrets_options *options, kiln_error *err) {
+    struct error fault;
+    if (begin_job(sync, err) < 0 || kiln_secrets_set(sync->sandbox, options, err) < 0) return -1;
+    finish_job(sync);
+    if (!sync->sandbox) return fail_with(&sync->ending, err);
+    return secrets_check_trust(sync->sandbox, &fault) < 0 ? error_export(&fault, err) : 0;
 }
