@@ -151,7 +151,7 @@ static void run_cell(struct notebook *notebook, const json_t *cell) {
         .size = sizeof options,
         .code = json_string_value(json_object_get(cell, "code")),
         .language = json_string_value(json_object_get(cell, "language")),
-        .lasting_env = settings->env.items,
+        .lasting_env = run->outfit.cell_env.items,
         .soft_timeout_ms = settings->job.soft_timeout_ms,
         .timeout_ms = settings->job.timeout_ms,
         .grace_ms = settings->sandbox.grace_ms,
@@ -205,7 +205,8 @@ static int run_code(struct settings *settings, char **paths) {
     if (!sandbox->snapshot && !sandbox->rootfs && !settings->attach)
         sandbox->image = OR_DEFAULT(sandbox->image, "code-interpreter");
     struct notebook notebook = {cells, .figures = {.folder = OR_DEFAULT(settings->figures, "figures")}};
-    return one_shot_perform(settings, &(struct work){run_cells, interrupt_cell, &notebook});
+    return one_shot_perform(settings,
+                            &(struct work){run_cells, interrupt_cell, &notebook, .runs_cells = true});
 }
 
 static const struct option_spec cell_specs[] = {
@@ -234,8 +235,8 @@ const struct command command_code = {
                "Example:\n"
                "  kiln code --put sales.csv analyse.py\n",
     .options = OPTIONS(&cell_options, &settings_precheck, &settings_sandbox, &settings_machine,
-                       &settings_copies, &settings_own, &settings_audit, &settings_help, &settings_json,
-                       &settings_reporting, &settings_quiet),
+                       &settings_copies, NETWORK_OPTIONS, &settings_own, &settings_audit, &settings_help,
+                       &settings_json, &settings_reporting, &settings_quiet),
     .least_operands = 1,
     .most_operands = ANY_OPERANDS,
     .run = run_code,

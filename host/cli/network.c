@@ -9,7 +9,7 @@
 #define BRIDGE "bridge:"
 
 static const struct option_spec network_specs[] = {
-    {"allow", "RULE", "let it reach HOST[:PORT], *.DOMAIN, a CIDR range, or pypi, npm, debian or github",
+    {"allow", "RULE", "let it reach a host, a range, or a preset such as pypi; repeatable",
      INTO(network.allow, option_list)},
     {"network", "MODE", "none (the default), nat for the public internet, or bridge:NAME",
      TEXT(network.mode)},

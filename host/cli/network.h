@@ -18,6 +18,9 @@ extern const struct option_group settings_network, /* --allow, --deny, --network
     settings_secrets,  /* --secret */
     settings_leases;   /* --lease */
 
+/* All of them, for a command that makes its own sandboxes. */
+#define NETWORK_OPTIONS &settings_network, &settings_dialling, &settings_secrets, &settings_leases
+
 void network_choices_free(struct network_choices *choices);
 
 /* A zeroed one can be freed. It borrows from the choices. */

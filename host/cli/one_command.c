@@ -59,6 +59,7 @@ static void run_command(struct run *run, void *data) {
     options.size = sizeof options;
     options.argv = task->argv;
     options.env = run->settings->env.items;
+    options.leases = outfit_leases(&run->outfit);
     options.on_start = on_command_start;
     options.on_output = on_output;
     options.on_soft_timeout = on_soft_timeout;
@@ -76,6 +77,7 @@ static void run_command(struct run *run, void *data) {
 }
 
 int one_shot_run(struct settings *settings, const char *const *argv) {
-    return one_shot_perform(
-        settings, &(struct work){run_command, forward_signal, &(struct command_task){.argv = argv}});
+    return one_shot_perform(settings,
+                            &(struct work){run_command, forward_signal, &(struct command_task){.argv = argv},
+                                           .runs_cells = false});
 }

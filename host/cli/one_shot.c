@@ -52,6 +52,7 @@ static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end 
     (void)sandbox;
     struct run *run = data;
     run->sandbox = NULL;
+    outfit_note_end(&run->outfit);
     bool is_lost = run->is_vm_lost || end->reason == KILN_VM_LOST || end->reason == KILN_FAILED;
     if (is_lost && end->console[0]) run->outcome.console = strdup(end->console);
 }
@@ -73,7 +74,29 @@ static int start_sandbox(struct run *run, struct error *err) {
     snprintf(run->outcome.backend, sizeof run->outcome.backend, "%s", backend);
     if (strcmp(backend, "qemu-tcg") == 0 && !run->settings->quiet && isatty(STDERR_FILENO))
         say("this VM is emulated, and so slower; see `kiln doctor`");
-    return 0;
+    run->outfit = (struct outfit){&run->permit, &run->log.logbook, .runs_cells = run->work->runs_cells};
+    return outfit_open(&run->outfit, run->broker, run->sandbox, err);
+}
+
+static bool is_outfitted_or_unwanted(const void *data) {
+    const struct run *run = data;
+    return !run->outfit.is_pending || interrupt_received();
+}
+
+static bool await_outfit(struct run *run) {
+    const struct outfit *outfit = &run->outfit;
+    if (outfit->is_pending) await(is_outfitted_or_unwanted, run, NO_DEADLINE);
+    if (outfit->failure.code) outcome_fail(&run->outcome, KILN_FAILED, STATUS_FAILED, &outfit->failure);
+    return !outfit->failure.code && !outfit->is_pending;
+}
+
+static void end_outfit(struct run *run) {
+    struct outcome *outcome = &run->outcome;
+    outcome->refused = refusals_since(&run->outfit.refusals, 0);
+    grants_mask_text(outcome->error.message);
+    if (outcome->console) grants_mask_text(outcome->console);
+    outfit_close(&run->outfit);
+    if (!outfits_are_revoked(NULL)) await(outfits_are_revoked, NULL, NO_DEADLINE);
 }
 
 static bool has_sandbox_ended(const void *data) {
@@ -85,6 +108,7 @@ static void end_sandbox(struct run *run) {
     if (run->sandbox) kiln_sandbox_close(run->sandbox);
     await(has_sandbox_ended, run, NO_DEADLINE);
     attach_conclude(run->settings);
+    end_outfit(run);
     ending_note_disruption(&run->outcome);
     run_log_close(&run->log, &run->outcome);
     library_close(&run->broker);
@@ -215,6 +239,8 @@ static void run_free(struct run *run) {
     copy_plan_free(&run->puts);
     copy_plan_free(&run->gets);
     free(run->outcome.console);
+    json_decref(run->outcome.refused);
+    permit_free(&run->permit);
 }
 
 static bool forward_signal(int signal, void *data) {
@@ -226,8 +252,9 @@ int one_shot_perform(struct settings *settings, const struct work *work) {
     AUTO(run_free)
     struct run run = {settings, work, .output_deadline_ms = settings->job.timeout_ms ? 0 : NO_DEADLINE};
     struct error err;
-    if (settings_complete(settings, &err) < 0 || attach_check(settings, &err) < 0 ||
-        report_open(&run.report, settings->report, &err) < 0 || relay_open(&err) < 0)
+    if (settings_complete(settings, &err) < 0 || permit_make(&run.permit, settings, &err) < 0 ||
+        attach_check(settings, &err) < 0 || report_open(&run.report, settings->report, &err) < 0 ||
+        relay_open(&err) < 0)
         return say_failure(&err);
 
     ending_catch_early_signals(&run.report);
@@ -236,7 +263,7 @@ int one_shot_perform(struct settings *settings, const struct work *work) {
 
     if (!is_prepared || start_sandbox(&run, &err) < 0) {
         outcome_fail(&run.outcome, KILN_FAILED, STATUS_FAILED, &err);
-    } else if (start_trace(&run) && put_files(&run)) {
+    } else if (await_outfit(&run) && start_trace(&run) && put_files(&run)) {
         work->perform(&run, work->task);
         get_files(&run);
         finish_trace(&run);

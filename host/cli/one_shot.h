@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/cli/copy_plan.h"
+#include "host/cli/outfit.h"
 #include "host/cli/report.h"
 #include "host/cli/run_log.h"
 #include "host/cli/settings.h"
@@ -13,6 +14,8 @@ struct run {
     struct report report;
     struct outcome outcome;
     struct run_log log;
+    struct permit permit;
+    struct outfit outfit;
 
     kiln_broker *broker;
     kiln_sandbox *sandbox; /* until it has ended */
@@ -28,6 +31,7 @@ struct work {
     /* Offers it the first signal to kiln. Returns whether it has passed that on. */
     bool (*forward)(struct run *run, void *task, int signal);
     void *task;
+    bool runs_cells;
 };
 
 /* These return the exit status. */

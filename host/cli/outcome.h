@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/base/error.h"
+#include <jansson.h>
 #include <kiln.h>
 
 /* A zeroed outcome is a success. */
@@ -11,6 +12,7 @@ struct outcome {
     char backend[32];          /* empty if no VM was started */
     char origin[16];           /* empty if none became ready */
     char *console;             /* owned; NULL unless the VM was lost */
+    json_t *refused;           /* owned; what refusals_since gives, or NULL */
 };
 
 /* Takes a job's result out of its callback. */

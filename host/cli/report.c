@@ -98,6 +98,7 @@ char *report_format(const struct outcome *outcome) {
         failed |= json_object_set_new(object, "error", describe_error(&outcome->error));
     if (outcome->console)
         failed |= json_object_set_new(object, "console", value_of_escaped(outcome->console));
+    if (json_array_size(outcome->refused)) failed |= json_object_set(object, "refused", outcome->refused);
 
     AUTO_FREE char *text = failed ? NULL : json_dumps(object, 0);
     char *line;

@@ -12,12 +12,19 @@
 #define DEFAULT_GRACE_MS 10000
 #define SIGNAL_GRACE_MS 3000 /* someone is waiting, so this default is shorter */
 
+/* Of `kiln secret set`. */
+struct secret_choices {
+    struct words hosts;
+    const char *header, *file, *fetch, *revoke;
+};
+
 struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
     uint64_t start_wait_ms;
     const char *attach, *kill_command, *secret_file;
     struct network_choices network;
+    struct secret_choices secret;
     struct map_choices map;
     struct operator_choices operating;
     struct remote_choices remote;

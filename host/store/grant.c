@@ -57,8 +57,8 @@ static char *own_joined(struct grant *grant, const char *first, const char *seco
 
 static void grant_free(struct grant *grant) {
     list_remove(&grant->in_process);
-    void *const *allocations = (void *const *)buffer_bytes(&grant->allocations).data;
-    for (size_t i = 0; i < grant->allocations.len / sizeof *allocations; i++) free(allocations[i]);
+    struct bytes pointers = buffer_bytes(&grant->allocations);
+    for (size_t i = 0; i < pointers.len / sizeof(void *); i++) free(((void *const *)pointers.data)[i]);
     buffer_free(&grant->allocations);
     for (size_t i = 0; i < grant->count; i++) json_decref(grant->items[i].stored);
     mask_release(grant->mask);

@@ -20,7 +20,8 @@ struct grant_options {
 };
 
 /* Copies the options. A grant that was opened must be closed, also after a failure. */
-int grant_open(uv_loop_t *loop, const struct grant_options *options, struct grant **grant, struct error *err);
+int grant_open(uv_loop_t *loop, const struct grant_options *options, struct grant **opened,
+               struct error *err);
 
 /* Once it is ready, for kiln_secrets_set: a secret for each name, spelt as it was asked for, and the headers
  * that they bring. Both last until it is closed. */

@@ -52,12 +52,15 @@ int mask_add(struct mask **mask, const char *value) {
     if (plain.len < MASK_LEAST_BYTES) return 0;
     if (!*mask && !(*mask = mask_hold(calloc(1, sizeof **mask)))) return -1;
 
-    AUTO(buffer_free) struct buffer on_terminal = {0};
-    for (const char *at = value; *at; at++)
-        if ((*at == '\n' && buffer_append(&on_terminal, "\r", 1) < 0) ||
-            buffer_append(&on_terminal, at, 1) < 0)
-            return -1;
-    return add_pattern(*mask, plain) < 0 ? -1 : add_pattern(*mask, buffer_bytes(&on_terminal));
+    /* A terminal shows each newline as two bytes. */
+    AUTO_FREE uint8_t *shown = malloc(2 * plain.len);
+    if (!shown) return -1;
+    size_t len = 0;
+    for (const char *at = value; *at; at++) {
+        if (*at == '\n') shown[len++] = '\r';
+        shown[len++] = (uint8_t)*at;
+    }
+    return add_pattern(*mask, plain) < 0 ? -1 : add_pattern(*mask, (struct bytes){shown, len});
 }
 
 struct mask *mask_hold(struct mask *mask) {

@@ -7,18 +7,22 @@
 
 #define TARGET_BYTES 320
 
+bool is_refusal(const struct kiln_connection *connection) {
+    return connection->error && connection->passage != KILN_DISCONNECTED;
+}
+
 static json_t *make_entry(const struct kiln_connection *connection) {
     static const char *const unwanted[] = {"id", "address", "sent_bytes", "received_bytes", "wall_ms"};
     json_t *entry = value_of_connection(connection);
     for (size_t i = 0; i < COUNT_OF(unwanted); i++) json_object_del(entry, unwanted[i]);
-    if (connection->passage == KILN_DISCONNECTED) json_object_set_new(entry, "action", json_string("cut"));
     return entry;
 }
 
 const json_t *refusals_note(struct refusals *refusals, const struct kiln_connection *connection) {
-    if (!connection->error || (!refusals->entries && !(refusals->entries = json_object()))) return NULL;
+    if (!is_refusal(connection) || (!refusals->entries && !(refusals->entries = json_object()))) return NULL;
     char target[TARGET_BYTES];
-    connection_target(target, sizeof target, connection);
+    int len = snprintf(target, sizeof target, "%d ", connection->error->code);
+    connection_target(target + len, sizeof target - (size_t)len, connection);
     json_int_t earlier =
         json_integer_value(json_object_get(json_object_get(refusals->entries, target), "count"));
     if (!earlier && json_object_size(refusals->entries) == REFUSALS_KEPT)

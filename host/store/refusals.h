@@ -1,4 +1,4 @@
-/* The latest connections that a sandbox could not make, one entry for each host and port, to tell its user.
+/* The latest connections that a sandbox could not make, one entry for each host, port and cause.
  */
 #pragma once
 
@@ -14,8 +14,11 @@ struct refusals {
     json_t *entries;
 };
 
-/* For all that on_connection reports. If that was refused, unreachable or cut, and is not among those kept,
- * returns its entry, which is lent: {host, port, action, error, rule, needs_operator, count}. */
+/* Whether it was refused or unreachable. One that the rules cut is reported as refused too. */
+bool is_refusal(const struct kiln_connection *connection);
+
+/* For all that on_connection reports. If that is a refusal, and is not among those kept, returns its entry,
+ * which is lent: {host, port, action, error, rule, needs_operator, count}. */
 const json_t *refusals_note(struct refusals *refusals, const struct kiln_connection *connection);
 /* A new array of the entries that were noted since `mark` had that value. */
 json_t *refusals_since(const struct refusals *refusals, uint64_t mark);

@@ -1,10 +1,11 @@
 #include "host/store/secret_fields.h"
 
 #include "host/store/secrets.h"
+#include "protocol/base/utf8.h"
 #include <string.h>
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
-#define BOM "\xef\xbb\xbf"
+#define HTTPS_ONLY "https://"
 #define MOST_HOSTS 32
 #define HOST_BYTES 270
 #define LINE_BYTES 8192 /* of a header or a command */
@@ -44,8 +45,7 @@ int secret_check_value(const char *value, size_t len, struct error *err) {
 }
 
 struct bytes secret_trim(struct bytes value) {
-    if (value.len >= strlen(BOM) && memcmp(value.data, BOM, strlen(BOM)) == 0)
-        value = (struct bytes){value.data + strlen(BOM), value.len - strlen(BOM)};
+    value = utf8_without_mark(value);
     while (value.len > 0 && (value.data[value.len - 1] == '\n' || value.data[value.len - 1] == '\r'))
         value.len--;
     return value;
@@ -68,8 +68,14 @@ static int check_metadata(const json_t *metadata, struct error *err) {
                      METADATA_ENTRIES, METADATA_VALUE_BYTES, METADATA_KEY_BYTES, METADATA_BYTES);
 }
 
+const char *secret_rule(const char *host) {
+    return host + (strncmp(host, HTTPS_ONLY, strlen(HTTPS_ONLY)) == 0 ? strlen(HTTPS_ONLY) : 0);
+}
+
 static bool is_host(const char *host) {
     if (!host || strlen(host) > HOST_BYTES) return false;
+    host = secret_rule(host);
+    if (strspn(host, "0123456789.") == strcspn(host, ":")) return false; /* an address */
     if (starts_as(host, "*.")) host += strlen("*.");
     size_t len = strspn(host, LETTERS_AND_DIGITS "_.-"),
            digits = host[len] == ':' ? strspn(host + len + 1, "0123456789") : 0;
@@ -125,5 +131,8 @@ int secret_check(const json_t *secret, struct error *err) {
     if (metadata && check_metadata(metadata, err) < 0) return -1;
     if (hosts && check_hosts(hosts, err) < 0) return -1;
     if (json_object_get(secret, "header") && check_header(secret, err) < 0) return -1;
-    return check_source(secret, err);
+    if (check_source(secret, err) < 0) return -1;
+    if (!json_array_size(hosts) || !strpbrk(OR_DEFAULT(secret_text(secret, "value"), ""), "\r\n")) return 0;
+    error_format(err, EINVAL, "a value of several lines cannot go into a header");
+    return error_remedy(err, "store it under a name that has no --host, and use --lease");
 }

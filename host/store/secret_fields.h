@@ -13,6 +13,8 @@ int secret_check_name(const char *name, struct error *err);
 int secret_check_value(const char *value, size_t len, struct error *err);
 /* Without the byte order mark and the final line ends that files and programs add. */
 struct bytes secret_trim(struct bytes value);
+/* The rule that allows one of a secret's hosts. */
+const char *secret_rule(const char *host);
 /* Of a whole secret, as it is stored. */
 int secret_check(const json_t *secret, struct error *err);
 

@@ -11,9 +11,9 @@
 #define LAST_WITH_HANDSHAKE "2025-11-25"
 #define FRESH_MS 60000 /* how long a client may keep what does not change while the server runs */
 
-#define INSTRUCTIONS                                                                                       \
-    "These tools work in a private Linux virtual machine, the sandbox. It has no network, and cannot see " \
-    "the user's computer. Its files and variables last from one call to the next. Lines that start with "  \
+#define INSTRUCTIONS                                                                              \
+    "These tools work in a private Linux virtual machine, the sandbox. It cannot see the user's " \
+    "files. Its files and variables last from one call to the next. Lines that start with "       \
     "[kiln] are notes from the server."
 
 static const char *const revisions[] = {"2026-07-28", LAST_WITH_HANDSHAKE, "2025-06-18",
@@ -167,7 +167,9 @@ const struct tool *rpc_tool(const struct rpc *rpc, const struct offer *offer) {
 
 static json_t *introduce(const struct offer *offer) {
     const char *more = OR_DEFAULT(offer->instructions, "");
-    return json_pack("{s{s{}} ss++}", "capabilities", "tools", "instructions", INSTRUCTIONS,
+    char network[NETWORK_WORDS_BYTES];
+    offer_word_network(offer, network);
+    return json_pack("{s{s{}} ss+++}", "capabilities", "tools", "instructions", INSTRUCTIONS " ", network,
                      more[0] ? " " : "", more);
 }
 
@@ -197,7 +199,7 @@ json_t *rpc_serve(const struct rpc *rpc, const struct offer *offer) {
     if (rpc_is(rpc, "server/discover")) return rpc_reply(rpc, discover(rpc, offer));
     if (rpc_is(rpc, "ping")) return rpc_reply(rpc, json_object());
     if (rpc_is(rpc, "tools/list"))
-        return rpc_reply(rpc, cacheable(rpc, json_pack("{so}", "tools", tools_describe(offer->has_handles))));
+        return rpc_reply(rpc, cacheable(rpc, json_pack("{so}", "tools", tools_describe(offer))));
     if (rpc_is(rpc, "tools/call"))
         return rpc_refuse(rpc, RPC_INVALID_PARAMS, "there is no tool \"%.100s\"; tools/list has their names",
                           tool_name(rpc));

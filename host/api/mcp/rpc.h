@@ -22,12 +22,6 @@ struct rpc {
     const char *revision; /* NULL unless the request states its own */
 };
 
-/* What a server says of itself. */
-struct offer {
-    const char *instructions; /* beside the general ones */
-    bool has_handles;
-};
-
 /* Fails with a reply in *refusal, which is the caller's. Free the rpc either way. */
 int rpc_read(struct rpc *rpc, struct bytes text, json_t **refusal);
 void rpc_free(struct rpc *rpc);

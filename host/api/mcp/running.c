@@ -117,8 +117,7 @@ const struct tool tool_execute_code = {
     "Run code",
     "Run code in a Linux sandbox, as a notebook runs a cell. Variables, imports and files last from one call "
     "to the next. Returns what the code printed, the value of its last expression, charts as images, and the "
-    "traceback of an error. Long output is cut in the middle. There is no network, so nothing can be "
-    "downloaded or installed from the internet.",
+    "traceback of an error. Long output is cut in the middle.",
     (const struct parameter[]){
         {"code", "The code to run.", .is_required = true},
         {"language", "Each language has its own variables; all share the files.",
@@ -128,6 +127,7 @@ const struct tool tool_execute_code = {
         {0},
     },
     .start = execute_code,
+    .uses_network = true,
 };
 
 /* ---- Commands ---- */
@@ -194,11 +194,12 @@ const struct tool tool_run_command = {
     "Run a shell command",
     "Run a command line with bash in the sandbox, and return its stdout, its stderr and any exit status but "
     "0. Each call is a new shell with no input, so `cd` and variables do not carry over; files do. Long "
-    "output is cut in the middle. To leave a program running, use: COMMAND >log 2>&1 &",
+    "output is cut in the middle. To leave a program running, use `COMMAND >log 2>&1 &`.",
     (const struct parameter[]){
         {"command", "The command line, or a script of several lines.", .is_required = true},
         TIMEOUT("Seconds after which the command is killed."),
         {0},
     },
     .start = run_command,
+    .uses_network = true,
 };

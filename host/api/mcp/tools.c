@@ -6,6 +6,7 @@
 
 #define MAX_PARAMETERS 4
 #define NAMES_BYTES 128
+#define ROOM_FOR_END_BYTES 64
 
 static const struct tool *const tools[] = {&tool_execute_code, &tool_run_command, &tool_read_file,
                                            &tool_write_file,   &tool_list_files,  &tool_close_sandbox};
@@ -52,6 +53,27 @@ static json_t *default_of(const struct parameter *parameter) {
 
 /* ---- Describing them. Some models' APIs take only the plainest of JSON Schema. ---- */
 
+static bool has_network(const struct offer *offer) {
+    return offer->is_bridged || (offer->allowed && offer->allowed[0]);
+}
+
+void offer_word_network(const struct offer *offer, char out[static NETWORK_WORDS_BYTES]) {
+    if (offer->is_bridged || !has_network(offer)) {
+        snprintf(out, NETWORK_WORDS_BYTES, "%s",
+                 offer->is_bridged
+                     ? "The sandbox is on the user's network."
+                     : "There is no network, so nothing can be downloaded or installed from the internet.");
+        return;
+    }
+    char *end = stpcpy(out, "Over TCP the sandbox can reach these, and nothing else:");
+    const char *const *rule = offer->allowed;
+    for (; *rule && (size_t)(end - out) + strlen(*rule) < NETWORK_WORDS_BYTES - ROOM_FOR_END_BYTES; rule++) {
+        end = stpcpy(end, rule == offer->allowed ? " " : ", ");
+        end = stpcpy(end, strcmp(*rule, "*") == 0 ? "the public internet" : *rule);
+    }
+    stpcpy(end, *rule ? ", and more." : ".");
+}
+
 static json_t *describe_parameter(const struct parameter *parameter) {
     static const char *const types[] = {[PARAMETER_TEXT] = "string",
                                         [PARAMETER_CONTENT] = "string",
@@ -64,23 +86,25 @@ static json_t *describe_parameter(const struct parameter *parameter) {
                      "enum", choices, "default", default_of(parameter));
 }
 
-static json_t *describe(const struct tool *tool, bool has_handles) {
+static json_t *describe(const struct tool *tool, const struct offer *offer) {
+    char network[NETWORK_WORDS_BYTES] = "";
+    if (tool->uses_network) offer_word_network(offer, network);
     json_t *properties = json_object(), *required = json_array();
-    struct parameters all = parameters_of(tool, has_handles);
+    struct parameters all = parameters_of(tool, offer->has_handles);
     for (const struct parameter **each = all.each; *each; each++) {
         json_object_set_new(properties, (*each)->name, describe_parameter(*each));
         if ((*each)->is_required) json_array_append_new(required, json_string((*each)->name));
     }
-    return json_pack("{ss ss ss s{ss so so} s{sb sb}}", "name", tool->name, "title", tool->title,
-                     "description", tool->description, "inputSchema", "type", "object", "properties",
-                     properties, "required", required, "annotations", "readOnlyHint", tool->only_reads,
-                     "openWorldHint", false);
+    return json_pack("{ss ss ss++ s{ss so so} s{sb sb}}", "name", tool->name, "title", tool->title,
+                     "description", tool->description, network[0] ? " " : "", network, "inputSchema", "type",
+                     "object", "properties", properties, "required", required, "annotations", "readOnlyHint",
+                     tool->only_reads, "openWorldHint", tool->uses_network && has_network(offer));
 }
 
-json_t *tools_describe(bool has_handles) {
+json_t *tools_describe(const struct offer *offer) {
     json_t *all = json_array();
     for (size_t i = 0; i < COUNT_OF(tools); i++)
-        if (is_offered(tools[i], has_handles)) json_array_append_new(all, describe(tools[i], has_handles));
+        if (is_offered(tools[i], offer->has_handles)) json_array_append_new(all, describe(tools[i], offer));
     return all;
 }
 

@@ -19,23 +19,12 @@ static const struct step {
     berth_step *take;
     enum occasion occasion;
 } steps[] = {
-    {copies_clear, WHILE_SOUND},
-    {stay_vacate, WHILE_SOUND},
-    {stay_begin, WHILE_SOUND},
-    {stay_start_trace, WHILE_SOUND},
-    {copies_put_common, WHILE_SOUND},
-    {copies_probe, WHILE_SOUND},
-    {copies_put_own, WHILE_SOUND},
-    {copies_write_files, WHILE_SOUND},
-    {command_run_item, WHILE_SOUND},
-    {function_open_context, WHILE_SOUND},
-    {function_load, WHILE_SOUND},
-    {function_call, WHILE_SOUND},
-    {function_check_value, WHILE_SOUND},
-    {copies_get, AFTER_RUN},
-    {copies_sweep, AFTER_RUN},
-    {stay_finish_trace, AFTER_RUN},
-    {stay_leave, ALWAYS},
+    {copies_clear, WHILE_SOUND},     {stay_vacate, WHILE_SOUND},           {stay_begin, WHILE_SOUND},
+    {stay_outfit, WHILE_SOUND},      {stay_start_trace, WHILE_SOUND},      {copies_put_common, WHILE_SOUND},
+    {copies_probe, WHILE_SOUND},     {copies_put_own, WHILE_SOUND},        {copies_write_files, WHILE_SOUND},
+    {command_run_item, WHILE_SOUND}, {function_open_context, WHILE_SOUND}, {function_load, WHILE_SOUND},
+    {function_call, WHILE_SOUND},    {function_check_value, WHILE_SOUND},  {copies_get, AFTER_RUN},
+    {copies_sweep, AFTER_RUN},       {stay_finish_trace, AFTER_RUN},       {stay_leave, ALWAYS},
 };
 
 static bool is_due(const struct berth *berth, enum occasion occasion) {
@@ -125,6 +114,7 @@ void berth_take_result(struct berth *berth, const struct kiln_result *result) {
     last->outcome.result = *result;
     last->outcome.result.error = NULL;
     if (result->error) library_error(&last->outcome.error, result->error);
+    grants_mask_text(last->outcome.error.message);
 }
 
 bool berth_refuse(struct berth *berth, const kiln_error *cause) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "host/cli/map/item.h"
+#include "host/cli/outfit.h"
 #include "host/cli/run_log.h"
 #include "protocol/base/cleanup.h"
 
@@ -15,6 +16,7 @@ struct site {
     const struct task *task;
     kiln_broker *broker;
     struct logbook logbook;
+    struct permit permit;
 };
 
 struct berth {
@@ -24,6 +26,8 @@ struct berth {
     bool is_abandoned; /* the map has stopped before the item was done */
     size_t fed_bytes;
     struct run_log log;
+    struct outfit outfit;  /* of its sandbox */
+    uint64_t refusal_mark; /* as it was when the item began */
     struct cell_log *cell_log;
     const struct planned_copy *copy; /* the one under way */
     void *file;                      /* the same among the item's `files`, as an iterator */
@@ -72,7 +76,7 @@ uint64_t berth_limit_ms(const struct berth *berth);
 /* Whether its sandbox can take that item next. */
 bool stay_suits(const struct berth *berth, const struct item *item);
 void stay_end(struct berth *berth);
-berth_step stay_vacate, stay_begin, stay_start_trace, stay_finish_trace, stay_leave;
+berth_step stay_vacate, stay_begin, stay_outfit, stay_start_trace, stay_finish_trace, stay_leave;
 
 /* ---- copies.c ---- */
 

@@ -76,6 +76,7 @@ bool command_run_item(struct berth *berth, size_t round) {
     options.size = sizeof options;
     options.argv = argv.items;
     options.env = item->settings.env.items;
+    options.leases = outfit_leases(&berth->outfit);
     options.flags = KILN_JOB_INPUT;
     options.on_writable = on_writable;
     options.on_output = on_output;

@@ -167,7 +167,7 @@ bool function_load(struct berth *berth, size_t round) {
     return run_cell(berth,
                     (struct kiln_cell_options){.code = map_loading_code,
                                                .env = (const char *const[]){variable, NULL},
-                                               .lasting_env = task->settings->env.items,
+                                               .lasting_env = berth->outfit.cell_env.items,
                                                .timeout_ms = berth_limit_ms(berth),
                                                .on_done = on_loaded},
                     logged);

@@ -119,6 +119,7 @@ void item_keep_output(struct item *item, enum kiln_output from, struct bytes out
 void item_forget_attempt(struct item *item) {
     struct attempt *last = &item->last;
     free(last->outcome.console);
+    json_decref(last->outcome.refused);
     buffer_free(&last->out.bytes);
     buffer_free(&last->err.bytes);
     free(last->value);

@@ -60,7 +60,7 @@ static int prepare_sandboxes(struct map *map, struct error *err) {
 static int prepare(struct map *map, struct settings *settings, char **operands, struct error *err) {
     struct journal *journal = &map->journal;
     uint64_t total = 0;
-    if (intake_open(operands[0], err) < 0 ||
+    if (intake_open(operands[0], err) < 0 || permit_make(&map->site.permit, settings, err) < 0 ||
         task_make(&map->task, settings, (const char *const *)operands + 1, err) < 0 ||
         journal_open(journal, &map->task, err) < 0 || check_not_appending(journal, err) < 0 ||
         intake_survey(journal, &total, err) < 0)
@@ -131,7 +131,8 @@ static void run_items(struct map *map) {
 /* ---- The end ---- */
 
 static bool is_all_stored(const void *data) {
-    return crew_has_left(&((const struct map *)data)->crew) && results_are_stored();
+    return crew_has_left(&((const struct map *)data)->crew) && results_are_stored() &&
+           outfits_are_revoked(NULL);
 }
 
 static bool is_all_written(const void *data) {
@@ -179,6 +180,7 @@ static void map_free(struct map *map) {
     library_close(&map->site.broker);
     journal_close(&map->journal);
     task_free(&map->task);
+    permit_free(&map->site.permit);
 }
 
 static int run_map(struct settings *settings, char **operands) {
@@ -238,7 +240,7 @@ const struct command command_map = {
         &settings_limits, &settings_map_copies,
         GROUP(NULL, {"artifacts", "FOLDER", "where each item has that folder, named by its line",
                      TEXT(map.artifacts)}),
-        &settings_audit, &settings_help, &settings_quiet),
+        NETWORK_OPTIONS, &settings_audit, &settings_help, &settings_quiet),
     .least_operands = 1,
     .most_operands = ANY_OPERANDS,
     .command_operand = 2,

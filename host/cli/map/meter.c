@@ -75,6 +75,10 @@ void meter_make_way(const struct outlet *outlet) {
     meter.is_bar_shown = false;
 }
 
+void meter_clear(void) {
+    meter_make_way(meter.outlet);
+}
+
 /* ---- Items ---- */
 
 /* Each result says the same, so a reader of stderr that has stalled only misses a repeat. */

@@ -18,6 +18,8 @@ void meter_warn(const struct item *item, const char *warning);
 void meter_draw(void);
 /* Takes the bar off the screen, if that is where the outlet leads. */
 void meter_make_way(const struct outlet *outlet);
+/* Takes it off for words on stderr. */
+void meter_clear(void);
 /* Takes it off for good, and gives the summary. */
 void meter_close(void);
 

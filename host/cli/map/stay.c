@@ -2,6 +2,8 @@
  */
 #include "host/cli/map/berth.h"
 
+#include "host/cli/map/meter.h"
+#include "host/cli/status.h"
 #include "host/loop/handles.h"
 #include "host/store/audit_trace.h"
 #include "host/store/values.h"
@@ -53,8 +55,13 @@ static void note_loss(struct attempt *last, const struct kiln_sandbox_end *end) 
 static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
     (void)sandbox;
     struct berth *berth = data;
+    if (berth->outfit.is_pending) {
+        item_fail(berth->item, KILN_FAILED, STATUS_FAILED, OUTFIT_TOO_LATE);
+        berth->stay.is_awaited = true;
+    }
     if (berth->stay.is_awaited) note_loss(&berth->item->last, end);
     log_end(berth);
+    outfit_close(&berth->outfit);
 
     bool is_awaited = berth->stay.is_awaited;
     free(berth->stay.kind);
@@ -88,6 +95,8 @@ bool stay_leave(struct berth *berth, size_t round) {
     struct stay *stay = &berth->stay;
     struct attempt *last = &berth->item->last;
     if (!stay->sandbox) return false;
+    if (!last->outcome.refused)
+        last->outcome.refused = refusals_since(&berth->outfit.refusals, berth->refusal_mark);
     stay->last_result = last->outcome.result;
     stay->is_spent |= !last->has_run || last->outcome.result.reason == KILN_VM_LOST;
     stay->is_spent |= ++stay->item_count >= berth->item->settings.map.per_sandbox;
@@ -143,6 +152,30 @@ bool stay_begin(struct berth *berth, size_t round) {
     berth->log = (struct run_log){.logbook = berth->site->logbook, .settings = &berth->item->settings};
     memcpy(berth->log.sandbox, last->sandbox, sizeof last->sandbox);
     return false;
+}
+
+static void on_outfitted(void *data, const struct error *failure) {
+    struct berth *berth = data;
+    if (failure) item_fail(berth->item, KILN_FAILED, STATUS_FAILED, failure);
+    berth_go_on(berth);
+}
+
+bool stay_outfit(struct berth *berth, size_t round) {
+    struct outfit *outfit = &berth->outfit;
+    berth->refusal_mark = outfit->refusals.mark;
+    if (round > 0 || outfit->permit) return false;
+    struct site *site = berth->site;
+    *outfit = (struct outfit){&site->permit,
+                              &site->logbook,
+                              .runs_cells = !site->task->argv,
+                              .user = berth->item->settings.job.user,
+                              .make_way = meter_clear,
+                              .on_ready = on_outfitted,
+                              .data = berth};
+    struct error err;
+    if (outfit_open(outfit, site->broker, berth->stay.sandbox, &err) < 0)
+        item_fail(berth->item, KILN_FAILED, STATUS_FAILED, &err);
+    return outfit->is_pending;
 }
 
 /* ---- Its trace ---- */

@@ -31,7 +31,7 @@ int local_run_cell(struct chore *chore, const struct kiln_cell_options *options,
     struct local_chore *local = local_of(chore);
     const struct settings *settings = local->workshop->settings;
     struct kiln_cell_options own = local->cell = *options;
-    own.lasting_env = settings->env.items;
+    own.lasting_env = local->workshop->outfit.cell_env.items;
     own.on_output = on_cell_output;
     own.on_display = on_display;
     own.on_done = on_cell_done;
@@ -63,6 +63,7 @@ int local_run_command(struct chore *chore, const struct kiln_job_options *option
     struct local_chore *local = local_of(chore);
     struct kiln_job_options own = local->command = *options;
     own.env = local->workshop->settings->env.items;
+    own.leases = outfit_leases(&local->workshop->outfit);
     own.on_output = on_command_output;
     own.on_done = on_command_done;
     kiln_error cause;

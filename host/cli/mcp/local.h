@@ -10,6 +10,7 @@ struct local_chore {
     struct workshop *workshop;
     struct list in_server;
     struct alarm *patience; /* while it waits for the sandbox */
+    uint64_t refusal_mark;  /* as it was at its start */
 
     /* The chore's own callbacks, which the log stands in front of. */
     struct kiln_cell_options cell;

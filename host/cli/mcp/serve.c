@@ -15,6 +15,7 @@
 
 #define MAX_MESSAGE_BYTES (32 * MIB)
 #define MAX_CHORES 64
+#define MOST_NOTED_REFUSALS 8
 #define LAST_WORDS_MS 1000
 /* With the default timeout, this stays under the minute that many clients give a call. */
 #define DEFAULT_WAIT_MS 25000
@@ -53,8 +54,25 @@ static void on_tick(struct chore *chore) {
     if (progress) send_message(progress);
 }
 
+/* To a program a refusal looks like a host that is down, and a model would try again and again. */
+static void note_refusals(struct local_chore *local) {
+    struct answer *answer = &local->chore.answer;
+    json_auto_t *entries = refusals_since(&server.workshop.outfit.refusals, local->refusal_mark);
+    size_t count = json_array_size(entries);
+    for (size_t i = 0; i < MIN(count, MOST_NOTED_REFUSALS); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        char words[REFUSAL_WORDS_BYTES];
+        refusal_word(words, entry);
+        bool has_remedy = json_is_string(json_object_get(entry, "rule"));
+        answer_note(answer, "network: %s%s", words,
+                    has_remedy ? " to `kiln mcp`. Only the user can do that" : "");
+    }
+    if (count > MOST_NOTED_REFUSALS) answer_note(answer, "more connections have failed");
+}
+
 static void on_done(struct chore *chore) {
     AUTO_FREE struct local_chore *local = CONTAINER_OF(chore, struct local_chore, chore);
+    if (chore->sandbox && chore->tool->uses_network) note_refusals(local);
     if (!chore->is_cancelled && !is_over())
         send_message(rpc_reply(&chore->rpc, answer_conclude(&chore->answer)));
     alarm_close(&local->patience);
@@ -70,6 +88,7 @@ static void start(struct local_chore *local) {
         answer_note(&local->chore.answer, FRESH_WORDS "%s",
                     workshop->puts.count ? ". The user's files have been copied in again" : "");
     workshop->has_lost_one = false;
+    local->refusal_mark = workshop->outfit.refusals.mark;
     chore_start(&local->chore, workshop->sandbox, workshop->settings->job.soft_timeout_ms);
 }
 
@@ -177,7 +196,18 @@ static void take_input(void) {
 
 /* ---- The command ---- */
 
-static json_t *word_instructions(const struct copy_plan *puts) {
+static void word_secrets(FILE *out, const struct permit *permit) {
+    for (size_t i = 0; i < permit->plan.secrets.count; i++)
+        fprintf(out,
+                "%sThe variable %s stands for a secret: put it as it is into a request's header, and the "
+                "real value is sent in its place.",
+                ftell(out) ? " " : "", permit->plan.secrets.items[i]);
+    for (size_t i = 0; i < permit->leased.count; i++)
+        fprintf(out, "%sThe variable %s_FILE names a file with a secret, which you should not print.",
+                ftell(out) ? " " : "", permit->leased.items[i]);
+}
+
+static json_t *word_instructions(const struct copy_plan *puts, const struct permit *permit) {
     AUTO_FREE char *text = NULL;
     size_t len;
     FILE *out = open_memstream(&text, &len);
@@ -186,6 +216,7 @@ static json_t *word_instructions(const struct copy_plan *puts) {
         fprintf(out, "%s %s%s",
                 i ? "," : "The user has given it copies of these files:", puts->copies[i].guest_path,
                 i + 1 == puts->count ? "." : "");
+    word_secrets(out, permit);
     return fclose(out) == 0 ? value_of_text(text) : NULL;
 }
 
@@ -214,14 +245,18 @@ static int serve(struct settings *settings, char **operands) {
     struct error err;
     if (!settings->sandbox.snapshot && !settings->sandbox.image) settings->sandbox.image = "code-interpreter";
     server.workshop = (struct workshop){settings, .events = &events};
+    struct permit *permit = &server.workshop.permit;
     list_init(&server.chores);
     interrupt_catch_early(exit_by_signal);
     if (settings_complete(settings, &err) < 0 || precheck_settle(&settings->precheck, &err) < 0 ||
-        workshop_open(&server.workshop, &err) < 0 || open_stdio(&err) < 0) {
+        permit_make(permit, settings, &err) < 0 || workshop_open(&server.workshop, &err) < 0 ||
+        open_stdio(&err) < 0) {
         workshop_close(&server.workshop);
         return say_failure(&err);
     }
-    json_auto_t *instructions = word_instructions(&server.workshop.puts);
+    json_auto_t *instructions = word_instructions(&server.workshop.puts, permit);
+    server.offer.allowed = permit->plan.allow.items;
+    server.offer.is_bridged = permit->plan.bridge;
     server.offer.instructions = json_string_value(instructions);
     interrupt_catch(NULL, NULL, SIGNAL_GRACE_MS);
 
@@ -253,6 +288,6 @@ const struct command command_mcp = {
                               NUMBER(job.soft_timeout_ms, quantity_ms, 0)},
                              {"start-wait", "TIME", "how long a call waits for the sandbox (default: 25s)",
                               NUMBER(start_wait_ms, quantity_ms, 1)}),
-                       &settings_precheck, &settings_audit, &settings_help, &settings_quiet),
+                       NETWORK_OPTIONS, &settings_precheck, &settings_audit, &settings_help, &settings_quiet),
     .run = serve,
 };

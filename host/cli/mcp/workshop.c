@@ -14,6 +14,7 @@ int workshop_open(struct workshop *workshop, struct error *err) {
 void workshop_close(struct workshop *workshop) {
     copy_plan_free(&workshop->puts);
     library_close(&workshop->broker);
+    permit_free(&workshop->permit);
 }
 
 /* ---- Waiting ---- */
@@ -40,7 +41,8 @@ static bool is_built(const struct workshop *workshop) {
 }
 
 static bool has_started_or_ended(const struct workshop *workshop) {
-    return !workshop->sandbox || (workshop->outcome.origin[0] && !workshop->log.is_trace_starting);
+    return !workshop->sandbox ||
+           (workshop->outcome.origin[0] && !workshop->log.is_trace_starting && !workshop->outfit.is_pending);
 }
 
 static bool is_put_done(const struct workshop *workshop) {
@@ -71,6 +73,7 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
     struct workshop *workshop = data;
     workshop->sandbox = NULL;
     workshop->is_ready = false;
+    outfit_note_end(&workshop->outfit);
     if (!end->error) return;
     workshop->outcome.result = (struct kiln_result){end->reason, .exit_code = STATUS_FAILED};
     library_error(&workshop->outcome.error, end->error);
@@ -80,7 +83,8 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
 }
 
 static int check_running(const struct workshop *workshop, struct error *err) {
-    if (workshop->sandbox) return 0;
+    const struct error *failure = &workshop->outfit.failure;
+    if (workshop->sandbox) return failure->code ? ERROR_RESULT(*err = *failure) : 0;
     return workshop->outcome.error.message[0] ? ERROR_RESULT(*err = workshop->outcome.error)
                                               : error_set(err, ESRCH, "the VM has powered off");
 }
@@ -99,6 +103,8 @@ static int start(struct workshop *workshop, struct error *err) {
     if (kiln_sandbox_create(workshop->broker, &options, &workshop->sandbox, &cause) < 0)
         return library_error(err, &cause);
     run_log_open(&workshop->log, settings, workshop->broker, workshop->sandbox);
+    workshop->outfit = (struct outfit){&workshop->permit, &workshop->log.logbook, .runs_cells = true};
+    if (outfit_open(&workshop->outfit, workshop->broker, workshop->sandbox, err) < 0) return -1;
     if (settings->traces) run_log_trace(&workshop->log, workshop->sandbox);
     return wait_until(workshop, has_started_or_ended) ? check_running(workshop, err) : 0;
 }
@@ -141,6 +147,8 @@ static void end(struct workshop *workshop) {
     workshop->is_ready = false;
     if (workshop->sandbox) kiln_sandbox_close(workshop->sandbox);
     await(has_ended, workshop, NO_DEADLINE);
+    outfit_close(&workshop->outfit);
+    await(outfits_are_revoked, NULL, NO_DEADLINE);
     run_log_close(&workshop->log, &workshop->outcome);
 }
 

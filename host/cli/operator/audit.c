@@ -121,7 +121,6 @@ static void print_ending(const json_t *event) {
                  *duration = json_object_get(event, "duration_ms");
     if (json_is_null(json_object_get(event, "ended"))) fputs("  (not ended)", stdout);
     if (json_is_true(json_object_get(event, "guests_word"))) fputs("  (the guest's word)", stdout);
-    if (json_is_string(json_object_get(detail, "error"))) print_member(detail, "error", "  failed: ", 0);
     if (!json_is_integer(duration) && !json_is_object(result)) return;
     if (json_is_object(result))
         print_member(result, "reason", "  (", 0);
@@ -131,6 +130,19 @@ static void print_ending(const json_t *event) {
     if (status) printf(", status %" JSON_INTEGER_FORMAT, json_integer_value(status));
     if (json_is_integer(duration)) printf(", %s", phrase_of_ms((uint64_t)json_integer_value(duration)).text);
     putchar(')');
+}
+
+static uint64_t count_of(const json_t *object, const char *name) {
+    return (uint64_t)json_integer_value(json_object_get(object, name));
+}
+
+static void print_connection(const json_t *detail) {
+    if (json_is_string(json_object_get(detail, "rule"))) print_member(detail, "rule", "; needs --allow ", 0);
+    if (!json_is_integer(json_object_get(detail, "wall_ms"))) return;
+    print_member(detail, "address", "  (", 0);
+    printf(", sent %s, received %s, %s)", phrase_of_bytes(count_of(detail, "sent_bytes")).text,
+           phrase_of_bytes(count_of(detail, "received_bytes")).text,
+           phrase_of_ms(count_of(detail, "wall_ms")).text);
 }
 
 static void print_output(const json_t *event) {
@@ -154,6 +166,7 @@ static bool print_line(void *count, json_t *event) {
     if (json_object_get(detail, "action")) print_member(detail, "action", " ", 0);
     print_member(event, "text", " ", 0);
     if (json_is_string(json_object_get(detail, "error"))) print_member(detail, "error", "  failed: ", 0);
+    if (json_object_get(detail, "host")) print_connection(detail);
     print_ending(event);
     putchar('\n');
     print_output(event);
@@ -214,9 +227,9 @@ const struct command command_audit = {
     .summary = "Search the log of what ran, and of what it printed",
     .details = "Events are listed oldest first, and with --json one to a line. Each WORD must be\n"
                "in an event's text, details or output, in any case. The kinds are sandbox,\n"
-               "command, terminal, cell, context, file, snapshot, key, process, change and gap.\n"
-               "WHEN is a time ago, such as 2h, or is like 2026-01-31 or 2026-01-31T14:00, in\n"
-               "UTC by default.\n"
+               "command, terminal, cell, context, file, connection, network, port, secret,\n"
+               "snapshot, key, process, change and gap. WHEN is a time ago, such as 2h, or is\n"
+               "like 2026-01-31 or 2026-01-31T14:00, in UTC by default.\n"
                "\n"
                "Example:\n"
                "  kiln audit --since 1d --kind command --output traceback\n",

@@ -1,0 +1,238 @@
+/* `kiln secret`: stores, lists and removes secrets. */
+#include "host/cli/command.h"
+#include "host/cli/home.h"
+#include "host/cli/library.h"
+#include "host/cli/operator/logbook.h"
+#include "host/cli/remote/show.h"
+#include "host/cli/say.h"
+#include "host/cli/secret_input.h"
+#include "host/store/keyring.h"
+#include "host/store/mask.h"
+#include "host/store/secret_fields.h"
+#include "host/store/secrets.h"
+#include "host/store/values.h"
+#include "protocol/base/cleanup.h"
+#include <ctype.h>
+#include <string.h>
+
+static void log_change(const char *home, const json_t *secret, const char *action) {
+    struct logbook logbook = {0};
+    logbook_open(&logbook, home);
+    json_t *detail = json_pack("{ss sO}", "action", action, "hosts", json_object_get(secret, "hosts"));
+    logbook_record(&logbook, (struct audit_event){.kind = "secret",
+                                                  .owner = secret_text(secret, "owner"),
+                                                  .text = secret_text(secret, "name"),
+                                                  .detail = detail});
+    logbook_close(&logbook, false);
+    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+}
+
+/* Logs it if there is an action. */
+static json_t *carry_out(const struct settings *settings, struct secret_request request, const char *action,
+                         struct error *err) {
+    char home[PATH_MAX];
+    request.owner = settings->operating.query.owner;
+    request.is_operator = true;
+    json_t *result = home_find(home, err) < 0 ? NULL : secrets_do(home, &request, err);
+    if (result && action) log_change(home, result, action);
+    if (!result && err->code == ENOENT) error_format_remedy(err, "see `kiln secret ls`");
+    return result;
+}
+
+/* ---- Setting ---- */
+
+static int check_owner(const char *owner, struct error *err) {
+    char home[PATH_MAX];
+    if (strcmp(owner, DEFAULT_OWNER) == 0) return 0; /* whose key the first server makes */
+    json_auto_t *keys = home_find(home, err) < 0 ? NULL : keyring_list(home, err);
+    if (!keys) return -1;
+    for (size_t i = 0; i < json_array_size(keys); i++)
+        if (strcmp(secret_text(json_array_get(keys, i), "owner"), owner) == 0) return 0;
+    error_format(err, ENOENT, "no key has the owner '%.100s'", owner);
+    return error_remedy(err, "see `kiln key ls`");
+}
+
+static int check_operands(const struct settings *settings, char **operands, struct error *err) {
+    const char *name = operands[0], *owner = settings->operating.query.owner;
+    if (operands[1] || strchr(name, '=')) {
+        error_format(err, EINVAL, "a value on the command line can be seen by other users, and is not taken");
+        return error_remedy(err, "give only the name, and type the value when asked, or pipe it in");
+    }
+    if (secret_check_name(name, err) < 0) return -1;
+    if (settings->secret.fetch && settings->secret.file)
+        return error_set(err, EINVAL, "--fetch and --from-file both give the value");
+    if (owner) return check_owner(owner, err);
+    if (!isdigit((unsigned char)name[0]) && !strpbrk(name, ".-")) return 0;
+    error_format(err, EINVAL, "'%s' cannot name the variable that --secret and --lease set", name);
+    return error_remedy(err, "use letters, digits and '_', with no digit first");
+}
+
+static bool is_preset(const char *host) {
+    static const char *const presets[] = {"pypi", "npm", "debian", "github"};
+    for (size_t i = 0; i < COUNT_OF(presets); i++)
+        if (strcasecmp(host, presets[i]) == 0) return true;
+    return false;
+}
+
+static json_t *list_hosts(const struct words *lists, struct error *err) {
+    AUTO(words_free_owned) struct words hosts = {0};
+    for (size_t i = 0; i < lists->count; i++)
+        if (words_split(&hosts, lists->items[i], err) < 0) return NULL;
+    for (size_t i = 0; i < hosts.count; i++) {
+        kiln_error cause;
+        if (is_preset(hosts.items[i])) {
+            error_format(err, EINVAL, "--host: %s stands for many hosts, and a secret should go to few",
+                         hosts.items[i]);
+            error_format_remedy(err, "name each, as in --host api.github.com");
+            return NULL;
+        }
+        if (kiln_rules_check(
+                &(struct kiln_rules){.allow = (const char *const[]){secret_rule(hosts.items[i]), NULL}},
+                &cause) == 0)
+            continue;
+        library_error(err, &cause);
+        error_format_context(err, "--host");
+        return NULL;
+    }
+    json_t *list = value_of_texts(hosts.items);
+    if (!list) *err = NO_MEMORY;
+    return list;
+}
+
+/* Hosts and header go together, and stay if neither is given, so that a value is rotated by its name alone.
+ */
+static json_t *gather_fields(const struct secret_choices *chosen, const char *name, struct error *err) {
+    json_auto_t *fields =
+        json_pack("{so so}", "fetch", value_of_text(chosen->fetch), "revoke", value_of_text(chosen->revoke));
+    if (chosen->hosts.count || chosen->header) {
+        json_t *hosts = list_hosts(&chosen->hosts, err);
+        if (!hosts) return NULL;
+        json_object_set_new(fields, "hosts", hosts);
+        json_object_set_new(fields, "header", value_of_text(chosen->header));
+    }
+    if (chosen->fetch || chosen->revoke) return TAKE(fields);
+    json_t *value = secret_input_read(name, chosen->file, err);
+    if (!value) return NULL;
+    if (json_string_length(value) < MASK_LEAST_BYTES) say("warning: so short a value is not masked in logs");
+    json_object_set_new(fields, "value", value);
+    return TAKE(fields);
+}
+
+static int set_secret(struct settings *settings, char **operands) {
+    struct error err = NO_MEMORY;
+    if (check_operands(settings, operands, &err) < 0) return say_failure(&err);
+    json_auto_t *fields = gather_fields(&settings->secret, operands[0], &err);
+    const struct secret_request request = {.deed = SECRET_SET, .name = operands[0], .fields = fields};
+    json_auto_t *secret = fields ? carry_out(settings, request, "set", &err) : NULL;
+    if (!secret) return say_failure(&err);
+    if (settings->json) show_json(secret);
+    return 0;
+}
+
+/* ---- Listing and removing ---- */
+
+static void add_row(json_t *table, const json_t *secret) {
+    char hosts[1024] = "";
+    const json_t *bound = json_object_get(secret, "hosts");
+    for (size_t i = 0, len = 0; i < json_array_size(bound); i++, len = strlen(hosts))
+        snprintf(hosts + len, sizeof hosts - len, "%s%s", i ? "," : "",
+                 json_string_value(json_array_get(bound, i)));
+    const char *source = secret_text(secret, "revoke")  ? "fetched, revoked"
+                         : secret_text(secret, "fetch") ? "fetched"
+                                                        : "stored";
+    TABLE_ADD(table, secret_text(secret, "name"), hosts[0] ? hosts : "-",
+              OR_DEFAULT(secret_text(secret, "header"), "-"), source,
+              OR_DEFAULT(secret_text(secret, "updated"), "-"));
+}
+
+static int list_secrets(struct settings *settings, char **operands) {
+    (void)operands;
+    struct error err;
+    json_auto_t *secrets = carry_out(settings, (struct secret_request){.deed = SECRET_LIST}, NULL, &err);
+    if (!secrets) return say_failure(&err);
+    if (settings->json) {
+        show_json(secrets);
+        return 0;
+    }
+    json_auto_t *table = json_array();
+    TABLE_ADD(table, "NAME", "HOSTS", "HEADER", "VALUE", "UPDATED");
+    for (size_t i = 0; i < json_array_size(secrets); i++) add_row(table, json_array_get(secrets, i));
+    show_table(table);
+    return 0;
+}
+
+static int remove_secret(struct settings *settings, char **operands) {
+    struct error err;
+    const struct secret_request request = {.deed = SECRET_REMOVE, .name = operands[0]};
+    json_auto_t *secret = carry_out(settings, request, "remove", &err);
+    if (!secret) return say_failure(&err);
+    if (settings->json) show_json(secret);
+    return 0;
+}
+
+static const struct option_spec set_specs[] = {
+    {"host", "HOST[:PORT]", "whose requests may carry it, or *.DOMAIN; repeatable",
+     INTO(secret.hosts, option_list)},
+    {"header", "TEMPLATE", "add this to each of them, with " SECRET_MARK " for the value",
+     TEXT(secret.header)},
+    {"from-file", "FILE", "read the value from here (default: stdin)", TEXT(secret.file)},
+    {"fetch", "LINE", "a shell line that prints a new value for each sandbox", TEXT(secret.fetch)},
+    {"revoke", "LINE", "one that gets that value on stdin when the sandbox ends", TEXT(secret.revoke)},
+    {0},
+};
+
+static const struct option_spec owner_specs[] = {
+    {"owner", "NAME", "that of API keys (default: none, for commands with no server)",
+     TEXT(operating.query.owner)},
+    {0},
+};
+
+static const struct option_group set_options = {"The secret", set_specs};
+static const struct option_group owner_options = {"Whose", owner_specs};
+static const struct option_group *const plain_options[] = {&owner_options, &settings_help, &settings_json,
+                                                           NULL};
+
+static const struct command command_secret_set = {
+    .path = "kiln secret set",
+    .synonyms = SYNONYMS("add", "create", "put"),
+    .operands = "NAME",
+    .summary = "Store a secret, or replace its value",
+    .details = "On a terminal it asks for the value. Without --host and --header, a secret that\n"
+               "is there already keeps its own.\n"
+               "\n"
+               "Example:\n"
+               "  kiln secret set API_KEY --host api.example.com < key.txt\n"
+               "  kiln run --secret API_KEY -- sh -c \\\n"
+               "      'curl -H \"Authorization: Bearer $API_KEY\" https://api.example.com/'\n",
+    .options = OPTIONS(&set_options, &owner_options, &settings_help, &settings_json),
+    .least_operands = 1,
+    .most_operands = ANY_OPERANDS, /* so that a value typed there is not quoted back */
+    .run = set_secret,
+};
+
+static const struct command command_secret_ls = {
+    .path = "kiln secret ls",
+    .synonyms = SYNONYMS("list"),
+    .summary = "List the secrets, without their values",
+    .options = plain_options,
+    .run = list_secrets,
+};
+
+static const struct command command_secret_rm = {
+    .path = "kiln secret rm",
+    .synonyms = SYNONYMS("delete", "remove"),
+    .operands = "NAME",
+    .summary = "Remove a secret",
+    .options = plain_options,
+    .least_operands = 1,
+    .most_operands = 1,
+    .run = remove_secret,
+};
+
+const struct command command_secret = {
+    .path = "kiln secret",
+    .summary = "Manage the secrets that sandboxes use without holding them",
+    .details = "These work with or without a server. A sandbox keeps the values that it was given.\n",
+    .subcommands =
+        (const struct command *const[]){&command_secret_set, &command_secret_ls, &command_secret_rm, NULL},
+};
