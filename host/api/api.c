@@ -1,6 +1,7 @@
 #include "host/api/router.h"
 #include "host/api/state.h"
 #include "protocol/base/cleanup.h"
+#include <string.h>
 #include <sys/resource.h>
 
 #define OWN_DESCRIPTORS 64ULL
@@ -52,6 +53,7 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
         free(api);
         return -1;
     }
+    api->options.terms.network.own_port = strtoul(strrchr(http_server_url(api->server), ':') + 1, NULL, 10);
     if (service_open(&api->service, descriptors - http->max_connections, progress_fd, err) < 0 ||
         receipts_open(&api->receipts, api->service.clerk, err) < 0) {
         api_close(api);

@@ -14,9 +14,23 @@ bool check_lifetime(struct call *call, uint64_t *lifetime_ms) {
     return false;
 }
 
-static int check_wishes(const struct wishes *wishes, struct error *err) {
+static int check_bridge(const struct service *service, const struct wishes *wishes, struct error *err) {
+    const char *bridge = licence_bridge(wishes->licence), *const *listed = service->terms->bridges;
+    if (!bridge) return 0;
+    while (listed && *listed && strcmp(*listed, bridge) != 0) listed++;
+    if (!listed || !*listed) {
+        error_format(err, EPERM, "this server gives no sandbox a card on the bridge \"%.100s\"", bridge);
+        return error_remedy(err, "its operator can allow that, with `kiln serve --bridges NAME`");
+    }
+    if (!wishes->auto_pause) return 0;
+    error_format(err, EINVAL, "a sandbox on a bridge cannot be paused");
+    return error_remedy(err, "leave auto_pause out");
+}
+
+static int check_wishes(const struct service *service, const struct wishes *wishes, struct error *err) {
     const char *name;
     json_t *value;
+    if (licence_check(wishes->licence, err) < 0 || check_bridge(service, wishes, err) < 0) return -1;
     if (json_dumpb(wishes->metadata, NULL, 0, JSON_COMPACT) > MAX_METADATA_BYTES)
         return error_set(err, EINVAL, "a sandbox may have at most %llu KiB of metadata",
                          MAX_METADATA_BYTES / KIB);
@@ -34,13 +48,14 @@ void creation_order(struct call *call, const char *template, struct wishes *wish
     if (text_format(wishes->template, sizeof wishes->template, "%s",
                     template && template[0] ? template : "base") < 0) {
         call_refuse(call, EINVAL, "a template's name may have at most %d bytes", TEMPLATE_NAME_BYTES);
-    } else if (check_wishes(wishes, &err) < 0) {
+    } else if (check_wishes(call->service, wishes, &err) < 0) {
         call_fail(call, &err);
     } else if (check_lifetime(call, &wishes->lifetime_ms)) {
         struct order *order = call_order(call, then);
         order->is_disk_only = is_cold;
         order_create(call->service, call->caller.owner, wishes, order);
     }
+    json_decref(wishes->licence);
 }
 
 void creation_check_wanted(const struct call *call, struct tenant *tenant) {

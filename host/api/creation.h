@@ -3,7 +3,8 @@
 
 #include "host/api/call.h"
 
-/* Checks the wishes, and orders the sandbox. `then` finds it as the order's tenant. */
+/* Checks the wishes, whose licence it releases, and orders the sandbox. `then` finds it as the order's
+ * tenant. */
 void creation_order(struct call *call, const char *template, struct wishes *wishes, bool is_cold,
                     call_step *then);
 /* Kills a new sandbox if its caller has left, and has no Idempotency-Key to come back for it with. */

@@ -1,5 +1,6 @@
 #include "host/service/cells.h"
 
+#include "host/service/gate.h"
 #include "host/service/label.h"
 #include "host/service/lifecycle.h"
 #include "host/store/audit_cell.h"
@@ -10,6 +11,9 @@ struct witness {
     struct tenant *tenant;
     struct cell_log *log;
     struct kiln_cell_options theirs;
+    kiln_cell *cell;
+    struct hearing hearing;
+    struct list in_tenant;
 };
 
 static void on_output(kiln_cell *cell, enum kiln_output from, const char *text, size_t len, void *data) {
@@ -29,8 +33,20 @@ static void on_notice(kiln_cell *cell, const char *notice, void *data) {
     if (witness->theirs.on_notice) witness->theirs.on_notice(cell, notice, witness->theirs.data);
 }
 
+static void tell_refusal(void *data, const char *message) {
+    const struct witness *witness = data;
+    on_notice(witness->cell, message, data);
+}
+
+void cells_tell_refusals(struct tenant *tenant) {
+    LIST_EACH (struct witness, witness, &tenant->cells, in_tenant)
+        hearing_catch_up(&witness->hearing, tenant, tell_refusal, witness);
+}
+
 static void on_done(kiln_cell *cell, const struct kiln_cell_result *result, void *data) {
     AUTO_FREE struct witness *witness = data;
+    list_remove(&witness->in_tenant);
+    hearing_end(&witness->hearing);
     cell_log_close(witness->log, result);
     if (witness->theirs.on_done) witness->theirs.on_done(cell, result, witness->theirs.data);
     tenant_release(witness->tenant);
@@ -64,8 +80,10 @@ int tenant_run_cell(struct tenant *tenant, const struct cell_order *order, kiln_
     if (kiln_cell_run(tenant->sandbox, &options, cell, &cause) < 0) return error_import(err, &cause);
 
     struct audit_event who = {.owner = tenant->owner, .actor = order->actor, .sandbox = tenant->id};
-    *TAKE(witness) = (struct witness){
-        tenant_hold(tenant), cell_log_open(tenant->service->clerk, who, *cell, &options), order->cell};
+    *witness =
+        (struct witness){tenant_hold(tenant), cell_log_open(tenant->service->clerk, who, *cell, &options),
+                         order->cell, *cell, .hearing = hearing_begin(tenant)};
+    list_append(&tenant->cells, &TAKE(witness)->in_tenant);
     return 0;
 }
 

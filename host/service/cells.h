@@ -13,5 +13,8 @@ struct cell_order {
 int tenant_run_cell(struct tenant *tenant, const struct cell_order *order, kiln_cell **cell,
                     struct error *err);
 
+/* As notices. */
+void cells_tell_refusals(struct tenant *tenant);
+
 /* Whether a cell has ended only because the tenant is no longer running; `err` then says why. */
 bool tenant_explains_cell(struct tenant *tenant, const struct kiln_cell_result *result, struct error *err);

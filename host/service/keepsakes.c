@@ -150,10 +150,11 @@ static void save(struct order *order) {
     char id[sizeof ID_PREFIX + ID_DIGITS] = ID_PREFIX;
     struct error err = NO_MEMORY;
     if (check_order(order, &err) < 0 || random_text(id + strlen(ID_PREFIX), ID_DIGITS + 1, &err) < 0 ||
-        !(order->keepsake = json_pack("{si ss ss sn ss* ss sI sb sO}", "format", DOCUMENT_FORMAT, "id", id,
-                                      "owner", tenant->owner, "name", "wanted_name", order->name, "sandbox",
-                                      tenant->id, "created_ms", (json_int_t)time_now_ms(), "has_memory",
-                                      !order->is_disk_only, "env", tenant->wishes.env))) {
+        !(order->keepsake =
+              json_pack("{si ss ss sn ss* ss sI sb sO so}", "format", DOCUMENT_FORMAT, "id", id, "owner",
+                        tenant->owner, "name", "wanted_name", order->name, "sandbox", tenant->id,
+                        "created_ms", (json_int_t)time_now_ms(), "has_memory", !order->is_disk_only, "env",
+                        tenant->wishes.env, "licence", licence_for_copy(tenant->wishes.licence)))) {
         order_finish(order, &err);
         return;
     }

@@ -32,12 +32,20 @@ static int add_variables(char ***next, json_t *variables, struct error *err) {
 
 int variables_make(char ***env, const struct tenant *tenant, json_t *own, struct error *err) {
     json_t *shared = tenant ? tenant->wishes.env : NULL;
-    char **next = *env =
-        calloc(OWN_VARIABLES + json_object_size(shared) + json_object_size(own) + 1, sizeof **env);
+    const json_t *licence = tenant ? tenant->wishes.licence : NULL;
+    const json_t *secrets =
+        json_is_true(json_object_get(licence, "opens_hosts")) ? json_object_get(licence, "secrets") : NULL;
+    char **next = *env = calloc(OWN_VARIABLES + json_array_size(secrets) + json_object_size(shared) +
+                                    json_object_size(own) + 1,
+                                sizeof **env);
     if (!next || (tenant && (add_variable(&next, "E2B_SANDBOX=true") < 0 ||
                              add_variable(&next, "E2B_SANDBOX_ID=%s", tenant->id) < 0 ||
                              add_variable(&next, "E2B_TEMPLATE_ID=%s", tenant->wishes.template) < 0)))
         return error_no_memory(err);
+    for (size_t i = 0; i < json_array_size(secrets); i++) {
+        const char *name = json_string_value(json_array_get(secrets, i));
+        if (add_variable(&next, "%s=" KILN_PLACEHOLDER("%s"), name, name) < 0) return error_no_memory(err);
+    }
     return add_variables(&next, shared, err) < 0 ? -1 : add_variables(&next, own, err);
 }
 

@@ -1,7 +1,9 @@
 #include "host/service/lifecycle.h"
 
+#include "host/service/gate.h"
 #include "host/service/keepsakes.h"
 #include "host/service/process.h"
+#include "host/service/revising.h"
 #include "host/store/audit_trace.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -132,10 +134,11 @@ static void on_stored(void *data, json_t *result, const struct error *failure) {
 
 static void audit_birth(const struct tenant *tenant, const char *actor) {
     const struct wishes *wishes = &tenant->wishes;
-    json_t *detail = json_pack("{ss ss sI sI sI sI sO}", "template", wishes->template, "origin",
-                               tenant->origin, "cpus", (json_int_t)wishes->cpus, "memory_bytes",
-                               (json_int_t)wishes->memory_bytes, "disk_bytes", (json_int_t)wishes->disk_bytes,
-                               "lifetime_ms", (json_int_t)wishes->lifetime_ms, "metadata", wishes->metadata);
+    json_t *detail =
+        json_pack("{ss ss sI sI sI sI sO so}", "template", wishes->template, "origin", tenant->origin, "cpus",
+                  (json_int_t)wishes->cpus, "memory_bytes", (json_int_t)wishes->memory_bytes, "disk_bytes",
+                  (json_int_t)wishes->disk_bytes, "lifetime_ms", (json_int_t)wishes->lifetime_ms, "metadata",
+                  wishes->metadata, "network", licence_describe(wishes->licence, false));
     audit_record(tenant->service->clerk,
                  &(struct audit_event){TENANT_KIND, tenant->owner, actor, tenant->id,
                                        .text = wishes->template, .detail = detail, .is_open = true});
@@ -163,6 +166,10 @@ static bool trace(struct tenant *tenant) {
     return false;
 }
 
+static void conclude_adoption(void *data) {
+    conclude_launch(data, NULL);
+}
+
 static void on_ready(kiln_sandbox *sandbox, void *data) {
     struct tenant *tenant = data;
     bool is_new = !tenant->started_ms, is_adopted = tenant->state == TENANT_STARTING && !is_new;
@@ -176,7 +183,7 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
     if (is_adopted) {
         set_alarm(tenant, FIRST_SAMPLE_MS);
         trace(tenant);
-        conclude_launch(tenant, NULL);
+        tenant_review(tenant, conclude_adoption, tenant);
         return;
     }
     lifecycle_set_lifetime(tenant, tenant->wishes.lifetime_ms);
@@ -206,6 +213,7 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
     struct tenant *tenant = data;
     struct service *service = tenant->service;
     tenant->sandbox = NULL;
+    custody_end(tenant);
     admission_give_back(&service->admission, tenant->room);
     for (struct list *node; (node = list_pop(&tenant->belongings));) {
         struct belonging *belonging = CONTAINER_OF(node, struct belonging, in_tenant);
@@ -242,6 +250,16 @@ struct kiln_sandbox_options lifecycle_options(struct tenant *tenant) {
     };
 }
 
+/* A request that went out before its secrets are there would be sent without them. So one that has some to
+ * come gets its network with those. */
+static void connect_vm(struct tenant *tenant) {
+    json_auto_t *names = licence_secrets(tenant->wishes.licence);
+    struct error err;
+    if (json_object_size(names) && !tenant->custody.listing) return;
+    if (custody_install(tenant, &err) < 0 || gate_apply(tenant, &err) < 0)
+        service_note(tenant->service, "%s has no network: %s", tenant->id, err.message);
+}
+
 void lifecycle_launch(struct tenant *tenant, kiln_sandbox *sandbox, struct order *launcher) {
     struct error err;
     kiln_sandbox_set_data(sandbox, tenant_hold(tenant));
@@ -250,6 +268,8 @@ void lifecycle_launch(struct tenant *tenant, kiln_sandbox *sandbox, struct order
     tenant->room = tenant_room(tenant, 1);
     if (!tenant->id[0] && tenant_enrol(tenant, kiln_sandbox_id(sandbox), &err) < 0)
         lifecycle_end(tenant, KILN_FAILED, err.message);
+    else
+        connect_vm(tenant);
 }
 
 void lifecycle_let_go(struct tenant *tenant) {

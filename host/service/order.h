@@ -1,6 +1,7 @@
 /* Orders: what an owner asks of a tenant's life. A tenant carries them out one at a time, in turn. */
 #pragma once
 
+#include "host/service/licence.h"
 #include "host/service/tenant.h"
 
 #define MAX_FORKS 100
@@ -25,6 +26,7 @@ struct order {
     uint64_t cpus, memory_bytes; /* connect, with is_disk_only: the size to boot in */
     const char *name;            /* snapshot; may be NULL */
     size_t count;                /* fork */
+    struct revision revision;    /* revise; is borrowed */
 
     /* Valid in on_done. */
     struct tenant *tenant;
@@ -42,6 +44,7 @@ struct order {
     bool is_withdrawn;
     enum awaited awaited;
     size_t unlaunched;
+    json_t *licence; /* that it is about to give */
 };
 
 /* ---- starting.c ---- */
@@ -64,6 +67,11 @@ void order_pause(struct tenant *tenant, struct order *order);
 void order_auto_pause(struct tenant *tenant);
 /* Goes ahead of all others, which then fail. */
 void order_kill(struct tenant *tenant, struct order *order);
+
+/* ---- revising.c ---- */
+
+/* Changes its licence, wholly or not at all. */
+void order_revise(struct tenant *tenant, struct order *order);
 
 /* ---- keepsakes.c ---- */
 

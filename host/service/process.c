@@ -119,12 +119,24 @@ static void on_soft_timeout(kiln_job *job, void *data) {
         reader->events->on_warning(reader, message);
 }
 
+static void tell_refusal(void *data, const char *message) {
+    struct process *process = data;
+    LIST_EACH (struct reader, reader, &process->readers, in_process)
+        if (reader->events->on_refusal) reader->events->on_refusal(reader, message);
+}
+
+void processes_tell_refusals(struct tenant *tenant) {
+    LIST_EACH (struct process, process, &tenant->processes, in_tenant)
+        if (process->has_started) hearing_catch_up(&process->hearing, tenant, tell_refusal, process);
+}
+
 static void on_start(kiln_job *job, void *data) {
     struct process *process = data;
     process->has_started = true;
     LIST_EACH (struct reader, reader, &process->readers, in_process)
         reader->events->on_start(reader, process);
     if (process->is_overdue) on_soft_timeout(job, process);
+    hearing_catch_up(&process->hearing, process->tenant, tell_refusal, process);
 }
 
 /* The guest keeps what the log does not have yet, for the next server should this one die. */
@@ -158,6 +170,8 @@ static void on_writable(kiln_job *job, void *data) {
 
 static void process_free(struct process *process) {
     list_remove(&process->in_tenant);
+    hearing_end(&process->hearing);
+    leases_end(process->leases);
     json_decref(process->label);
     free(process);
 }
@@ -217,7 +231,7 @@ static void on_done(kiln_job *job, const struct kiln_result *result, void *data)
 static struct process *process_new(struct tenant *tenant, struct kiln_job_options *options) {
     struct process *process = malloc(sizeof *process);
     if (!process) return NULL;
-    *process = (struct process){.tenant = tenant};
+    *process = (struct process){.tenant = tenant, .hearing = hearing_begin(tenant)};
     list_init(&process->readers);
     list_init(&process->writers);
     list_init(&process->waiting_writers);
@@ -255,19 +269,25 @@ int process_start(struct tenant *tenant, const struct process_order *order, stru
     if (!(options.flags & KILN_JOB_TERMINAL))
         options.soft_timeout_ms = OR_DEFAULT(options.soft_timeout_ms, tenant->wishes.soft_timeout_ms);
     AUTO(command_words_free) struct command_words words = {0};
+    struct process *process = NULL;
+    *err = NO_MEMORY;
     if (service_check_load(tenant->service, err) < 0 ||
-        command_words_make(&words, tenant, order, &options, err) < 0)
+        command_words_make(&words, tenant, order, &options, err) < 0 ||
+        !(process = process_new(tenant, &options))) {
+        leases_end(order->leases);
         return -1;
+    }
 
     kiln_error cause;
-    struct process *process = process_new(tenant, &options);
-    if (!process) return error_no_memory(err);
+    process->leases = order->leases;
+    options.leases = order->leases ? leases_list(order->leases) : NULL;
     if (kiln_job_start(tenant->sandbox, &options, &process->job, &cause) < 0) {
         process_free(process);
         return error_import(err, &cause);
     }
     process->label = json_incref(words.label);
     enrol(process, order->argv, order->actor);
+    if (order->leases) leases_begin(order->leases, order->actor, kiln_job_id(process->job));
     return process_add_reader(process, reader, err);
 }
 

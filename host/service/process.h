@@ -4,7 +4,8 @@
  * With no reader it runs freely. Its transcript gets all of it either way. */
 #pragma once
 
-#include "host/service/tenant.h"
+#include "host/service/gate.h"
+#include "host/service/leases.h"
 
 #define PROCESS_KINDS "command,terminal" /* of their audit events */
 
@@ -19,6 +20,7 @@ struct reader_events {
     void (*on_end)(struct reader *reader, const struct process *process, const struct kiln_result *result);
     void (*on_cut)(struct reader *reader, const struct error *cause); /* the process may live on */
     size_t (*backlog)(const struct reader *reader);
+    void (*on_refusal)(struct reader *reader, const char *message); /* of a connection; may be NULL */
 };
 
 struct reader {
@@ -44,6 +46,8 @@ struct process {
     json_t *label;
     bool is_terminal, takes_input, has_started, is_overdue;
     struct transcript *transcript;
+    struct hearing hearing;
+    struct leases *leases;
     struct list readers, writers, waiting_writers;
 };
 
@@ -51,6 +55,7 @@ struct process_order {
     struct kiln_job_options job; /* but for its words and callbacks */
     json_t *argv, *env;          /* an array of strings; an object of them, or NULL */
     const char *tag, *actor;
+    struct leases *leases; /* are taken over, whatever comes of it; may be NULL */
 };
 
 /* Gives commands the tenant's variables and soft timeout. `reader` joins it. */
@@ -59,6 +64,7 @@ int process_start(struct tenant *tenant, const struct process_order *order, stru
 /* Adopts the jobs that came with a tenant's VM. `has_past` if it has run before under this id. */
 void processes_inherit(struct tenant *tenant, bool has_past);
 void processes_cut_readers(struct tenant *tenant, const struct error *cause);
+void processes_tell_refusals(struct tenant *tenant);
 
 const char *process_text(const struct process *process, const char *member);
 

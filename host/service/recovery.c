@@ -43,6 +43,7 @@ static void on_adopted(struct order *launcher, struct tenant *tenant, const stru
 
 static void recover(struct recovery *recovery, struct tenant *tenant) {
     const json_t *pause = json_object_get(recovery->on_disk, tenant->id);
+    custody_recall_masks(tenant);
     tenant->has_paused = pause;
     tenant->has_memory = json_is_true(json_object_get(pause, "has_memory"));
     if (json_object_del(recovery->running, tenant->id) == 0)

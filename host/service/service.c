@@ -2,6 +2,7 @@
 
 #include "host/service/lifecycle.h"
 #include "host/service/recovery.h"
+#include "host/service/revising.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
 #include <string.h>
@@ -143,7 +144,7 @@ int service_open(struct service *service, uint64_t descriptors, int progress_fd,
     if (admission_open(&service->admission, service->loop, service->terms, home, descriptors, err) < 0)
         return -1;
     if (service->terms->template_count) note_capacity(service);
-    return recovery_begin(service, err);
+    return revising_open(service, err) < 0 ? -1 : recovery_begin(service, err);
 }
 
 void service_hold(struct service *service) {
@@ -165,6 +166,7 @@ static void let_go_of_all(struct list *tenants) {
 void service_close(struct service *service) {
     service->is_closing = true;
     for (size_t i = 0; i < MAX_TEMPLATES; i++) kiln_pool_close(TAKE(service->templates[i].pool));
+    revising_close(service);
     admission_close(&service->admission, &STOPPING_ERROR);
     let_go_of_all(&service->tenants);
     let_go_of_all(&service->ended);

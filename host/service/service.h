@@ -44,6 +44,10 @@ struct service {
     void *tenants_by_id; /* a tsearch tree of both */
     json_t *keepsakes;   /* by id */
 
+    uv_fs_poll_t store_poll; /* of the secrets */
+    struct alarm *retry;     /* for tenants that lack theirs */
+    bool awaits_retry;
+
     const struct service_events *events;
     void *data;
     size_t holds;

@@ -1,4 +1,5 @@
 /* The orders that start VMs: create, connect and fork. */
+#include "host/service/gate.h"
 #include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
 #include "host/store/values.h"
@@ -7,6 +8,7 @@
 
 static void give_up(struct order *order, const kiln_error *cause) {
     admission_give_back(&order->tenant->service->admission, order->claim.room);
+    if (!order->tenant->sandbox) custody_end(order->tenant);
     order_fail(order, cause);
 }
 
@@ -45,13 +47,26 @@ static struct kiln_sandbox_options options_to_create(const struct order *order) 
         options.image = tenant->wishes.template;
     if (order->is_disk_only || json_is_false(json_object_get(keepsake, "has_memory")))
         options.flags |= KILN_SANDBOX_COLD;
+    options.bridge = licence_bridge(tenant->wishes.licence);
     service_apply_terms(tenant->service, &options);
     return options;
 }
 
-static void on_created(struct order *order, struct tenant *tenant, const struct error *failure) {
-    (void)tenant;
+static void on_furnished(void *data, const struct error *failure) {
+    struct order *order = data;
+    struct tenant *tenant = order->tenant;
+    struct error err;
+    if (!failure && gate_apply(tenant, &err) < 0) failure = &err;
+    if (failure) lifecycle_end(tenant, KILN_FAILED, "it could not be given its network and secrets");
     order_finish(order, failure);
+}
+
+/* The commands that fetch secrets are told the sandbox's id, so they come after its start. */
+static void on_created(struct order *order, struct tenant *tenant, const struct error *failure) {
+    if (failure)
+        order_finish(order, failure);
+    else
+        custody_renew(tenant, tenant->wishes.licence, on_furnished, order);
 }
 
 static void create_in_room(struct order *order) {
@@ -69,11 +84,14 @@ static void refuse_template(struct order *order) {
     order_finish(order, &err);
 }
 
-static void create(struct order *order) {
+static void on_vetted(void *data, const struct error *failure) {
+    struct order *order = data;
     struct tenant *tenant = order->tenant;
     struct kiln_sandbox_options options = options_to_create(order);
     kiln_error cause;
-    if (kiln_sandbox_measure(tenant->service->broker, &options, &cause) == 0) {
+    if (failure || tenant->service->is_closing) {
+        order_finish(order, failure ?: &STOPPING_ERROR);
+    } else if (kiln_sandbox_measure(tenant->service->broker, &options, &cause) == 0) {
         take_size(tenant, &options);
         order_claim(order, tenant_room(tenant, 1), create_in_room);
     } else if (cause.code == ENOENT && options.image) {
@@ -81,6 +99,18 @@ static void create(struct order *order) {
     } else {
         order_fail(order, &cause);
     }
+}
+
+static void create(struct order *order) {
+    custody_vet(order->tenant, order->tenant->wishes.licence, NULL, on_vetted, order);
+}
+
+/* What runs in a snapshot was confined by its source's rules, and stays so unless it is given others. */
+static json_t *licence_with(json_t *keepsake, json_t *own) {
+    if (json_object_get(own, "allow") || licence_bridge(own)) return json_incref(own);
+    json_t *licence = OR_DEFAULT(json_copy(json_object_get(keepsake, "licence")), licence_open());
+    json_object_update(licence, own);
+    return licence;
 }
 
 /* A copy of a snapshot has its source's variables under its own. */
@@ -92,9 +122,11 @@ static json_t *env_with(json_t *keepsake, json_t *own) {
 
 void order_create(struct service *service, const char *owner, const struct wishes *given,
                   struct order *order) {
-    json_auto_t *env = env_with(keepsake_find(service, owner, given->template), given->env);
+    json_t *keepsake = keepsake_find(service, owner, given->template);
+    json_auto_t *env = env_with(keepsake, given->env), *licence = licence_with(keepsake, given->licence);
     struct wishes wishes = *given;
     wishes.env = env;
+    wishes.licence = licence;
     wishes.traces |= service->terms->traces;
     wishes.soft_timeout_ms =
         OR_DEFAULT(wishes.soft_timeout_ms, service_default_soft_timeout_ms(service, given->template));
@@ -129,7 +161,14 @@ static void on_resumed(struct order *order, struct tenant *tenant, const struct 
     order_finish(order, failure);
 }
 
-static void resume_in_room(struct order *order) {
+static void resume_with_secrets(void *data, const struct error *failure) {
+    struct order *order = data;
+    if (failure) {
+        admission_give_back(&order->tenant->service->admission, order->claim.room);
+        order_finish(order, failure);
+        return;
+    }
+    order->tenant->lacks_secrets = false;
     order->tenant->wishes.auto_pause |= order->sets_auto_pause;
     struct kiln_sandbox_options options = options_to_resume(order);
     order->tenant->wishes.lifetime_ms = order->lifetime_ms;
@@ -137,6 +176,11 @@ static void resume_in_room(struct order *order) {
     order->tenant->wishes.memory_bytes = order->memory_bytes;
     order->on_launched = on_resumed;
     launch(order, &options);
+}
+
+/* Its programs go on at once, so their secrets come first. */
+static void resume_in_room(struct order *order) {
+    custody_renew(order->tenant, order->tenant->wishes.licence, resume_with_secrets, order);
 }
 
 static void resume(struct order *order) {
@@ -206,6 +250,8 @@ static struct outcome_of_fork *new_forks(const struct order *order, struct error
     const struct tenant *source = order->tenant;
     struct outcome_of_fork *forks = calloc(order->count, sizeof *forks);
     struct wishes wishes = source->wishes;
+    json_auto_t *licence = licence_for_copy(source->wishes.licence);
+    wishes.licence = licence;
     wishes.lifetime_ms = order->lifetime_ms;
     *err = NO_MEMORY;
     for (size_t i = 0; forks && i < order->count; i++)

@@ -21,12 +21,17 @@ struct tenant *tenant_new(struct service *service, const char *owner, const stru
     *err = NO_MEMORY;
     if (!tenant) return NULL;
     *tenant = (struct tenant){.wishes = *wishes, .service = service, .holds = 1, .origin = ""};
-    if (random_text(tenant->token, sizeof tenant->token, err) < 0) return NULL;
+    if (random_text(tenant->token, sizeof tenant->token, err) < 0 ||
+        random_text(tenant->seed, sizeof tenant->seed, err) < 0)
+        return NULL;
     if (wishes->mask_host && !(tenant->wishes.mask_host = strdup(wishes->mask_host))) return NULL;
     snprintf(tenant->owner, sizeof tenant->owner, "%s", owner);
     tenant->wishes.env = OR_DEFAULT(json_incref(wishes->env), json_object());
     tenant->wishes.metadata = OR_DEFAULT(json_incref(wishes->metadata), json_object());
+    tenant->wishes.licence = OR_DEFAULT(json_incref(wishes->licence), json_object());
+    tenant->leased = json_object();
     list_init(&tenant->processes);
+    list_init(&tenant->cells);
     list_init(&tenant->belongings);
     list_init(&tenant->orders);
     metrics_init(&tenant->metrics);
@@ -46,6 +51,9 @@ void tenant_release(struct tenant *tenant) {
     metrics_free(&tenant->metrics);
     json_decref(tenant->wishes.env);
     json_decref(tenant->wishes.metadata);
+    json_decref(tenant->wishes.licence);
+    json_decref(tenant->leased);
+    refusals_free(&tenant->refusals);
     free((char *)tenant->wishes.mask_host);
     free(tenant->why);
     free(tenant);
@@ -158,11 +166,8 @@ static const struct {
         {"soft_timeout_ms", AT(wishes.soft_timeout_ms)},
 },
   flags[] = {
-      {"auto_pause", AT(wishes.auto_pause)},
-      {"auto_pauses_disk_only", AT(wishes.auto_pauses_disk_only)},
-      {"auto_resume", AT(wishes.auto_resume)},
-      {"traces", AT(wishes.traces)},
-      {"refuses_internet", AT(wishes.refuses_internet)},
+      {"auto_pause", AT(wishes.auto_pause)},   {"auto_pauses_disk_only", AT(wishes.auto_pauses_disk_only)},
+      {"auto_resume", AT(wishes.auto_resume)}, {"traces", AT(wishes.traces)},
       {"is_private", AT(wishes.is_private)},
 };
 
@@ -172,7 +177,9 @@ static json_t *document_of(const struct tenant *tenant) {
                                       tenant->id, "owner", tenant->owner, "token", tenant->token, "template",
                                       tenant->wishes.template, "env", tenant->wishes.env, "metadata",
                                       tenant->wishes.metadata, "mask_host", tenant->wishes.mask_host);
-    int failed = 0;
+    int failed = json_object_update_new(document, json_pack("{ss sO so}", "seed", tenant->seed, "licence",
+                                                            tenant->wishes.licence, "leased",
+                                                            json_copy(tenant->leased)));
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         failed |= json_object_set_new(document, numbers[i].name,
                                       json_integer(*(const int64_t *)(base + numbers[i].offset)));
@@ -200,6 +207,7 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
         return NULL;
     }
     wishes.mask_host = json_string_value(json_object_get(document, "mask_host"));
+    wishes.licence = json_object_get(document, "licence");
     snprintf(wishes.template, sizeof wishes.template, "%s", template);
     struct tenant *tenant = tenant_new(service, owner, &wishes, err);
     if (!tenant) return NULL;
@@ -211,6 +219,12 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
             json_integer_value(json_object_get(document, numbers[i].name));
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         *(bool *)(base + flags[i].offset) = json_is_true(json_object_get(document, flags[i].name));
+    const char *seed = json_string_value(json_object_get(document, "seed"));
+    if (seed) snprintf(tenant->seed, sizeof tenant->seed, "%s", seed);
+    json_object_update(tenant->leased, json_object_get(document, "leased"));
+    /* One from before there was a network was promised that it reaches nothing, and that nobody reaches it.
+     */
+    tenant->wishes.is_private |= !wishes.licence;
     if (tenant_enrol(tenant, id, err) == 0) return tenant;
     tenant_release(tenant);
     return NULL;

@@ -2,10 +2,14 @@
  * kiln_sandbox only while it has a VM. */
 #pragma once
 
+#include "host/service/custody.h"
 #include "host/service/metrics.h"
 #include "host/service/service.h"
+#include "host/store/refusals.h"
 
 #define TENANT_KIND "sandbox" /* of its document, and of its audit events */
+#define NETWORK_KIND "network"
+#define SECRET_KIND "secret"
 #define TENANT_ID_BYTES 32
 #define TOKEN_BYTES 48
 
@@ -19,7 +23,8 @@ struct wishes {
     uint64_t retention_ms; /* how long it is kept while paused; 0 for ever */
     uint64_t soft_timeout_ms;
     json_t *env, *metadata; /* objects of strings, which are never changed */
-    bool auto_pause, auto_pauses_disk_only, auto_resume, traces, refuses_internet;
+    bool auto_pause, auto_pauses_disk_only, auto_resume, traces;
+    json_t *licence;       /* see licence.h; a create may leave it NULL, or without `allow` */
     bool is_private;       /* its ports need its traffic token */
     const char *mask_host; /* the Host that its ports are given, with any "${PORT}" in it; may be NULL */
 };
@@ -33,7 +38,9 @@ struct belonging {
 struct tenant {
     char id[TENANT_ID_BYTES + 1]; /* first, for the tree; empty until it has a VM */
     char owner[KEY_NAME_BYTES + 1], token[TOKEN_BYTES + 1];
+    char seed[TOKEN_BYTES + 1]; /* of its certificate authority; no client is told */
     struct wishes wishes;
+    json_t *leased;              /* the names of secrets that it has been lent, for the next server to mask */
     int64_t started_ms, ends_ms; /* since 1970; the latter is 0 for never, and of a pause, when that began */
 
     enum tenant_state state;
@@ -50,7 +57,11 @@ struct tenant {
     struct room room;    /* held for that sandbox */
     struct alarm *alarm; /* for the first sample, or the end of its retention */
     struct metrics metrics;
-    struct list processes, belongings;
+    struct list processes, cells, belongings;
+    struct custody custody;
+    json_t *installed;  /* what its VM's secrets and headers were made of; NULL if it has none */
+    bool lacks_secrets; /* they could not be had */
+    struct refusals refusals;
 
     struct order *order;    /* the one under way */
     struct order *launcher; /* its own or another's, which waits for its VM to be ready */

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/store/clerk.h"
+#include <kiln.h>
 
 #define MAX_TEMPLATES 64
 
@@ -26,6 +27,11 @@ struct terms {
     bool traces; /* all sandboxes' processes and file changes are audited */
 
     const char *const *refused_modules, *const *refused_calls; /* in Python cells; may be NULL */
+
+    struct kiln_rules ceiling;           /* what any sandbox may reach; by default nothing */
+    struct kiln_network_options network; /* its port, resolver, proxy and limits alone */
+    const char *authority;               /* as for secrets; may be NULL */
+    const char *const *bridges;          /* that sandboxes may ask for; may be NULL */
 
     uint64_t max_sandboxes; /* running at once; 0 leaves it to the rest */
     uint64_t

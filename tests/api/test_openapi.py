@@ -228,6 +228,23 @@ def test_folders_travel_as_tar_and_as_records(api, box):
         api.call(name, 400, b"nonsense" * 200, id=box, path="junk")
 
 
+def test_the_network_is_set_amended_and_shown_with_its_refusals(api, box):
+    assert api.call("getNetwork", 200, id=box)["allow"] == ["*"]
+    rules = {"allow": ["pypi", "*"], "deny": ["192.0.2.0/24"], "headers": {"ok.test": {"A": "b"}}}
+    assert api.call("setNetwork", 200, rules, id=box).items() >= rules.items()
+    amended = api.call("amendNetwork", 200, {"remove": ["*", "ok.test"], "allow": ["npm", "PyPI"]}, id=box)
+    assert (amended["allow"], amended["headers"]) == (["pypi", "npm"], {})
+
+    (told,) = (event for event in run(api, box, ": </dev/tcp/ok.test/80") if event["type"] == "refusal")
+    (failure,) = api.call("getNetwork", 200, id=box)["failures"]
+    assert (failure["host"], failure["message"]) == ("ok.test", told["message"])
+
+
+def test_a_job_is_lent_a_secret(api, box):
+    api.server.request("POST", "/secrets", {"name": "key", "value": "hush"}).expect(201)
+    assert written(run(api, box, 'cat "$KEY_FILE"', leases={"KEY": 0})) == b"hush"
+
+
 def test_stats_keep_coming(api, box):
     first, second = api.call("watchStats", 200, id=box, interval_ms=100, lines=2)
     assert first["uptime_ms"] < second["uptime_ms"]
@@ -257,6 +274,10 @@ def test_an_operation_needs_a_key_and_a_sandbox_that_exists(api, box, name):
         ("createSandbox", {"memory": 512}, "memory"),
         ("createSandbox", {"cpus": -1}, "cpus"),
         ("createSandbox", {"env": {"HUE": 1}}, "env"),
+        ("createSandbox", {"network": {"allow": "pypi"}}, "allow"),
+        ("setNetwork", {"headers": {"ok.test": "A: b"}}, "headers"),
+        ("amendNetwork", {"headers": {"ok.test": {"A": "b"}}}, "headers"),
+        ("startJob", {"argv": ["true"], "leases": {"KEY": -1}}, "leases"),
         ("setLifetime", {}, "lifetime_ms"),
         ("resumeSandbox", {"cold": "yes"}, "cold"),
         ("startJob", {"argv": []}, "argv"),

@@ -8,7 +8,7 @@ from unittest import mock
 
 import pytest
 
-pytest.register_assert_rewrite("cli_support", "served", "flavours", "envd")
+pytest.register_assert_rewrite("cli_support", "served", "flavours", "envd", "world")
 
 # ruff: noqa: E402 - each import needs the lines above it
 from cli_support import BUILD, PATIENCE_SECONDS

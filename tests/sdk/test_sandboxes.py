@@ -182,8 +182,6 @@ def test_lost_vm_is_told_to_a_running_command_and_to_later_calls(sdk, server):
 @pytest.mark.parametrize(
     ("options", "name"),
     [
-        ({"network": {"allow_out": ["ok.test"]}}, "allowOut"),
-        ({"network": {"rules": {"ok.test": [{"transform": {"headers": {"A": "b"}}}]}}}, "rules"),
         ({"network": {"egress_proxy": {"address": "proxy.test:1080"}}}, "egressProxy"),
         ({"network": {"dns_servers": ["127.0.0.1"]}}, "dnsServers"),
         ({"volume_mounts": {"/data": "data"}}, "volumeMounts"),
@@ -205,17 +203,14 @@ def test_services_that_are_not_there_are_refused_by_name(sdk):
     for name, call in [
         ("volume", lambda: sdk.Volume.create("data")),
         ("volume", sdk.Volume.list),
-        ("secret", lambda: sdk.Secret.create("name", "value")),
-        ("secret", lambda: sdk.Secret.exists("name")),
         ("template", lambda: sdk.Template.build(template, "mine")),
     ]:
         with pytest.raises(Exception, match=f"(?i)501: .*{name}"):
             call()
 
 
-def test_sandbox_has_no_network_and_takes_no_rules(sdk):
-    sandbox = sdk.Sandbox.create(allow_internet_access=True)
-    assert output(sandbox, "ls /sys/class/net") == "lo"
+def test_with_no_ceiling_a_sandbox_gets_nothing_and_is_told_the_switch(sdk):
+    sandbox = sdk.Sandbox.create(allow_internet_access=True, network={"allow_out": ["ok.test"]})
     assert sandbox.get_info().allow_internet_access is False
-    with pytest.raises(e2b.SandboxException, match="network"):
-        sandbox.update_network({"allow_out": ["ok.test"]})
+    with pytest.raises(e2b.CommandExitException, match=r"`kiln serve --allow ok\.test.*--network nat"):
+        sandbox.commands.run("curl http://ok.test/")

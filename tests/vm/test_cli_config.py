@@ -70,6 +70,26 @@ def test_templates_are_those_listed_and_those_with_a_section(bare_kiln):
     }
 
 
+def test_rules_add_up_and_the_command_line_replaces_them(bare_kiln):
+    def rules(text, *options):
+        return settings(bare_kiln, text, *options)["allow"]
+
+    text = "allow = pypi, ok.test:443\r\nALLOW = *.example.com\r\n"
+    assert rules(text) == ["pypi", "ok.test:443", "*.example.com"]
+    assert rules(text, "--allow", "npm", "--network", "NAT") == ["npm", "*"]
+    assert rules(text, "--network", "none") == []
+    assert rules("network = none", "--allow", "npm") == ["npm"]
+    assert "forbids" in start(bare_kiln, text + "network = none").expect(125).err
+    assert "network to nat" in start(bare_kiln, text + "deny = 192.0.2.7").expect(125).err
+
+
+def test_a_proxys_password_is_not_shown(bare_kiln):
+    assert (
+        settings(bare_kiln, "proxy = http://me:hush@proxy.test:3128")["proxy"]
+        == "http://****@proxy.test:3128"
+    )
+
+
 def test_one_bound_of_the_pool_moves_the_other(bare_kiln):
     assert pool(bare_kiln, "pool-min = 20") == (20, 20)
     assert pool(bare_kiln, "pool-min = 20", "--pool-max", "1") == (1, 1)
@@ -114,6 +134,9 @@ def test_paths_start_at_the_files_folder(bare_kiln):
         ("trace = maybe", "line 1: trace: 'maybe' is neither yes nor no"),
         ("url = 'http://x", "line 1: a value that starts with a quote must end with it"),
         ("url = x", "line 1: url: 'x' is not a URL"),
+        ("allow = pypi\nallow = http://x/", "line 2: allow: "),
+        ("network = bridge:br0", "line 1: network: 'bridge:br0' is neither none nor nat"),
+        ("domain = *.example.com", "line 1: domain: '*.example.com' is not a domain"),
         ("cpus = 1\nCPUS = 2", "line 2: cpus is set on line 1 too"),
         ("pool-max = 1\npool-min = 2", "line 2: pool-min is 2, which is more than pool-max"),
         ("[server]", "line 1: unknown section [server]"),

@@ -106,8 +106,8 @@ static void on_close(struct call *call) {
 
 struct reader *listener_attach(struct call *call) {
     static const struct call_events call_events = {.on_drain = on_drain, .on_close = on_close};
-    static const struct reader_events reader_events = {on_start, on_output, on_warning,
-                                                       on_end,   on_cut,    backlog};
+    static const struct reader_events reader_events = {on_start, on_output, on_warning, on_end,
+                                                       on_cut,   backlog,   on_warning};
     struct listener *listener = call_attach(call, &call_events, sizeof *listener);
     if (!listener) return NULL;
     listener->reader.events = &reader_events;

@@ -2,11 +2,9 @@
 #include "host/api/router.h"
 
 const struct route e2b_missing_routes[] = {
-    {NULL, "/sandboxes/*/network", .missing = "network rules, as its sandboxes have no network"},
     {NULL, "/sandboxes/*/logs", .missing = "E2B's sandbox logs; see `kiln logs` and `kiln audit`"},
     {NULL, "/v2/sandboxes/*/logs", .missing = "E2B's sandbox logs; see `kiln logs` and `kiln audit`"},
     {NULL, "/unstable/**", .missing = "E2B's unstable routes"},
-    {NULL, "/secrets**", .missing = "secrets"},
     {NULL, "/volume**", .missing = "volumes"},
     {NULL, "/templates**", .missing = "template builds; save a prepared sandbox as a snapshot"},
     {NULL, "/v2/templates**", .missing = "template builds; save a prepared sandbox as a snapshot"},

@@ -1,5 +1,6 @@
 /* E2B's routes for a sandbox's life. Those under /v2 are the second generation. */
 #include "host/api/creation.h"
+#include "host/api/e2b/network.h"
 #include "host/api/e2b/shapes.h"
 #include "host/api/fields.h"
 #include "host/api/router.h"
@@ -18,24 +19,14 @@ static uint64_t lifetime_ms_of(const struct call *call, uint64_t timeout_s) {
 
 static void on_created(struct call *call) {
     creation_check_wanted(call, call->order.tenant);
-    call_reply(call, 201, e2b_sandbox(call->order.tenant));
-}
-
-static bool check_network(struct call *call, json_t *network, struct wishes *wishes) {
-    bool is_public = true;
-    if (!read_object(
-            call, network,
-            FIELDS(FLAG("allowPublicTraffic", &is_public), TEXT("maskRequestHost", &wishes->mask_host))))
-        return false;
-    wishes->is_private = !is_public;
-    return true;
+    call_reply(call, 201, e2b_sandbox(call, call->order.tenant));
 }
 
 static void create(struct call *call) {
     struct wishes wishes = {0};
     const char *template = NULL;
     uint64_t timeout_s = 0, memory_mib = 0, retention_s = 0;
-    bool is_secure, wants_internet = true, pauses_memory = true;
+    bool is_secure, wants_internet, pauses_memory = true;
     json_t *network = NULL, *auto_resume = NULL;
     if (!READ_BODY(call, TEXT("templateID", &template), COUNT("timeout", &timeout_s),
                    COUNT("cpuCount", &wishes.cpus), COUNT("memoryMB", &memory_mib),
@@ -45,7 +36,7 @@ static void create(struct call *call) {
                    FLAG("secure", &is_secure), FLAG("allow_internet_access", &wants_internet),
                    OBJECT("network", &network)) ||
         !read_object(call, auto_resume, FIELDS(FLAG("enabled", &wishes.auto_resume))) ||
-        !check_network(call, network, &wishes))
+        !e2b_read_network(call, network, &wishes))
         return;
     wishes.lifetime_ms = lifetime_ms_of(call, timeout_s);
     if (!timeout_s && !text_starts_with(call->route->path, "/v2/"))
@@ -53,7 +44,6 @@ static void create(struct call *call) {
     wishes.memory_bytes = memory_mib * MIB;
     wishes.retention_ms = retention_s * 1000;
     wishes.auto_pauses_disk_only = !pauses_memory;
-    wishes.refuses_internet = !wants_internet;
     creation_order(call, template, &wishes, false, on_created);
 }
 
@@ -68,7 +58,7 @@ static bool check_there(struct call *call) {
 }
 
 static void describe(struct call *call) {
-    if (check_there(call)) call_reply(call, 200, e2b_sandbox_detail(call->tenant));
+    if (check_there(call)) call_reply(call, 200, e2b_sandbox_detail(call, call->tenant));
 }
 
 static void check_health(struct call *call) {
@@ -129,7 +119,7 @@ static void pause_sandbox(struct call *call) {
 }
 
 static void on_connected(struct call *call) {
-    call_reply(call, call->order.has_resumed ? 201 : 200, e2b_sandbox(call->tenant));
+    call_reply(call, call->order.has_resumed ? 201 : 200, e2b_sandbox(call, call->tenant));
 }
 
 static void connect_to(struct call *call) {
@@ -194,9 +184,10 @@ static void on_forked(struct call *call) {
     for (size_t i = 0; i < call->order.count; i++) {
         const struct outcome_of_fork *fork = &call->order.forks[i];
         creation_check_wanted(call, fork->copy);
-        json_array_append_new(results, fork->failure ? json_pack("{s{si so}}", "error", "code", 500,
-                                                                 "message", value_of_text(fork->failure))
-                                                     : json_pack("{so}", "sandbox", e2b_sandbox(fork->copy)));
+        json_array_append_new(results, fork->failure
+                                           ? json_pack("{s{si so}}", "error", "code", 500, "message",
+                                                       value_of_text(fork->failure))
+                                           : json_pack("{so}", "sandbox", e2b_sandbox(call, fork->copy)));
     }
     call_reply(call, 201, results);
 }
@@ -222,6 +213,7 @@ const struct route e2b_sandbox_routes[] = {
     {"POST", "/sandboxes/*/timeout", set_timeout, .access = FOR_OWNER, TAKES_JSON},
     {"POST", "/sandboxes/*/refreshes", refresh, .access = FOR_OWNER, TAKES_JSON},
     {"PUT", "/sandboxes/*/paused-retention", set_retention, .access = FOR_OWNER, TAKES_JSON},
+    {"PUT", "/sandboxes/*/network", e2b_update_network, .access = FOR_OWNER, TAKES_JSON},
     {"POST", "/sandboxes/*/pause", pause_sandbox, .access = FOR_OWNER, TAKES_JSON},
     {"POST", "/sandboxes/*/resume", resume, .access = FOR_OWNER, TAKES_JSON},
     {"POST", "/sandboxes/*/connect", connect_to, .access = FOR_OWNER, TAKES_JSON},

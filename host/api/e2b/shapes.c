@@ -1,17 +1,20 @@
 #include "host/api/e2b/shapes.h"
 
 #include "host/api/access.h"
+#include "host/api/e2b/network.h"
+#include "host/api/fields.h"
+#include "host/api/state.h"
+#include "host/service/gate.h"
 #include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
 /* The SDKs choose by this which features to use, and it opens them all. */
 #define ENVD_VERSION "0.6.4"
-/* So that no URL which a client derives from it leaves its machine. */
-#define DOMAIN_NAME "localhost"
 #define NEVER_MS 253402214400000 /* the last day of the year 9999 */
 #define LAST_S (NEVER_MS / 1000)
 
@@ -30,11 +33,22 @@ static json_t *names_of(const struct tenant *tenant) {
                      "clientID", "kiln", "envdVersion", ENVD_VERSION);
 }
 
-json_t *e2b_sandbox(const struct tenant *tenant) {
+/* The SDKs put this after "<port>-<id>.", and add no port. So it has the one by which this client came. */
+static json_t *domain_of(const struct call *call) {
+    const char *domain = call->api->options.domain,
+               *host = call->exchange ? http_header(call->exchange, "Host") : NULL;
+    const char *colon = host ? strrchr(host, ':') : NULL;
+    uint64_t port = call->service->terms->network.own_port;
+    if (host && (!colon || !parse_count(colon + 1, &port))) return json_string(domain);
+    return json_sprintf("%s:%" PRIu64, domain, port);
+}
+
+json_t *e2b_sandbox(const struct call *call, const struct tenant *tenant) {
     char traffic_token[TOKEN_BYTES + 1];
     traffic_token_of(tenant, traffic_token);
-    return merged(names_of(tenant), json_pack("{ss ss ss}", "envdAccessToken", tenant->token,
-                                              "trafficAccessToken", traffic_token, "domain", DOMAIN_NAME));
+    return merged(names_of(tenant),
+                  json_pack("{ss ss so}", "envdAccessToken", tenant->token, "trafficAccessToken",
+                            traffic_token, "domain", domain_of(call)));
 }
 
 json_t *e2b_listed_sandbox(const struct tenant *tenant) {
@@ -56,11 +70,14 @@ json_t *e2b_listed_sandbox(const struct tenant *tenant) {
     return merged(names_of(tenant), value_of_members(members, COUNT_OF(members)));
 }
 
-json_t *e2b_sandbox_detail(const struct tenant *tenant) {
+json_t *e2b_sandbox_detail(const struct call *call, const struct tenant *tenant) {
     const char *mode = tenant->state != TENANT_PAUSED ? NULL : tenant->has_memory ? "full" : "filesystem";
-    return merged(merged(e2b_listed_sandbox(tenant), e2b_sandbox(tenant)),
-                  json_pack("{sb ss* s{ss sb}}", "allowInternetAccess", false, "pauseMode", mode, "lifecycle",
-                            "onTimeout", tenant->wishes.auto_pause ? "pause" : "kill", "autoResume",
+    bool has_internet = gate_is_offered(call->service) &&
+                        !json_is_true(json_object_get(tenant->wishes.licence, "no_internet"));
+    return merged(merged(e2b_listed_sandbox(tenant), e2b_sandbox(call, tenant)),
+                  json_pack("{sb so ss* s{ss sb}}", "allowInternetAccess", has_internet, "network",
+                            e2b_network(tenant), "pauseMode", mode, "lifecycle", "onTimeout",
+                            tenant->wishes.auto_pause ? "pause" : "kill", "autoResume",
                             tenant->wishes.auto_resume));
 }
 

@@ -1,14 +1,14 @@
 /* kiln's values in the shapes that E2B's clients read. */
 #pragma once
 
-#include "host/service/tenant.h"
+#include "host/api/call.h"
 
 /* Of the extended attributes that hold a file's metadata. */
 #define METADATA_PREFIX "user.e2b."
 
-json_t *e2b_sandbox(const struct tenant *tenant); /* with its token */
+json_t *e2b_sandbox(const struct call *call, const struct tenant *tenant); /* with its token */
 json_t *e2b_listed_sandbox(const struct tenant *tenant);
-json_t *e2b_sandbox_detail(const struct tenant *tenant);
+json_t *e2b_sandbox_detail(const struct call *call, const struct tenant *tenant);
 json_t *e2b_metric(const struct tenant *tenant, const struct sample *sample);
 json_t *e2b_snapshot(const json_t *keepsake);
 

@@ -91,6 +91,11 @@ static void on_warning(struct reader *reader, const char *message) {
     call_send(follower_of(reader)->call, json_pack("{ss ss}", "type", "soft_timeout", "message", message));
 }
 
+static void on_refusal(struct reader *reader, const char *message) {
+    call_send(follower_of(reader)->call,
+              json_pack("{ss so}", "type", "refusal", "message", value_of_text(message)));
+}
+
 static void on_end(struct reader *reader, const struct process *process, const struct kiln_result *result) {
     struct follower *follower = follower_of(reader);
     if (!follower->has_started) send_start(follower, record_of_process(process, result));
@@ -128,8 +133,8 @@ static void on_free(struct call *call) {
 static struct follower *attach(struct call *call, uint64_t replay_bytes, bool follows) {
     static const struct call_events call_events = {
         .on_drain = on_drain, .on_close = on_close, .on_free = on_free};
-    static const struct reader_events reader_events = {on_start, on_output, on_warning,
-                                                       on_end,   on_cut,    backlog};
+    static const struct reader_events reader_events = {on_start, on_output, on_warning, on_end,
+                                                       on_cut,   backlog,   on_refusal};
     struct follower *follower = call_attach(call, &call_events, sizeof *follower);
     if (!follower) return NULL;
     *follower =
@@ -141,7 +146,10 @@ static struct follower *attach(struct call *call, uint64_t replay_bytes, bool fo
 void follower_start(struct call *call, const struct process_order *order, bool follows) {
     struct follower *follower = attach(call, UINT64_MAX, follows);
     struct error err;
-    if (!follower) return;
+    if (!follower) {
+        leases_end(order->leases);
+        return;
+    }
     call->dialect = follows ? LINES : PLAIN;
     if (process_start(call->tenant, order, &follower->reader, &err) < 0)
         call_fail(call, &err);

@@ -4,6 +4,7 @@
 #include "host/api/own/follower.h"
 #include "host/api/own/record.h"
 #include "host/api/router.h"
+#include "protocol/base/cleanup.h"
 #include <inttypes.h>
 #include <string.h>
 
@@ -21,10 +22,47 @@ static bool read_size(struct call *call, json_t *size, uint32_t *rows, uint32_t 
     return true;
 }
 
+/* A job that waits for its leases. It borrows from the call. */
+struct pending_job {
+    struct call *call;
+    struct process_order order;
+    bool follows;
+};
+
+static void on_lent(void *data, struct leases *leases, const struct error *failure) {
+    AUTO_FREE struct pending_job *pending = data;
+    pending->order.leases = leases;
+    if (failure)
+        call_fail(pending->call, failure);
+    else if (call_is_open(pending->call) || pending->call->receipt)
+        follower_start(pending->call, &pending->order, pending->follows);
+    else
+        leases_end(leases);
+    call_release(pending->call);
+}
+
+static void start_with_leases(struct pending_job job, json_t *wanted) {
+    const char *name;
+    json_t *time;
+    json_object_foreach(wanted, name, time) {
+        json_int_t lease_ms = json_is_integer(time) ? json_integer_value(time) : -1;
+        if (!require(job.call, lease_ms >= 0 && (uint64_t)lease_ms <= LONGEST_TIME_MS,
+                     "for each of the leases, a whole number of ms, or 0,"))
+            return;
+    }
+    struct pending_job *pending = malloc(sizeof *pending);
+    if (!pending) {
+        call_fail(job.call, &NO_MEMORY);
+        return;
+    }
+    *pending = job;
+    leases_get(call_hold(job.call)->tenant, wanted, on_lent, pending);
+}
+
 static void start(struct call *call) {
     struct process_order order = {.actor = call->caller.name};
     struct kiln_job_options *job = &order.job;
-    json_t *terminal = NULL;
+    json_t *terminal = NULL, *leases = NULL;
     bool has_input = false, follows = false;
     if (!READ_BODY(call, WORDS("argv", &order.argv), TEXTS("env", &order.env), TEXT("workdir", &job->workdir),
                    TEXT("user", &job->user), TEXT("tag", &order.tag), FLAG("input", &has_input),
@@ -33,12 +71,16 @@ static void start(struct call *call) {
                    COUNT_UP_TO(NSIG - 1, "soft_signal", &job->soft_signal),
                    COUNT("cpu_time_ms", &job->cpu_time_ms), COUNT("max_memory_bytes", &job->max_memory_bytes),
                    COUNT("max_processes", &job->max_processes),
-                   COUNT("max_output_bytes", &job->max_output_bytes), FLAG("follow", &follows)) ||
+                   COUNT("max_output_bytes", &job->max_output_bytes), OBJECT("leases", &leases),
+                   FLAG("follow", &follows)) ||
         !require(call, json_array_size(order.argv), "an argv with a command in it") ||
         (terminal && !read_size(call, terminal, &job->rows, &job->columns)))
         return;
     job->flags = terminal ? KILN_JOB_TERMINAL : has_input ? KILN_JOB_INPUT : 0;
-    follower_start(call, &order, follows);
+    if (json_object_size(leases))
+        start_with_leases((struct pending_job){call, order, follows}, leases);
+    else
+        follower_start(call, &order, follows);
 }
 
 static void start_again(struct call *call, json_t *record) {

@@ -2,6 +2,7 @@
 #include "host/api/creation.h"
 #include "host/api/errand.h"
 #include "host/api/fields.h"
+#include "host/api/own/network.h"
 #include "host/api/router.h"
 #include "host/store/values.h"
 #include <string.h>
@@ -27,6 +28,7 @@ static json_t *describe(const struct tenant *tenant) {
         {"auto_pause", json_boolean(wishes->auto_pause)},
         {"auto_resume", json_boolean(wishes->auto_resume)},
         {"trace", json_boolean(wishes->traces)},
+        {"private_ports", json_boolean(wishes->is_private)},
         {"origin", value_of_text(tenant->origin[0] ? tenant->origin : NULL)},
         {"end", tenant->state != TENANT_ENDED
                     ? json_null()
@@ -43,15 +45,19 @@ static void on_created(struct call *call) {
 
 static void create(struct call *call) {
     struct wishes wishes = {.lifetime_ms = service_default_lifetime_ms(call->service)};
-    const char *template = NULL;
+    const char *template = NULL, *bridge = NULL;
+    json_t *network = NULL;
     bool is_cold = false;
-    if (READ_BODY(call, TEXT("template", &template), COUNT("cpus", &wishes.cpus),
-                  COUNT("memory_bytes", &wishes.memory_bytes), COUNT("disk_bytes", &wishes.disk_bytes),
-                  COUNT("lifetime_ms", &wishes.lifetime_ms),
-                  COUNT_UP_TO(LONGEST_TIME_MS, "soft_timeout_ms", &wishes.soft_timeout_ms),
-                  TEXTS("env", &wishes.env), TEXTS("metadata", &wishes.metadata),
-                  FLAG("auto_pause", &wishes.auto_pause), FLAG("auto_resume", &wishes.auto_resume),
-                  FLAG("trace", &wishes.traces), FLAG("cold", &is_cold)))
+    if (!READ_BODY(call, TEXT("template", &template), COUNT("cpus", &wishes.cpus),
+                   COUNT("memory_bytes", &wishes.memory_bytes), COUNT("disk_bytes", &wishes.disk_bytes),
+                   COUNT("lifetime_ms", &wishes.lifetime_ms),
+                   COUNT_UP_TO(LONGEST_TIME_MS, "soft_timeout_ms", &wishes.soft_timeout_ms),
+                   TEXTS("env", &wishes.env), TEXTS("metadata", &wishes.metadata),
+                   FLAG("auto_pause", &wishes.auto_pause), FLAG("auto_resume", &wishes.auto_resume),
+                   FLAG("trace", &wishes.traces), FLAG("cold", &is_cold), OBJECT("network", &network),
+                   TEXT("bridge", &bridge), FLAG("private_ports", &wishes.is_private)))
+        return;
+    if (own_read_network(call, network, bridge, &wishes))
         creation_order(call, template, &wishes, is_cold, on_created);
 }
 
@@ -129,6 +135,9 @@ const struct route own_sandbox_routes[] = {
     {"GET", SANDBOXES "/*", get, .access = FOR_OWNER},
     {"POST", SANDBOXES "/*/lifetime", set_lifetime, .access = FOR_OWNER, TAKES_JSON},
     {"POST", SANDBOXES "/*/resume", resume, .access = FOR_OWNER, TAKES_JSON},
+    {"GET", SANDBOXES "/*/network", own_get_network, .access = FOR_OWNER},
+    {"PUT", SANDBOXES "/*/network", own_set_network, .access = FOR_OWNER, TAKES_JSON},
+    {"PATCH", SANDBOXES "/*/network", own_amend_network, .access = FOR_OWNER, TAKES_JSON},
     {"GET", SANDBOXES "/*/stats", watch_stats, .access = FOR_OWNER, NEEDS_VM, LINES},
     {0},
 };

@@ -95,8 +95,9 @@ static int check_entry(struct config *config, struct section section, const stru
     const struct option_spec *spec = find_spec(entry->name, is_in_template, err);
     if (!spec) return -1;
     const struct ini_entry *first = find_entry(section, entry->name);
-    if (first != entry) return error_set(err, EINVAL, "%s is set on line %d too", entry->name, first->line);
-    struct settings unused;
+    if (first != entry && !server_option_is_list(spec))
+        return error_set(err, EINVAL, "%s is set on line %d too", entry->name, first->line);
+    AUTO(settings_free) struct settings unused = {0};
     return store(config, spec, entry->value, &unused, err) < 0 ? error_wrap(err, "%s", entry->name) : 0;
 }
 
@@ -118,10 +119,24 @@ static enum source find_source(const struct config *config, struct section own, 
                                                             : DEFAULT;
 }
 
+static int settle_list(struct config *config, const struct option_spec *spec, struct settings *settings,
+                       struct error *err) {
+    struct section top = section_at(&config->file, 0);
+    for (size_t i = 0; i < top.count; i++)
+        if (strcmp(top.entries[i].name, spec->name) == 0 &&
+            store(config, spec, top.entries[i].value, settings, err) < 0)
+            return -1;
+    return 0;
+}
+
 static int settle(struct config *config, const struct option_group *group, struct section own,
                   struct settings *settings, struct error *err) {
     for (const struct option_spec *spec = group->specs; spec->name; spec++) {
         if (settings_has(settings, spec->name)) continue;
+        if (server_option_is_list(spec)) {
+            if (settle_list(config, spec, settings, err) < 0) return -1;
+            continue;
+        }
         const struct ini_entry *entry =
             OR_DEFAULT(find_entry(own, spec->name), find_entry(section_at(&config->file, 0), spec->name));
         const char *value = entry ? entry->value : spec->fallback;
@@ -241,7 +256,9 @@ int config_load(struct config *config, const struct settings *typed, const char 
     for (size_t i = 0; api->domain[i]; i++) config->domain[i] = (char)tolower((unsigned char)api->domain[i]);
     api->domain = config->domain;
     api->terms.soft_timeout_ms = config->settled.operating.template.soft_timeout_ms;
-    if (precheck_settle(&config->settled.precheck, err) < 0) return -1;
+    if (precheck_settle(&config->settled.precheck, err) < 0 ||
+        ceiling_settle(&config->ceiling, &config->settled, &api->terms, err) < 0)
+        return -1;
     api->terms.refused_modules = config->settled.precheck.lists[0].items;
     api->terms.refused_calls = config->settled.precheck.lists[1].items;
     if (!api->http.certificate == !api->http.key) return settle_templates(config, &api->terms, err);
@@ -252,6 +269,9 @@ int config_load(struct config *config, const struct settings *typed, const char 
 void config_free(struct config *config) {
     words_free_owned(&config->paths);
     words_free_owned(&config->templates);
+    ceiling_free(&config->ceiling);
+    if (!settings_has(&config->settled, "allow")) words_free(&config->settled.network.allow);
+    if (!settings_has(&config->settled, "deny")) words_free(&config->settled.network.deny);
     precheck_free(&config->settled.precheck);
     ini_free(&config->file);
 }
@@ -260,12 +280,23 @@ static json_t *describe_group(const struct option_group *group, const struct set
     json_t *values = json_object();
     for (const struct option_spec *spec = group->specs; spec->name; spec++) {
         const void *field = (const char *)settings + spec->offset;
-        json_object_set_new(values, spec->name,
-                            spec->quantity     ? value_of_count(*(const uint64_t *)field)
-                            : spec->value_name ? value_of_text(*(const char *const *)field)
-                                               : json_boolean(*(const bool *)field));
+        if (!server_option_is_list(spec))
+            json_object_set_new(values, spec->name,
+                                spec->quantity     ? value_of_count(*(const uint64_t *)field)
+                                : spec->value_name ? value_of_text(*(const char *const *)field)
+                                                   : json_boolean(*(const bool *)field));
     }
     return values;
+}
+
+/* The rules as they come to be, and the proxy without its password. */
+static json_t *describe_ceiling(const struct terms *terms) {
+    static const char *const none[] = {NULL};
+    const char *proxy = terms->network.proxy, *at = proxy ? strrchr(proxy, '@') : NULL;
+    return json_pack("{so so so}", "allow", value_of_texts(OR_DEFAULT(terms->ceiling.allow, &none[0])),
+                     "deny", value_of_texts(OR_DEFAULT(terms->ceiling.deny, &none[0])), "proxy",
+                     at ? json_sprintf("%.*s://****%s", (int)strcspn(proxy, ":"), proxy, at)
+                        : value_of_text(proxy));
 }
 
 json_t *config_describe(const struct config *config) {
@@ -274,6 +305,7 @@ json_t *config_describe(const struct config *config) {
     for (const struct option_group *const *group = groups; *group; group++)
         if (*group != &server_templates) json_object_update_new(all, describe_group(*group, &settings));
     const struct terms *terms = &config->settled.operating.api.terms;
+    json_object_update_new(all, describe_ceiling(terms));
     for (size_t i = 0; i < terms->template_count; i++) {
         settings.operating.template = terms->templates[i];
         json_object_set_new(templates, terms->templates[i].name,

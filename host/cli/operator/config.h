@@ -2,6 +2,7 @@
  * template's section of kiln.conf, the top of that file, its default. */
 #pragma once
 
+#include "host/cli/operator/ceiling.h"
 #include "host/cli/operator/ini.h"
 #include "host/cli/settings.h"
 #include <jansson.h>
@@ -12,6 +13,7 @@ struct config {
     char path[PATH_MAX], domain[MOST_DOMAIN_BYTES + 1];
     struct ini file;
     struct words paths, templates; /* owned */
+    struct ceiling ceiling;
 };
 
 /* A home need not have a kiln.conf. Free the config even if this fails. */

@@ -42,7 +42,7 @@ static void on_serving(void *data, const char *own_url) {
     struct server *server = data;
     const struct operator_choices *chosen = &server->config.settled.operating;
     const char *url = OR_DEFAULT(chosen->url, own_url);
-    say("sandboxes have no network");
+    ceiling_announce(&chosen->api.terms);
     say("serving on %s; for E2B's SDKs, run: eval \"$(kiln env)\"", url);
     struct error err;
     if (tenure_announce(&server->tenure, url, chosen->api.http.certificate, &err) < 0)
@@ -97,7 +97,8 @@ static void serve(struct server *server, kiln_broker *broker) {
 static int prepare(struct server *server, const char *home, struct error *err) {
     interrupt_catch_early(on_early_signal);
     raise_descriptor_limit();
-    if (tenure_take(&server->tenure, home, err) < 0 ||
+    if (ceiling_check_files(&server->config.settled.operating.api.terms, err) < 0 ||
+        tenure_take(&server->tenure, home, err) < 0 ||
         logbook_leave_limits(home, &server->config.settled, err) < 0)
         return -1;
     server->notes = outlet_open(STDERR_FILENO, err);

@@ -1,6 +1,8 @@
 #include "host/cli/operator/server_options.h"
 
+#include "host/cli/library.h"
 #include "host/cli/settings.h"
+#include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <string.h>
 
@@ -47,6 +49,29 @@ static int store_domain(const struct option_spec *spec, const char *value, void 
     return error_remedy(err, "write it as in sandboxes.example.com, with no scheme, port or star");
 }
 
+static int store_mode(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+    if (strcasecmp(value, "none") == 0 || strcasecmp(value, "nat") == 0)
+        return option_text(spec, value, field, err);
+    error_format(err, EINVAL, "'%.100s' is neither none nor nat", value);
+    return error_remedy(err,
+                        "--allow takes single hosts, and --bridges the bridges that sandboxes may ask for");
+}
+
+static int store_rules(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+    AUTO(words_free_owned) struct words words = {0};
+    if (words_split(&words, value, err) < 0) return -1;
+    bool allows = strcmp(spec->name, "allow") == 0;
+    kiln_error cause;
+    if (kiln_rules_check(&(struct kiln_rules){allows ? words.items : NULL, allows ? NULL : words.items},
+                         &cause) < 0)
+        return library_error(err, &cause);
+    return option_list(spec, value, field, err);
+}
+
+bool server_option_is_list(const struct option_spec *spec) {
+    return spec->store == store_rules;
+}
+
 #define LIMIT(field, parser, floor) INTO(field, store_limit), .quantity = (parser), .least = (floor)
 #define HTTP(member) operating.api.http.member
 #define TERMS(member) operating.api.terms.member
@@ -70,6 +95,24 @@ static const struct option_spec sandbox_specs[] = {
      LIMIT(TERMS(max_lifetime_ms), quantity_ms, 1)},
     {"grace", "TIME", BY_DEFAULT("how long to wait for a guest after a timeout", "60s"),
      NUMBER(TERMS(grace_ms), quantity_ms, 1)},
+    {0},
+};
+
+static const struct option_spec network_specs[] = {
+    {"allow", "RULE", "sandboxes may reach HOST[:PORT], *.DOMAIN, a CIDR range, pypi, npm...; repeatable",
+     INTO(network.allow, store_rules)},
+    {"network", "MODE", "nat adds the public internet; none allows nothing (the default)",
+     INTO(network.mode, store_mode)},
+    {"deny", "RANGE", "take an address or a range out of nat; repeatable", INTO(network.deny, store_rules)},
+    {"resolver", "ADDR[:PORT]", "the DNS server to ask (default: the host's)", TEXT(network.resolver)},
+    {"proxy", "URL", "dial through this http:// or socks5:// proxy", TEXT(network.proxy)},
+    {"max-outbound", "N", BY_DEFAULT("most connections that one sandbox has open", "256"),
+     NUMBER(network.max_connections, quantity_count, 1)},
+    {"max-traffic", "SIZE", BY_DEFAULT("most bytes of one sandbox, both ways together", "none"),
+     LIMIT(network.max_bytes, quantity_bytes, 1)},
+    {"ca-file", "FILE", "also trust these authorities in servers that get secrets", PATH(network.authority)},
+    {"bridges", "LIST", "bridges on which sandboxes may ask for a card, with no rules",
+     TEXT(operating.bridges)},
     {0},
 };
 
@@ -130,6 +173,7 @@ static const struct option_spec audit_specs[] = {
 
 const struct option_group server_listening = {"Listening", listening_specs};
 const struct option_group server_sandboxes = {"Sandboxes", sandbox_specs};
+const struct option_group server_network = {"The most that any sandbox may reach", network_specs};
 const struct option_group server_templates = {"Templates", template_specs};
 const struct option_group server_capacity = {"Capacity", capacity_specs};
 const struct option_group server_requests = {"Requests", request_specs};

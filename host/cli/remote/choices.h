@@ -5,7 +5,8 @@
 
 struct remote_choices {
     struct words metadata; /* "KEY=value" */
-    bool auto_pause, auto_resume, trace;
+    struct words removals;
+    bool auto_pause, auto_resume, trace, private_ports;
     uint64_t wait_ms, interval_ms, count, job;
     bool snapshots, detach, new_shell, follow, recursive, once, remove, all, url;
 };

@@ -2,6 +2,7 @@
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
 #include "host/cli/remote/member.h"
+#include "host/cli/remote/network_body.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
 #include "protocol/base/cleanup.h"
@@ -26,6 +27,7 @@ static void describe(const struct settings *settings, struct body *body) {
     body_flag(body, "auto_pause", settings->remote.auto_pause);
     body_flag(body, "auto_resume", settings->remote.auto_resume);
     body_flag(body, "trace", settings->remote.trace);
+    body_flag(body, "private_ports", settings->remote.private_ports);
 }
 
 static int run_create(struct settings *settings, char **operands) {
@@ -37,7 +39,8 @@ static int run_create(struct settings *settings, char **operands) {
     describe(settings, &body);
     struct error err;
     json_auto_t *sandbox = NULL;
-    if (ask_for_room(settings, (struct request){"POST", SANDBOXES, .body = &body}, &sandbox, &err) < 0)
+    if (network_body_describe(&body, settings, &err) < 0 ||
+        ask_for_room(settings, (struct request){"POST", SANDBOXES, .body = &body}, &sandbox, &err) < 0)
         return say_failure(&err);
     if (settings->json)
         show_json(sandbox);
@@ -58,6 +61,17 @@ static const struct option_spec create_specs[] = {
     {0},
 };
 
+static const struct option_spec network_specs[] = {
+    {"allow", "RULE", "let it reach only HOST[:PORT], *.DOMAIN, a CIDR range, or pypi, npm, debian or github",
+     INTO(network.allow, option_list)},
+    {"network", "MODE", "none, nat for all that the server allows (the default), or bridge:NAME",
+     TEXT(network.mode)},
+    {"deny", "RANGE", "take an address or a range out of nat", INTO(network.deny, option_list)},
+    {"private-ports", NULL, "let only those with a token or a link open its ports",
+     FLAG(remote.private_ports)},
+    {0},
+};
+
 const struct command command_create = {
     .path = "kiln create",
     .synonyms = SYNONYMS("new", "start"),
@@ -70,6 +84,7 @@ const struct command command_create = {
                "  kiln exec $id -- python3 -c 'print(6 * 7)'\n"
                "  kiln kill $id\n",
     .options = OPTIONS(&settings_sandbox, &(const struct option_group){NULL, create_specs},
+                       &(const struct option_group){"The network", network_specs}, &settings_secrets,
                        &settings_admission, &settings_help, &settings_json, &settings_quiet),
     .run = run_create,
 };

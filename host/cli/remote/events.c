@@ -65,6 +65,12 @@ static int on_soft_timeout(struct events *events, const json_t *event, struct er
     return 1;
 }
 
+static int on_refusal(struct events *events, const json_t *event, struct error *err) {
+    (void)err;
+    if (!events->is_quiet) say("%s", member_text(event, "message"));
+    return 1;
+}
+
 static int on_end(struct events *events, const json_t *event, struct error *err) {
     (void)err;
     outcome_of_value(&events->outcome, json_object_get(event, "result"));
@@ -87,6 +93,7 @@ static const struct {
     {"start", on_start},
     {"dropped", on_dropped},
     {"soft_timeout", on_soft_timeout},
+    {"refusal", on_refusal},
     {"end", on_end},
     {"error", on_error},
 };

@@ -5,6 +5,7 @@
 #include "host/cli/remote/events.h"
 #include "host/cli/remote/job_body.h"
 #include "host/cli/remote/member.h"
+#include "host/cli/remote/network_body.h"
 #include "host/cli/remote/tether.h"
 #include "host/cli/say.h"
 #include "protocol/base/cleanup.h"
@@ -45,6 +46,7 @@ static int run_exec(struct settings *settings, char **operands) {
 
     AUTO(body_free) struct body body = {0};
     job_body_describe(&body, settings, (const char *const *)operands + 1);
+    if (network_body_leases(&body, settings, &err) < 0) return say_failure(&err);
     const struct request request = {"POST", SANDBOX "/jobs", {operands[0]}, .body = &body};
     if (settings->remote.detach) return start_detached(settings, &request);
     body_flag(&body, "follow", true);
@@ -63,7 +65,7 @@ const struct command command_exec = {
                "  job=$(kiln exec $id --detach --timeout 1h -- make test)\n"
                "  kiln logs --follow $id $job\n",
     .options =
-        OPTIONS(&settings_job,
+        OPTIONS(&settings_job, &settings_leases,
                 GROUP(NULL, {"detach", NULL, "leave it running, with no stdin, and print its job's number",
                              FLAG(remote.detach), .letter = 'd'}),
                 &settings_limits,

@@ -84,7 +84,7 @@ testLatest("a repeated create makes one sandbox", async () => {
 });
 
 test("what cannot be done is refused by name", async () => {
-  await fails(Sandbox.create({ network: { allowOut: ["127.0.0.1"] } }), e2b.SandboxError, /allowOut/);
+  await fails(Sandbox.create({ network: { allowOut: ["not a host"] } }), e2b.SandboxError, /not a host/);
   await fails(Sandbox.create("base", { mcp: { fetch: {} } }), e2b.SandboxError, /mcp/);
   await fails(Sandbox.create("no-such-image"), e2b.SandboxError, /no-such-image/);
   await fails(Sandbox.create({ apiKey: `e2b_${"0".repeat(40)}` }), e2b.AuthenticationError, /key/);

@@ -1,0 +1,130 @@
+#include "host/service/gate.h"
+
+#include "host/service/cells.h"
+#include "host/service/licence.h"
+#include "host/service/process.h"
+#include "host/service/vetting.h"
+#include "protocol/base/cleanup.h"
+#include <string.h>
+
+#define MAX_TOLD 10
+
+bool gate_is_offered(const struct service *service) {
+    const char *const *allow = service->terms->ceiling.allow;
+    return allow && allow[0];
+}
+
+/* ---- Refusals ---- */
+
+void gate_word_refusal(const struct tenant *tenant, const json_t *entry, char message[static REFUSAL_BYTES]) {
+    const char *rule = json_string_value(json_object_get(entry, "rule"));
+    size_t len = (size_t)snprintf(message, REFUSAL_BYTES, "%.400s",
+                                  OR_DEFAULT(json_string_value(json_object_get(entry, "error")), ""));
+    char *rest = message + len;
+    if (!rule) return;
+    const char *quote = strpbrk(rule, "*[") ? "'" : "";
+    if (!json_is_true(json_object_get(entry, "needs_operator")))
+        snprintf(rest, REFUSAL_BYTES - len,
+                 "; to allow it, add \"%.270s\" to the sandbox's allowOut, or run `kiln network %s --allow "
+                 "%s%.270s%s`",
+                 rule, tenant->id, quote, rule, quote);
+    else if (gate_is_offered(tenant->service))
+        snprintf(rest, REFUSAL_BYTES - len,
+                 "; only the server's operator can allow it, with `kiln serve --allow %s%.270s%s`", quote,
+                 rule, quote);
+    else
+        snprintf(rest, REFUSAL_BYTES - len,
+                 "; this server gives sandboxes no network, until its operator starts it with `kiln serve "
+                 "--allow %s%.270s%s` or `--network nat`",
+                 quote, rule, quote);
+}
+
+struct hearing hearing_begin(const struct tenant *tenant) {
+    return (struct hearing){tenant->refusals.mark, NULL};
+}
+
+void hearing_catch_up(struct hearing *hearing, const struct tenant *tenant,
+                      void (*tell)(void *data, const char *message), void *data) {
+    if (hearing->mark == tenant->refusals.mark || json_object_size(hearing->told) > MAX_TOLD) return;
+    json_auto_t *entries = refusals_since(&tenant->refusals, hearing->mark);
+    hearing->mark = tenant->refusals.mark;
+    hearing->told = OR_DEFAULT(hearing->told, json_object());
+    for (size_t i = 0; i < json_array_size(entries) && json_object_size(hearing->told) <= MAX_TOLD; i++) {
+        char message[REFUSAL_BYTES];
+        gate_word_refusal(tenant, json_array_get(entries, i), message);
+        if (json_object_get(hearing->told, message) ||
+            json_object_set_new_nocheck(hearing->told, message, json_true()) < 0)
+            continue;
+        tell(data, json_object_size(hearing->told) > MAX_TOLD
+                       ? "more connections have failed; `kiln audit --kind connection` has them all"
+                       : message);
+    }
+}
+
+void hearing_end(struct hearing *hearing) {
+    json_decref(TAKE(hearing->told));
+}
+
+/* ---- The VM ---- */
+
+/* No rule lifts a limit, so its option is named in place of one. */
+static void note_failure(struct tenant *tenant, struct kiln_connection connection) {
+    kiln_error error = *connection.error;
+    const char *option = error.code == EDQUOT                      ? "max-traffic"
+                         : error.code == EAGAIN && connection.port ? "max-outbound"
+                                                                   : NULL;
+    if (option && connection.passage != KILN_UNREACHABLE)
+        snprintf(error.message, sizeof error.message, "%.300s; the operator sets that with `kiln serve --%s`",
+                 connection.error->message, option);
+    connection.error = &error;
+    refusals_note(&tenant->refusals, &connection);
+}
+
+/* Nothing says which job it was that connected, so all that run are told. */
+static void on_connection(kiln_sandbox *sandbox, const struct kiln_connection *connection, void *data) {
+    (void)sandbox;
+    struct tenant *tenant = data;
+    audit_connection(tenant->service->clerk,
+                     (struct audit_event){.owner = tenant->owner, .actor = "guest", .sandbox = tenant->id},
+                     connection);
+    if (!connection->error) return;
+    note_failure(tenant, *connection);
+    processes_tell_refusals(tenant);
+    cells_tell_refusals(tenant);
+}
+
+static bool may_reach(kiln_sandbox *sandbox, kiln_sandbox *other, void *data) {
+    (void)sandbox;
+    const struct tenant *tenant = data,
+                        *target = tenant_find_owned(tenant->service, tenant->owner, kiln_sandbox_id(other));
+    return target && target->sandbox == other;
+}
+
+static json_t *allowed_to(const struct tenant *tenant) {
+    const json_t *licence = tenant->wishes.licence;
+    json_t *allowed = OR_DEFAULT(json_copy(json_object_get(licence, "allow")), json_array()), *name;
+    size_t i;
+    if (!json_is_true(json_object_get(licence, "opens_hosts"))) return allowed;
+    json_array_foreach(json_object_get(licence, "secrets"), i, name) json_array_extend(
+        allowed, json_object_get(listing_find(tenant->custody.listing, json_string_value(name)), "hosts"));
+    return allowed;
+}
+
+int gate_apply(struct tenant *tenant, struct error *err) {
+    const struct terms *terms = tenant->service->terms;
+    if (!tenant->sandbox || licence_bridge(tenant->wishes.licence)) return 0;
+    json_auto_t *allowed = allowed_to(tenant);
+    AUTO_FREE const char **allow = texts_borrow(allowed);
+    AUTO_FREE const char **deny = texts_borrow(json_object_get(tenant->wishes.licence, "deny"));
+    if (!allowed || !allow || !deny) return error_no_memory(err);
+
+    struct kiln_network_options options = terms->network;
+    options.size = sizeof options;
+    options.rules = (struct kiln_rules){allow, deny};
+    options.ceiling = &terms->ceiling;
+    options.may_reach = may_reach;
+    options.on_connection = on_connection;
+    options.data = tenant;
+    kiln_error cause;
+    return kiln_network_set(tenant->sandbox, &options, &cause) < 0 ? error_import(err, &cause) : 0;
+}
