@@ -1,5 +1,6 @@
 /* The platform on which the supervisor is a virtual machine's PID 1. */
 #include "guest/boot.h"
+#include "guest/card.h"
 #include "guest/kernel.h"
 #include "guest/platform.h"
 #include "guest/vsock.h"
@@ -7,30 +8,21 @@
 #include "protocol/base/io.h"
 #include "protocol/boot.h"
 #include <fcntl.h>
-#include <net/if.h>
 #include <signal.h>
-#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/reboot.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
 
 #define POWER_OFF_WAIT_MS 2000
 
-static void raise_loopback(void) {
-    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd >= 0)
-        ioctl(fd, SIOCSIFFLAGS, &(struct ifreq){.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_RUNNING});
-}
-
 static int boot(struct error *err) {
     if (boot_root(err) < 0) return -1;
-    raise_loopback();
+    card_raise_loopback();
     /* So that too much memory always ends the same way, in an OOM kill, however it was asked for. */
     write_text_at(AT_FDCWD, "/proc/sys/vm/overcommit_memory", "1");
     /* Free runs of 128 KiB go back to the host. The balloon's driver has just set this to 2 MiB or more. */
     write_text_at(AT_FDCWD, "/sys/module/page_reporting/parameters/page_reporting_order", "5");
-    return 0;
+    return kernel_was_given(ON_A_BRIDGE) ? card_join_bridge(err) : 0;
 }
 
 static void end_all_processes(int number) {

@@ -1,16 +1,19 @@
 #include "guest/network/capture.h"
 
 #include "guest/cover.h"
+#include "guest/kernel.h"
 #include "guest/network/outbound.h"
 #include "guest/network/own.h"
 #include "guest/network/resolver.h"
 #include "guest/network/routes.h"
 #include "guest/network/steering.h"
+#include "protocol/boot.h"
 #include <sys/socket.h>
 
 static int set_up(struct error *err) {
     static struct cover resolv_conf = COVER("/etc/resolv.conf", "resolv.conf");
     struct error ignored; /* a kernel may well lack IPv6 */
+    if (kernel_was_given(ON_A_BRIDGE)) return error_set(err, ENOTSUP, "it is on a bridge");
     if (steering_open(err) < 0 || outbound_open(AF_INET, err) < 0 || routes_add(AF_INET, err) < 0 ||
         resolver_open(err) < 0)
         return -1;

@@ -7,6 +7,8 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <inttypes.h>
+#include <net/if.h>
+#include <sys/random.h>
 #include <sys/stat.h>
 #include <sys/sysinfo.h>
 
@@ -65,12 +67,20 @@ static int check_shape(const struct shape *shape, struct error *err) {
                        " bytes", err);
 }
 
+static int check_bridge(const struct kiln_sandbox_options *options, struct error *err) {
+    if (!is_plain_name(options->bridge) || strlen(options->bridge) >= IFNAMSIZ)
+        return error_set(err, EINVAL, "\"%.100s\" is not the name of a bridge", options->bridge);
+    if (!options->snapshot || options->flags & KILN_SANDBOX_COLD) return 0;
+    error_format(err, ENOTSUP, "a snapshot's memory knows of no network card, so it cannot join a bridge");
+    return error_remedy(err, COLD_REMEDY);
+}
+
 static int check_flags(const struct kiln_sandbox_options *options, struct error *err) {
     if (options->flags & ~(uint64_t)(KILN_SANDBOX_COLD | KILN_SANDBOX_RESUME | KILN_SANDBOX_DETACHED))
         return error_set(err, ENOTSUP, "a sandbox flag is set that libkiln " KILN_VERSION " does not have");
     if (options->flags & KILN_SANDBOX_RESUME && !options->snapshot)
         return error_set(err, EINVAL, "to resume a paused sandbox, give its id as the snapshot");
-    return 0;
+    return options->bridge ? check_bridge(options, err) : 0;
 }
 
 int blueprint_check_options(const struct kiln_sandbox_options *options, struct error *err) {
@@ -197,7 +207,11 @@ int blueprint_make(struct blueprint *blueprint, const struct paths *paths,
         paths_find_helper(paths, "kiln-vsock", blueprint->device, err) < 0 ||
         program_find(blueprint->make.backend->program, blueprint->vmm, err) < 0)
         return -1;
-    bool is_one_of_a_kind = options->snapshot || options->rootfs || options->flags & KILN_SANDBOX_COLD;
+    uint64_t *card_address = &blueprint->make.shape.card_address;
+    if (options->bridge && getrandom(card_address, sizeof *card_address, 0) < 0)
+        return error_errno(err, "draw random bytes");
+    bool is_one_of_a_kind =
+        options->snapshot || options->bridge || options->rootfs || options->flags & KILN_SANDBOX_COLD;
     return is_one_of_a_kind ? 0 : name_template(blueprint, err);
 }
 

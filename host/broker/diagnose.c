@@ -19,7 +19,7 @@ typedef enum kiln_health check(const struct paths *paths, struct error *finding)
 #define HEALTHY(finding, ...) (error_format(finding, 0, __VA_ARGS__), KILN_HEALTHY)
 
 static enum kiln_health check_helpers(const struct paths *paths, struct error *finding) {
-    static const char *const names[] = {"kiln-init", "kiln-keeper", "kiln-vsock"};
+    static const char *const names[] = {"kiln-init", "kiln-keeper", "kiln-vsock", "kiln-notary"};
     char path[PATH_MAX];
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (paths_find_helper(paths, names[i], path, finding) < 0) return KILN_BROKEN;

@@ -312,6 +312,7 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
         .image = blueprint->image.root,
         .converter = files->converter,
         .cgroup = paths->cgroup,
+        .bridge = sandbox->options.bridge,
         .uses_kvm = make->backend->uses_kvm,
         .is_background = kept->is_background,
         .cpus = make->shape.cpus,

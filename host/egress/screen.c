@@ -11,6 +11,7 @@
 
 #define HTTP_MARK "HTTP/"
 #define TLS_CHANGE_CIPHER 20
+#define TLS_MAJOR 3
 
 enum stage {
     AT_START,      /* of the connection, or of what follows a request for an upgrade */
@@ -206,19 +207,22 @@ static int read_hello(struct screen *screen, struct bytes bytes) {
     return 1;
 }
 
-/* In TLS 1.3 a short record of no meaning may come between the two. In 1.2 what follows is the key exchange,
- * or on a resumed session that same record, and then an encrypted message that is too short for a hello. */
+/* In TLS 1.3 a short record of no meaning may come between the two. On a resumed session of TLS 1.2 that same
+ * record is followed by an encrypted one, whose first bytes can be anything, but hardly all those of a hello.
+ */
 static int read_after_hello(struct screen *screen, struct bytes bytes) {
-    enum { HEAD_BYTES = 5, CLIENT_HELLO = 1, MOST_FINISHED_BYTES = 96 };
-    const uint8_t *record = bytes.data + screen->read;
-    if (bytes.len - screen->read <= HEAD_BYTES) return 0;
-    size_t len = (size_t)record[3] << 8 | record[4];
-    if (record[0] == TLS_CHANGE_CIPHER && len == 1)
+    enum { HEAD_BYTES = 5, CLIENT_HELLO = 1, TELLING_BYTES = 5 };
+    const uint8_t *record = bytes.data + screen->read, *body = record + HEAD_BYTES;
+    size_t have = bytes.len - screen->read, len = have < HEAD_BYTES ? 0 : (size_t)record[3] << 8 | record[4];
+    if (have < HEAD_BYTES + MIN(len, TELLING_BYTES)) return 0;
+    if (record[0] == TLS_CHANGE_CIPHER && len == 1) {
         screen->passed = screen->read += HEAD_BYTES + len;
-    else if (record[0] == TLS_HANDSHAKE && record[HEAD_BYTES] == CLIENT_HELLO && len > MOST_FINISHED_BYTES)
-        screen->stage = IN_HELLO;
-    else
-        screen->stage = IN_OTHER;
+        return 1;
+    }
+    bool is_hello =
+        record[0] == TLS_HANDSHAKE &&
+        (len < TELLING_BYTES || (body[0] == CLIENT_HELLO && body[1] <= 1 && body[4] == TLS_MAJOR));
+    screen->stage = is_hello ? IN_HELLO : IN_OTHER;
     return 1;
 }
 
@@ -231,7 +235,7 @@ static int read_start(struct screen *screen, struct bytes bytes) {
         screen->passed = ++screen->read;
     else if (first == TLS_HANDSHAKE && screen->read + 1 == bytes.len)
         return 0;
-    else if (first == TLS_HANDSHAKE && bytes.data[screen->read + 1] == 3)
+    else if (first == TLS_HANDSHAKE && bytes.data[screen->read + 1] == TLS_MAJOR)
         screen->stage = IN_HELLO;
     else
         screen->stage = first > ' ' && first <= '~' ? IN_FIRST_LINE : IN_OTHER;

@@ -11,6 +11,7 @@ static const struct field *const fields[CONTROL_COUNT] = {
         FIELD(struct plan, sandboxes), FIELD(struct plan, id), FIELD(struct plan, sweep),
         FIELD(struct plan, init), FIELD(struct plan, device), FIELD(struct plan, kernel),
         FIELD(struct plan, modules), FIELD(struct plan, image), FIELD(struct plan, cgroup),
+        FIELD(struct plan, bridge),
         FIELD(struct plan, vmm), FIELD(struct plan, uses_kvm), FIELD(struct plan, cpus),
         FIELD(struct plan, memory_bytes), FIELD(struct plan, disk_bytes), FIELD(struct plan, lifetime_ms),
         FIELD(struct plan, initrd), FIELD(struct plan, converter), FIELD(struct plan, restoring_vmm),

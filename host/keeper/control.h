@@ -14,7 +14,7 @@
 #define CONSOLE_BYTES (16 * KIB)
 
 /* Descriptors that the VMM inherits. */
-enum { VMM_VSOCK_FD = 3, VMM_RAM_FD, VMM_DISK_FD, VMM_INITRAMFS_FD, VMM_MONITOR_FD };
+enum { VMM_VSOCK_FD = 3, VMM_RAM_FD, VMM_DISK_FD, VMM_INITRAMFS_FD, VMM_MONITOR_FD, VMM_CARD_FD };
 /* Read-only files in the VMM's jail. */
 #define VMM_KERNEL_PATH "/kiln/kernel"
 #define VMM_IMAGE_PATH "/kiln/image"
@@ -53,7 +53,7 @@ struct plan {
     const char *kernel, *image;
     const char *modules, *initrd; /* for kiln's initramfs, or the user's own; either or both may be empty */
     const char *converter;        /* if given, the image may not be a disk yet */
-    const char *cgroup;
+    const char *cgroup, *bridge;
     const char *const *vmm, *const *restoring_vmm; /* its command lines, for a boot and for a restore */
     bool uses_kvm, is_background;
     uint64_t cpus, memory_bytes, disk_bytes, lifetime_ms;

@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#define JAIL_MAX_FDS 8
+#define JAIL_MAX_FDS 9
 #define JAIL_MAX_FILES 4
 
 #define JAIL_REMEDY \

@@ -1,5 +1,6 @@
 #include "host/keeper/machine.h"
 
+#include "host/keeper/bridge.h"
 #include "host/keeper/cgroup.h"
 #include "host/keeper/jail.h"
 #include "host/keeper/rootfs.h"
@@ -84,6 +85,8 @@ static pid_t start_vmm(struct machine *machine, struct jail jail, int vsock_fd, 
     bool has_initramfs = boots && plan->modules[0];
     AUTO_CLOSE int initramfs = has_initramfs ? storage_initramfs(plan, err) : -1;
     if (has_initramfs && initramfs < 0) return -1;
+    AUTO_CLOSE int card = plan->bridge[0] ? bridge_open_tap(plan->bridge, err) : -1;
+    if (plan->bridge[0] && card < 0) return -1;
     int monitor[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, monitor) < 0)
         return error_errno(err, "connect to the VMM");
@@ -99,6 +102,7 @@ static pid_t start_vmm(struct machine *machine, struct jail jail, int vsock_fd, 
     jail.fds[VMM_DISK_FD] = machine->disk_fd;
     jail.fds[VMM_INITRAMFS_FD] = initramfs;
     jail.fds[VMM_MONITOR_FD] = vmms_end;
+    jail.fds[VMM_CARD_FD] = card;
     jail.uses_kvm = plan->uses_kvm;
     jail.max_file_bytes = plan->disk_bytes;
     return jail_start(&jail, err);

@@ -104,6 +104,8 @@ static int finish_lasting(struct task *task, struct error *err) {
 }
 
 static int save(struct task *task, struct error *err) {
+    if (task->machine->plan->bridge[0])
+        return error_set(err, ENOTSUP, "a sandbox on a bridge cannot be saved");
     uint64_t purpose = task->order->purpose;
     if (begin(task, err) < 0 || halt(task, err) < 0 || write_parts(task, err) < 0) return -1;
     if (purpose != FOR_PAUSE && go_on(task) < 0) return -1;

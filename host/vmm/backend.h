@@ -16,7 +16,8 @@ struct shape {
     enum { START_FROM_KILNS_INITRAMFS, START_FROM_OWN_INITRD, START_FROM_DISK, START_FROM_STATE } start;
     bool has_tuned_kernel;
     const char *kernel_args;
-    uint64_t tsc_khz; /* a measurement, so set only in a shape that is started, and in no fingerprint */
+    uint64_t card_address; /* random bits for its MAC address; 0 for no network card */
+    uint64_t tsc_khz;      /* a measurement, so set only in a shape that is started, and in no fingerprint */
 };
 
 struct backend {

@@ -51,8 +51,9 @@ static const char *emulated_kernel_options(struct arguments *args, const struct 
 static void add_kernel(struct arguments *args, const struct shape *shape, bool uses_kvm) {
     bool is_kilns = shape->start == START_FROM_KILNS_INITRAMFS;
     ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-append",
-                  arguments_format(args, "%s " STARTED_BY_KILN " %s %s",
+                  arguments_format(args, "%s " STARTED_BY_KILN "%s %s %s",
                                    uses_kvm ? KERNEL_OPTIONS : emulated_kernel_options(args, shape),
+                                   shape->card_address ? " " ON_A_BRIDGE : "",
                                    shape->has_tuned_kernel ? TUNED_KERNEL_OPTIONS
                                    : is_kilns              ? ""
                                                            : "root=/dev/vda ro init=" BAKED_SUPERVISOR,
@@ -83,9 +84,18 @@ static void add_disks(struct arguments *args, const struct shape *shape) {
     ARGUMENTS_ADD(args, "-device", "virtio-blk-pci,drive=disk,serial=" WRITABLE_SERIAL);
 }
 
+static void add_card(struct arguments *args, uint64_t address) {
+    const uint8_t *bytes = (const uint8_t *)&address;
+    ARGUMENTS_ADD(args, "-netdev", arguments_format(args, "tap,id=card,fd=%d", VMM_CARD_FD), "-device",
+                  arguments_format(args,
+                                   "virtio-net-pci,netdev=card,romfile=,mac=52:%02x:%02x:%02x:%02x:%02x",
+                                   bytes[0], bytes[1], bytes[2], bytes[3], bytes[4]));
+}
+
 static void add_arguments(const struct backend *backend, const struct shape *shape, struct arguments *args) {
     add_machine(args, shape, backend->uses_kvm);
     add_disks(args, shape);
+    if (shape->card_address) add_card(args, shape->card_address);
     ARGUMENTS_ADD(args, "-device", "virtio-balloon-pci,free-page-reporting=on");
     ARGUMENTS_ADD(args, "-chardev", arguments_format(args, "socket,id=monitor,fd=%d", VMM_MONITOR_FD), "-mon",
                   "chardev=monitor,mode=control");

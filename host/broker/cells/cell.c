@@ -7,6 +7,7 @@
 #include "host/broker/boundary.h"
 #include "host/broker/cells/cells.h"
 #include "host/broker/holding.h"
+#include "host/broker/secrets/secrets.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/utf8.h"
 #include <inttypes.h>
@@ -273,9 +274,12 @@ int kiln_cell_run(kiln_sandbox *sandbox, const struct kiln_cell_options *options
                   kiln_error *err) {
     struct kiln_cell_options own;
     struct error fault;
-    kiln_cell *made = options_copy(&own, sizeof own, options, &fault) < 0
-                          ? NULL
-                          : queue(sandbox, &own, &(struct buffer){0}, &fault);
+    struct buffer request = {0};
+    /* A runner from a template began before the sandbox had an authority to trust. */
+    bool is_usable = options_copy(&own, sizeof own, options, &fault) == 0 &&
+                     add_fields(&request, "keep", secrets_prepare_job(sandbox), &fault) == 0;
+    if (!is_usable) buffer_free(&request);
+    kiln_cell *made = is_usable ? queue(sandbox, &own, &request, &fault) : NULL;
     if (!made) return error_export(&fault, err);
     made->id = sandbox->last_job_id = job_next_id(sandbox);
     holding_update_ids(sandbox);

@@ -21,27 +21,27 @@ struct client {
     kiln_forward *forward;
     int fd;
     struct summons summons;
-    struct relay relay;
+    struct ferry ferry;
 };
 
 static void client_free(struct client *client) {
     client->forward->count--;
     list_remove(&client->node);
     summons_cancel(&client->summons);
-    relay_close(&client->relay);
+    ferry_close(&client->ferry);
     close_fd(&client->fd);
     free(client);
 }
 
-static void on_relay_end(struct relay *relay, const struct error *error) {
+static void on_ferry_end(struct ferry *ferry, const struct error *error) {
     (void)error;
-    client_free(CONTAINER_OF(relay, struct client, relay));
+    client_free(CONTAINER_OF(ferry, struct client, ferry));
 }
 
 static void on_dialled(struct summons *summons, int fd, const struct error *error) {
     struct client *client = CONTAINER_OF(summons, struct client, summons);
     uv_loop_t *loop = client->forward->network->sandbox->broker->loop;
-    if (error || relay_start(&client->relay, loop, fd, take_fd(&client->fd), &(struct error){0}) < 0)
+    if (error || ferry_start(&client->ferry, loop, fd, take_fd(&client->fd), &(struct error){0}) < 0)
         client_free(client);
 }
 
@@ -62,7 +62,7 @@ static void on_client(void *data) {
     *client = (struct client){.forward = forward,
                               .fd = take_fd(&fd),
                               .summons = {.port = forward->guest_port, .on_done = on_dialled},
-                              .relay.on_end = on_relay_end};
+                              .ferry.on_end = on_ferry_end};
     list_append(&forward->clients, &client->node);
     forward->count++;
     if (summons_start(&client->summons, forward->network, &(struct error){0}) < 0) client_free(client);

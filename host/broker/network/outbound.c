@@ -1,5 +1,5 @@
 /* Takes each of a guest's lookups and connections through its steps: judge, resolve, judge each address, dial
- * the server, dial the guest, relay. Until the last of those, whatever ends it gives the guest a verdict. */
+ * the server, dial the guest, ferry. Until the last of those, whatever ends it gives the guest a verdict. */
 #include "host/broker/network/summons.h"
 #include "host/egress/dialler.h"
 #include "protocol/base/cleanup.h"
@@ -24,7 +24,7 @@ struct outbound {
     struct dialler *dialler;
     struct summons peer_summons, summons;
     int far_fd;
-    struct relay relay;
+    struct ferry ferry;
     bool is_open, is_intercepted;
 };
 
@@ -47,8 +47,8 @@ static void report(const struct outbound *outbound, struct kiln_connection conne
     connection.host = outbound->host;
     connection.address = outbound->aim.ip ? ip_format(outbound->aim.ip, address) : NULL;
     connection.port = outbound->aim.port;
-    connection.sent_bytes = outbound->relay.guest.bytes;
-    connection.received_bytes = outbound->relay.far.bytes;
+    connection.sent_bytes = outbound->ferry.guest.bytes;
+    connection.received_bytes = outbound->ferry.far.bytes;
     connection.wall_ms = uv_now(loop_of(outbound)) - outbound->started_ms;
     reports_add(outbound->network, &connection, error);
 }
@@ -63,7 +63,7 @@ static void outbound_free(struct outbound *outbound) {
     summons_cancel(&outbound->peer_summons);
     summons_cancel(&outbound->summons);
     close_fd(&outbound->far_fd);
-    relay_close(&outbound->relay);
+    ferry_close(&outbound->ferry);
     free(outbound);
 }
 
@@ -105,8 +105,8 @@ static enum grant judge(struct outbound *outbound) {
 /* ---- Its steps, from the last to the first ---- */
 
 /* What the screen stops is a refusal in its own right, for those who watch only for these. */
-static void on_relay_end(struct relay *relay, const struct error *error) {
-    struct outbound *outbound = CONTAINER_OF(relay, struct outbound, relay);
+static void on_ferry_end(struct ferry *ferry, const struct error *error) {
+    struct outbound *outbound = CONTAINER_OF(ferry, struct outbound, ferry);
     if (error) report(outbound, (struct kiln_connection){.passage = KILN_REFUSED}, error);
     end(outbound, (struct kiln_connection){0}, error);
 }
@@ -117,20 +117,20 @@ static bool is_covered(const struct outbound *outbound) {
            network->interceptor->covers(network->sandbox, outbound->aim.name, outbound->aim.port);
 }
 
-static int start_relay(struct outbound *outbound, int fd, enum grant grant, struct error *err) {
+static int start_ferry(struct outbound *outbound, int fd, enum grant grant, struct error *err) {
     AUTO_CLOSE int guest_fd = fd;
     struct network *network = outbound->network;
     const struct aim *aim = &outbound->aim;
-    outbound->relay = (struct relay){.allowance = &network->allowance, .on_end = on_relay_end};
+    outbound->ferry = (struct ferry){.allowance = &network->allowance, .on_end = on_ferry_end};
     if (grant == GRANT_FOR_NAME && !is_peer_name(aim->name) &&
-        !(outbound->relay.screen = screen_new(aim->name)))
+        !(outbound->ferry.screen = screen_new(aim->name)))
         return error_no_memory(err);
     outbound->is_intercepted = is_covered(outbound);
     if (outbound->is_intercepted)
         outbound->far_fd = network->interceptor->take(network->sandbox, aim->name, aim->port,
                                                       take_fd(&outbound->far_fd), err);
     if (outbound->far_fd < 0) return -1;
-    return relay_start(&outbound->relay, loop_of(outbound), take_fd(&guest_fd), take_fd(&outbound->far_fd),
+    return ferry_start(&outbound->ferry, loop_of(outbound), take_fd(&guest_fd), take_fd(&outbound->far_fd),
                        err);
 }
 
@@ -141,7 +141,7 @@ static void on_guest_dialled(struct summons *summons, int fd, const struct error
     AUTO_CLOSE int owned = fd;
     enum grant grant = judge(outbound);
     if (!grant) return;
-    if (error || start_relay(outbound, take_fd(&owned), grant, &err) < 0) {
+    if (error || start_ferry(outbound, take_fd(&owned), grant, &err) < 0) {
         fail(outbound, OR_DEFAULT(error, &err));
         return;
     }
@@ -351,7 +351,7 @@ static void cut(struct outbound *outbound, const char *why) {
 
 void outbound_review(struct network *network) {
     LIST_EACH (struct outbound, outbound, &network->outbound, node)
-        if (judge(outbound) == GRANT_FOR_NAME && outbound->is_open && !outbound->relay.screen &&
+        if (judge(outbound) == GRANT_FOR_NAME && outbound->is_open && !outbound->ferry.screen &&
             !is_peer_name(outbound->aim.name))
             cut(outbound, "it is now allowed for its name alone, which was not checked when it began");
 }
@@ -373,7 +373,7 @@ void outbound_drop_pending(struct network *network) {
 /* A job's last bytes may have arrived together with its exit. */
 void outbound_close_all(struct network *network) {
     outbound_drop_pending(network);
-    LIST_EACH (struct outbound, outbound, &network->outbound, node) relay_turn(&outbound->relay);
+    LIST_EACH (struct outbound, outbound, &network->outbound, node) ferry_turn(&outbound->ferry);
     LIST_EACH (struct outbound, outbound, &network->outbound, node)
         end(outbound, (struct kiln_connection){0}, NULL);
 }

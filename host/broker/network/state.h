@@ -3,9 +3,9 @@
 
 #include "host/broker/network/network.h"
 #include "host/broker/sandbox.h"
+#include "host/egress/ferry.h"
 #include "host/egress/policy.h"
 #include "host/egress/proxy.h"
-#include "host/egress/relay.h"
 #include "host/egress/resolver.h"
 
 struct terms_of_traffic {

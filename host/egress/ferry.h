@@ -7,12 +7,12 @@
 #include "host/egress/screen.h"
 #include "host/loop/handles.h"
 
-/* Counts the bytes of several relays against one limit. */
+/* Counts the bytes of several ferries against one limit. */
 struct allowance {
     uint64_t used_bytes, max_bytes; /* 0 for no limit */
 };
 
-struct relay_side {
+struct ferry_side {
     struct watch *watch;
     struct buffer held; /* read from this side, and not yet written to the other */
     size_t passed;      /* by the screen, of that */
@@ -20,19 +20,19 @@ struct relay_side {
     bool has_ended, was_reset, is_shut, is_deaf;
 };
 
-struct relay {
+struct ferry {
     /* The owner sets these; the first two may be NULL. */
     struct screen *screen;
     struct allowance *allowance;
-    /* `error` is NULL unless the screen or the allowance has ended it. Close the relay in here. */
-    void (*on_end)(struct relay *relay, const struct error *error);
+    /* `error` is NULL unless the screen or the allowance has ended it. Close the ferry in here. */
+    void (*on_end)(struct ferry *ferry, const struct error *error);
 
-    struct relay_side guest, far;
+    struct ferry_side guest, far;
 };
 
-/* Takes both descriptors, even on failure. Close the relay in any case. */
-int relay_start(struct relay *relay, uv_loop_t *loop, int guest_fd, int far_fd, struct error *err);
+/* Takes both descriptors, even on failure. Close the ferry in any case. */
+int ferry_start(struct ferry *ferry, uv_loop_t *loop, int guest_fd, int far_fd, struct error *err);
 /* Does at once what an event would make it do, on_end included. */
-void relay_turn(struct relay *relay);
+void ferry_turn(struct ferry *ferry);
 /* Resets what has not ended. Frees the screen. */
-void relay_close(struct relay *relay);
+void ferry_close(struct ferry *ferry);
