@@ -1,7 +1,7 @@
 # Tests and checks; part of the top Makefile.
 
 # Test programs take what they use from one archive of everything but the programs' main files.
-TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(NOTARY) $(VSOCK) $(CLI)) $(call sources,tests/support))
+TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(NOTARY) $(VSOCK) $(CLI)) $(call sources,tests/support) guest/network/dns.c)
 TEST_LIBS := -lcmocka -lseccomp $(CLI_LIBS)
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/vm/test_*.c))
 TEST_DRIVERS := $(BUILD)/tests/scripted/driver

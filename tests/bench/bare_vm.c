@@ -26,6 +26,7 @@ struct vm {
     struct files files;
     pid_t device, qemu;
     FILE *monitor;
+    bool has_user_network;
 };
 
 static int must(int result) {
@@ -58,6 +59,8 @@ static void start(struct vm *vm, int initramfs) {
     struct arguments args = {0};
     ARGUMENTS_ADD(&args, blueprint.vmm);
     blueprint.make.backend->add_arguments(blueprint.make.backend, &shape, &args);
+    if (vm->has_user_network)
+        ARGUMENTS_ADD(&args, "-netdev", "user,id=card", "-device", "virtio-net-pci,netdev=card,romfile=");
     unjail(&args);
     must(arguments_check(&args, &err));
 
@@ -147,19 +150,34 @@ static void warm_up(void) {
     box_close(&box);
 }
 
-void bare_vm_save(void) {
+static void boot(struct vm *vm) {
     struct paths paths = {0};
     must(paths_resolve(&paths, &(struct kiln_broker_options){0}, &err));
     must(blueprint_make(&blueprint, &paths, &(struct kiln_sandbox_options){0}, NULL, &err));
     snprintf(socket_path, sizeof socket_path, "%s/bare.sock", kiln_broker_home(broker));
-    saved = make_files();
-    saved_state = must(storage_scratch(&err));
-
-    struct vm vm = {.files = make_files()};
+    vm->files = make_files();
     struct plan plan = {.init = blueprint.init, .modules = blueprint.files.kernel.modules};
     AUTO_CLOSE int initramfs = must(storage_initramfs(&plan, &err));
-    must(storage_format(vm.files.disk, &err));
-    start(&vm, initramfs);
+    must(storage_format(vm->files.disk, &err));
+    start(vm, initramfs);
+}
+
+static struct vm networked = {.has_user_network = true};
+
+const char *bare_vm_boot_with_user_network(void) {
+    boot(&networked);
+    return socket_path;
+}
+
+void bare_vm_stop(void) {
+    stop(&networked);
+}
+
+void bare_vm_save(void) {
+    struct vm vm = {0};
+    boot(&vm);
+    saved = make_files();
+    saved_state = must(storage_scratch(&err));
     warm_up();
 
     open_monitor(&vm);

@@ -61,4 +61,4 @@ void box_serve(struct box *box, const char *command);
 void measure_pool(void), measure_restore(void), measure_true(void), measure_transfers(void),
     measure_echo(void);
 void measure_memory(void), measure_crowd(void), measure_snapshots(void), measure_first_output(void),
-    measure_cells(void);
+    measure_cells(void), measure_egress(void);

@@ -5,7 +5,7 @@ BENCH_SOURCES := $(filter-out %_server.c %/simulator.c,$(call sources,tests/benc
 
 .PHONY: bench bench-programs
 
-$(BENCH)/measure: $(call objects,obj,$(BENCH_SOURCES) $(LIBRARY) host/keeper/storage.c)
+$(BENCH)/measure: $(call objects,obj,$(BENCH_SOURCES) $(LIBRARY) host/keeper/storage.c tests/support/loopback.c guest/network/dns.c)
 	$(call link,$(LIBRARY_LIBS))
 
 $(BENCH)/floor-server: $(BUILD)/obj/tests/bench/floor_server.o

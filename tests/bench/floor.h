@@ -9,12 +9,13 @@
 #define TRUE_PATH "/bin/true"
 #define GUEST_FOLDER "/tmp/bench"
 
-enum floor_task { FLOOR_SPAWN, FLOOR_SEND, FLOOR_RECEIVE };
+enum floor_task { FLOOR_SPAWN, FLOOR_SEND, FLOOR_RECEIVE, FLOOR_FETCH };
 
 /* Each is answered with one byte, after any stream. */
 struct floor_request {
     uint32_t task, len, chunk_bytes;
-    char path[52]; /* of a file that the stream comes from or goes to; empty for none */
+    char path[52]; /* of a file that the stream comes from or goes to; empty for none.
+ A fetch reads from the TCP server whose port and address are in that file. */
 };
 
 struct box;

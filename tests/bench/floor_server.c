@@ -2,6 +2,7 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/macros.h"
 #include "tests/bench/floor.h"
+#include <arpa/inet.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <stdbool.h>
@@ -30,8 +31,19 @@ static bool stream(int from, int to, const struct floor_request *request) {
     return true;
 }
 
+static bool fetch(const struct floor_request *request) {
+    char line[128], *rest;
+    AUTO_FCLOSE FILE *file = fopen(request->path, "re");
+    if (!file || !fgets(line, sizeof line, file)) return false;
+    struct sockaddr_in server = {AF_INET, htons((uint16_t)strtoul(line, &rest, 10)), {0}, {0}};
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    return inet_aton(rest + 1, &server.sin_addr) &&
+           connect(fd, (struct sockaddr *)&server, sizeof server) == 0 && stream(fd, -1, request);
+}
+
 static bool perform(int fd, const struct floor_request *request) {
     if (request->task == FLOOR_SPAWN) return spawn();
+    if (request->task == FLOOR_FETCH) return fetch(request);
     bool sends = request->task == FLOOR_SEND;
     AUTO_CLOSE int file =
         request->path[0] ? open(request->path, sends ? O_RDONLY : O_WRONLY | O_CREAT | O_TRUNC, 0666) : -1;

@@ -26,7 +26,7 @@ static const struct {
     {"backend", print_backend},      {"pool", measure_pool},          {"restore", measure_restore},
     {"true", measure_true},          {"transfer", measure_transfers}, {"echo", measure_echo},
     {"memory", measure_memory},      {"crowd", measure_crowd},        {"snapshot", measure_snapshots},
-    {"first", measure_first_output}, {"cells", measure_cells},
+    {"first", measure_first_output}, {"cells", measure_cells},        {"egress", measure_egress},
 };
 
 void die(const char *format, ...) {

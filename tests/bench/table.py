@@ -94,6 +94,16 @@ LIBRARY_ROWS = {
         Line("get; floor reads the file", "MB/s", "get.kiln", floor="get.floor"),
         Line("put; floor writes the file", "MB/s", "put.kiln", floor="put.floor"),
     ],
+    "egress": [
+        Line(
+            "download from the network",
+            "MB/s",
+            "egress.kiln",
+            "egress.peer",
+            "egress.floor",
+            (Target("{} × floor", "egress.kiln", "egress.floor", at_least=0.6),),
+        )
+    ],
     "echo": [
         Line("terminal echo, idle", "ms", "echo.idle"),
         Line("terminal echo in a download", "ms", "echo.busy", targets=(
