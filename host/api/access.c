@@ -3,6 +3,8 @@
 #include "host/api/access.h"
 
 #include "host/api/fields.h"
+#include "host/api/ports/name.h"
+#include "host/api/ports/pass.h"
 #include "host/api/verdict.h"
 #include "host/http/encoding.h"
 #include "host/store/values.h"
@@ -15,24 +17,7 @@
 
 #define SIGNATURE_PREFIX "v1_"
 #define MAX_SIGNED_BYTES 8192
-#define ID_LETTERS "abcdefghijklmnopqrstuvwxyz0123456789"
-#define MIN_ID_BYTES 12
-
-struct destination destination_of(const struct http_exchange *exchange) {
-    const char *id = http_header(exchange, "E2b-Sandbox-Id"),
-               *host = OR_DEFAULT(http_header(exchange, "Host"), "");
-    struct destination to = {
-        .port = strtoul(OR_DEFAULT(http_header(exchange, "E2b-Sandbox-Port"), ""), NULL, 10)};
-    size_t digits = strspn(host, "0123456789");
-    size_t letters = digits && host[digits] == '-' ? strspn(host + digits + 1, ID_LETTERS) : 0;
-    if (id) {
-        snprintf(to.id, sizeof to.id, "%s", id);
-    } else if (letters >= MIN_ID_BYTES && host[digits + 1 + letters] == '.') {
-        snprintf(to.id, sizeof to.id, "%.*s", (int)letters, host + digits + 1);
-        to.port = strtoul(host, NULL, 10);
-    }
-    return to;
-}
+#define TRAFFIC_HEADER "E2B-Traffic-Access-Token"
 
 /* The credentials of that scheme in the Authorization header, or NULL. */
 static const char *credentials(const struct call *call, const char *scheme) {
@@ -132,13 +117,17 @@ void traffic_token_of(const struct tenant *tenant, char token[static TOKEN_BYTES
     for (size_t i = 0; i < TOKEN_BYTES / 2; i++) snprintf(token + 2 * i, 3, "%02x", digest[i]);
 }
 
+static int match_traffic_token(const struct tenant *tenant, const char *given, int code, struct error *err) {
+    char token[TOKEN_BYTES + 1];
+    traffic_token_of(tenant, token);
+    if (strlen(given) == TOKEN_BYTES && CRYPTO_memcmp(given, token, TOKEN_BYTES) == 0) return 0;
+    return error_set(err, code, "the traffic access token is not this sandbox's");
+}
+
 static int check_traffic_token(struct call *call, const char *id, const char *given, struct error *err) {
     struct tenant *tenant = tenant_find(call->service, id);
-    char token[TOKEN_BYTES + 1];
     if (!tenant) return refuse_sandbox(id, err);
-    traffic_token_of(tenant, token);
-    if (strlen(given) != TOKEN_BYTES || CRYPTO_memcmp(given, token, TOKEN_BYTES) != 0)
-        return error_set(err, EUNAUTHORIZED, "the traffic access token is not this sandbox's");
+    if (match_traffic_token(tenant, given, EUNAUTHORIZED, err) < 0) return -1;
     return admit_to(call, tenant, "token", err);
 }
 
@@ -198,15 +187,50 @@ static int check_signature(struct call *call, const char *id, const char *given,
     return admit_to(call, tenant, "signature", err);
 }
 
+/* ---- Ports, which are refused with 403 as by E2B ---- */
+
+static int check_entry(const struct call *call, const struct tenant *tenant, uint32_t port,
+                       struct error *err) {
+    if (call->route->access == FOR_LINK)
+        return pass_check_link(tenant, port, OR_DEFAULT(http_query(call->exchange, "pass"), ""), err);
+    if (!tenant->wishes.is_private) return 0;
+    const char *token = http_header(call->exchange, TRAFFIC_HEADER);
+    return token ? match_traffic_token(tenant, token, EACCES, err)
+                 : pass_check_cookie(tenant, port, call->exchange, err);
+}
+
+static int check_visitor(struct call *call, struct destination to, struct error *err) {
+    struct tenant *tenant = tenant_find(call->service, to.id);
+    if (tenant)
+        return check_entry(call, tenant, to.port, err) < 0 ? -1 : admit_to(call, tenant, "visitor", err);
+    error_format(err, ESANDBOX_GONE, "the sandbox %s was not found", to.id);
+    return error_remedy(err, "it has ended, or its id is mistyped");
+}
+
+bool access_is_credential(const struct call *call, const struct http_header *header) {
+    struct service *service = call->service;
+    const char *secret = header->value;
+    if (strcasecmp(header->name, TRAFFIC_HEADER) == 0) return true;
+    const char *space = strrchr(secret, ' ');
+    if (strcasecmp(header->name, "Authorization") == 0)
+        secret = space ? space + 1 : secret;
+    else if (strcasecmp(header->name, "X-API-Key") != 0 && strcasecmp(header->name, "X-Access-Token") != 0)
+        return false;
+    struct api_key key;
+    return strlen(secret) == TOKEN_BYTES
+               ? find_bearer(&service->tenants, secret) != NULL
+               : strlen(secret) == KEY_SECRET_BYTES && keyring_find(service->keyring, secret, &key);
+}
+
 int access_grant(struct call *call, struct error *err) {
     enum access access = call->route->access;
     if (access == FOR_ALL) return 0;
     if (access == FOR_KEYS) return check_key(call, err);
+    struct destination to = destination_of(call->api, call->exchange);
+    if (access == FOR_VISITORS || access == FOR_LINK) return check_visitor(call, to, err);
     if (read_user(call, err) < 0) return -1;
     if (access == FOR_OWNER) return check_owner(call, call->segments[0], err);
-    struct destination to = destination_of(call->exchange);
-    const char *traffic_token =
-        access == FOR_TRAFFIC ? http_header(call->exchange, "E2B-Traffic-Access-Token") : NULL;
+    const char *traffic_token = access == FOR_TRAFFIC ? http_header(call->exchange, TRAFFIC_HEADER) : NULL;
     if (traffic_token) return check_traffic_token(call, to.id, traffic_token, err);
     const char *signature = access == FOR_SIGNATURE ? http_query(call->exchange, "signature") : NULL;
     return signature ? check_signature(call, to.id, signature, err) : check_token(call, to.id, err);

@@ -7,13 +7,9 @@
  * found. */
 int access_grant(struct call *call, struct error *err);
 
-/* What a request's headers, or its host name "<port>-<id>.<domain>", say of the sandbox that it is for. */
-struct destination {
-    char id[TENANT_ID_BYTES + 1]; /* empty for none */
-    unsigned long port;           /* 0 for none */
-};
-
-struct destination destination_of(const struct http_exchange *exchange);
+/* Whether a header of the call holds one of the server's keys or tokens. Programs in guests use the same
+ * headers for their own. */
+bool access_is_credential(const struct call *call, const struct http_header *header);
 
 /* A weaker token, which follows from the sandbox's own, and is all that E2B's SDKs send for contexts. */
 void traffic_token_of(const struct tenant *tenant, char token[static TOKEN_BYTES + 1]);

@@ -47,6 +47,7 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
     uint64_t descriptors = spare_descriptors();
     struct http_server_options *http = &api->options.http;
     http->max_connections = MIN(http->max_connections, descriptors / 2);
+    http->is_verbatim = router_is_verbatim;
     http->on_request = router_take;
     http->data = api;
     if (http_server_open(loop, http, &api->server, err) < 0) {

@@ -109,5 +109,7 @@ size_t call_unsent_bytes(const struct call *call);
 
 void call_begin(struct call *call, const struct http_header *headers);
 void call_add_bytes(struct call *call, struct bytes bytes);
+/* As http_switch, for a call that is open. */
+void call_switch(struct call *call, const struct http_header *headers, struct stream *stream);
 
 struct bytes bytes_of_text(const char *text);

@@ -65,6 +65,11 @@ void call_add_bytes(struct call *call, struct bytes bytes) {
     if (call_is_open(call) && bytes.len) http_write(call->exchange, bytes);
 }
 
+void call_switch(struct call *call, const struct http_header *headers, struct stream *stream) {
+    http_switch(call->exchange, headers, stream);
+    call->is_answered = true;
+}
+
 size_t call_unsent_bytes(const struct call *call) {
     return call->exchange ? http_backlog(call->exchange) : 0;
 }

@@ -12,6 +12,8 @@ enum access {
     FOR_TOKEN,     /* of the sandbox that the headers name, or for its owner */
     FOR_SIGNATURE, /* or as FOR_TOKEN */
     FOR_TRAFFIC,   /* for that sandbox's traffic token, or as FOR_TOKEN */
+    FOR_VISITORS,  /* of a port: all, or if it is private, those with the traffic token or a cookie */
+    FOR_LINK,      /* to that port */
 };
 
 /* How messages and errors are put. The last two are those of the Connect protocol. */

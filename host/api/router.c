@@ -2,18 +2,18 @@
 
 #include "host/api/access.h"
 #include "host/api/body.h"
+#include "host/api/ports/link.h"
+#include "host/api/ports/name.h"
 #include "host/api/receipts.h"
 #include "host/api/verdict.h"
 #include "host/http/encoding.h"
 #include <string.h>
 
-#define SANDBOX_PORT 49983
-#define INTERPRETER_PORT 49999
-
 static const struct route *const tables[] = {
-    e2b_process_routes, e2b_input_routes, e2b_file_routes,    e2b_transfer_routes, e2b_watch_routes,
-    e2b_cell_routes,    e2b_list_routes,  e2b_sandbox_routes, e2b_secret_routes,   own_server_routes,
-    own_sandbox_routes, own_job_routes,   own_folder_routes,  mcp_routes,          e2b_missing_routes,
+    e2b_process_routes, e2b_input_routes,  e2b_file_routes,    e2b_transfer_routes,
+    e2b_watch_routes,   e2b_cell_routes,   e2b_list_routes,    e2b_sandbox_routes,
+    e2b_secret_routes,  own_server_routes, own_sandbox_routes, own_job_routes,
+    own_folder_routes,  mcp_routes,        port_routes,        e2b_missing_routes,
 };
 
 /* ---- Finding the route ---- */
@@ -47,21 +47,34 @@ static int take_route(struct call *call, const struct route *route, const struct
     return error_set(err, ENOTSUP, "kiln " KILN_VERSION " does not have %s", route->missing);
 }
 
-static int check_port(struct destination to, struct error *err) {
-    if (!to.port || to.port == SANDBOX_PORT || to.port == INTERPRETER_PORT) return 0;
-    return error_set(err, ENOTSUP,
-                     "kiln " KILN_VERSION " does not forward a sandbox's port %lu, or any other", to.port);
+static bool is_link(const struct http_exchange *exchange, struct destination to) {
+    return to.is_by_name && strcmp(http_path(exchange), LINK_PATH) == 0;
+}
+
+bool router_is_verbatim(const struct http_exchange *exchange, void *data) {
+    struct destination to = destination_of(data, exchange);
+    return destination_is_in_guest(to) && !is_link(exchange, to);
+}
+
+static int take_port_route(struct call *call, struct destination to, struct error *err) {
+    call->route = is_link(call->exchange, to) ? &port_link_route : &port_proxy_route;
+    return destination_check(call->api, to, err);
+}
+
+/* Under a sandbox's name there is only what E2B has inside a sandbox. */
+static bool is_within_reach(const struct route *route, struct destination to) {
+    return !to.is_by_name || route->access >= FOR_TOKEN || route->missing;
 }
 
 static int find_route(struct call *call, struct error *err) {
     const char *method = http_method(call->exchange), *path = http_path(call->exchange), *other_method = NULL;
-    struct destination to = destination_of(call->exchange);
+    struct destination to = destination_of(call->api, call->exchange);
     bool is_for_sandbox = to.id[0] || http_header(call->exchange, "X-Access-Token");
-    if (check_port(to, err) < 0) return -1;
+    if (destination_is_in_guest(to)) return take_port_route(call, to, err);
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         for (const struct route *route = tables[i]; route->path; route++) {
             struct bytes segments[MAX_SEGMENTS] = {0};
-            if (!matches(route->path, path, segments)) continue;
+            if (!is_within_reach(route, to) || !matches(route->path, path, segments)) continue;
             /* The server and each sandbox have a /health. */
             if (strcmp(path, "/health") == 0 && (route->access == FOR_TOKEN) != is_for_sandbox) continue;
             if (!route->method || strcmp(route->method, method) == 0)
@@ -73,7 +86,9 @@ static int find_route(struct call *call, struct error *err) {
         return error_set(err, EWRONG_METHOD, "%.200s does not take %.20s; try %s", path, method,
                          other_method);
     error_format(err, ENOENT, "there is no route %.200s", path);
-    return error_remedy(err, "kiln's own are in /kiln/v1/openapi.json");
+    return error_remedy(err, "%s",
+                        to.is_by_name ? "the server's own are not under a sandbox's name"
+                                      : "kiln's own are in /kiln/v1/openapi.json");
 }
 
 /* ---- The steps to its handler ---- */

@@ -9,7 +9,10 @@ extern const struct route e2b_sandbox_routes[], e2b_list_routes[], e2b_process_r
     e2b_file_routes[], e2b_transfer_routes[], e2b_watch_routes[], e2b_cell_routes[], e2b_secret_routes[],
     e2b_missing_routes[];
 extern const struct route own_server_routes[], own_sandbox_routes[], own_job_routes[], own_folder_routes[];
-extern const struct route mcp_routes[];
+extern const struct route mcp_routes[], port_routes[];
+/* These two are found by where a request is going, and not by its path. */
+extern const struct route port_proxy_route, port_link_route;
 
-/* `data` is the api. */
+/* The HTTP server's callbacks, whose `data` is the api. */
+bool router_is_verbatim(const struct http_exchange *exchange, void *data);
 void router_take(struct http_exchange *exchange, void *data);

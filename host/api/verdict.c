@@ -24,6 +24,7 @@ struct verdict verdict_on(int code, bool is_inside) {
     case ESRCH: return missing;
     case ESANDBOX_GONE: return is_inside ? away : missing;
     case ESANDBOX_PAUSED: return is_inside ? away : conflict;
+    case EPORT_FAILED: return away;
     case EWRONG_METHOD: return (struct verdict){405, "unimplemented"};
     case EEXIST: return (struct verdict){409, "already_exists"};
     case EBUSY:

@@ -5,7 +5,13 @@
 #include <stdbool.h>
 
 /* Codes that have a meaning of their own here. */
-enum { EUNAUTHORIZED = ENOKEY, EUNKNOWN_USER = EUSERS, EWRONG_METHOD = EBADRQC, EREUSED_KEY = ENOTUNIQ };
+enum {
+    EUNAUTHORIZED = ENOKEY,
+    EUNKNOWN_USER = EUSERS,
+    EWRONG_METHOD = EBADRQC,
+    EREUSED_KEY = ENOTUNIQ,
+    EPORT_FAILED = EREMOTEIO,
+};
 
 struct verdict {
     int status;
