@@ -1,5 +1,6 @@
 #include "host/service/service.h"
 
+#include "host/service/gate.h"
 #include "host/service/lifecycle.h"
 #include "host/service/recovery.h"
 #include "host/service/revising.h"
@@ -9,6 +10,7 @@
 #include <sys/random.h>
 
 #define DEFAULT_LIFETIME_MS (5 * 60 * 1000ULL)
+#define DESCRIPTORS_A_CONNECTION 2
 
 int error_import(struct error *err, const kiln_error *cause) {
     error_format(err, cause->code, "%s", cause->message);
@@ -109,7 +111,7 @@ static int open_template(struct service *service, size_t index, int progress_fd,
     return 0;
 }
 
-static void note_capacity(const struct service *service) {
+static void note_capacity(const struct service *service, uint64_t descriptors) {
     const struct kiln_sandbox_options *first = &service->templates[0].options;
     struct room all = service->admission.capacity;
     struct room each = room_for(1, first->cpus, first->memory_bytes, first->disk_bytes);
@@ -118,6 +120,12 @@ static void note_capacity(const struct service *service) {
     service_note(service,
                  "there is room for %" PRIu64 " sandboxes of %s (%" PRIu64 " vCPU, %llu MiB) at once", count,
                  first->image, first->cpus, first->memory_bytes / MIB);
+    uint64_t fitting = descriptors / DESCRIPTORS_A_CONNECTION / MAX(count, 1);
+    if (gate_is_offered(service) && fitting < service->terms->network.max_connections)
+        service_note(service,
+                     "warning: that many can run the server out of descriptors; raise `ulimit -Hn`, or set "
+                     "--max-outbound %" PRIu64,
+                     fitting);
 }
 
 /* ---- Opening and closing ---- */
@@ -143,7 +151,7 @@ int service_open(struct service *service, uint64_t descriptors, int progress_fd,
         if (open_template(service, i, progress_fd, err) < 0) return -1;
     if (admission_open(&service->admission, service->loop, service->terms, home, descriptors, err) < 0)
         return -1;
-    if (service->terms->template_count) note_capacity(service);
+    if (service->terms->template_count) note_capacity(service, descriptors);
     return revising_open(service, err) < 0 ? -1 : recovery_begin(service, err);
 }
 

@@ -23,7 +23,16 @@ def world(tmp_path_factory) -> Iterator[World]:
 
 @pytest.fixture(scope="module")
 def server(launch, world) -> Iterator[Server]:
-    with launch(*NO_POOL, *world.options(), "--domain", "Boxes.Test") as launched:
+    with launch(
+        *NO_POOL,
+        *world.options(),
+        "--domain",
+        "Boxes.Test",
+        "--max-outbound",
+        "8",
+        "--bridges",
+        "kiln-absent",
+    ) as launched:
         yield launched
 
 
@@ -78,6 +87,15 @@ def test_a_refusal_tells_commands_and_cells_what_would_allow_it(sdk, world, sbx)
     execution = e2b_code_interpreter.Sandbox.connect(sbx.sandbox_id).run_code(cell)
     assert execution.error
     assert 'add "also.test' in "".join(execution.logs.stderr)
+
+
+def test_the_servers_own_port_and_its_limit_are_named(server, world, shared):
+    shared.update_network({})
+    assert "which is kiln's own" in attempt(shared, f"curl -sS http://ok.test:{server.port}/health")
+    crowd = f"for n in $(seq 9); do exec {{fd}}<>/dev/tcp/ok.test/{world.echo.port} || exit; done"
+    assert "8 open connections; the operator sets that with `kiln serve --max-outbound`" in attempt(
+        shared, crowd
+    )
 
 
 def test_a_flood_of_refusals_is_told_briefly(shared):
@@ -211,4 +229,16 @@ def test_kilns_commands_set_show_and_change_rules(server, world):
         assert "no rule or secret" in kiln.start("network", box, "--remove", "ok.test").expect(125).err
         assert server.command("network", box, "--network", "none")["allow"] == []
         assert reached(world, sandbox) == []
-    assert "--bridges" in kiln.start("create", "--network", "bridge:br0").expect(125).err
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("bridge:kiln-unlisted", "kiln serve --bridges"),
+        ("bridge:kiln-absent --allow pypi", "no rule or secret applies"),
+        ("bridge:kiln-absent --auto-pause", "cannot be paused"),
+        ("bridge:kiln-absent", "no bridge named kiln-absent"),
+    ],
+)
+def test_only_a_listed_bridge_is_tried(server, options, words):
+    assert words in server.kiln.start("create", "--network", *options.split()).expect(125).err

@@ -189,8 +189,16 @@ def test_a_fetched_secret_is_revoked_whenever_its_vm_is_let_go(server, world, tm
     assert world.headers(sandbox.connect(), "vault.test")["Token"] == f"{box}-2"
     server.restart(signal.SIGTERM)
     assert world.headers(sandbox, "vault.test")["Token"] == f"{box}-3"
+
+    broken.touch()
+    server.restart(signal.SIGTERM)
+    assert f"{box} runs without its secrets" in server.log()
+    assert world.get(sandbox, "ok.test") == "hello"
+    broken.unlink()
+    Secret.create("any-change", "makes it try again")
+    assert world.headers(sandbox, "vault.test")["Token"] == f"{box}-4"
     sandbox.kill()
-    expect_revoked(3)
+    expect_revoked(4)
 
 
 def test_a_lease_is_one_jobs_and_is_masked_in_the_log_after_a_crash_too(server, shared):

@@ -19,8 +19,7 @@ class World:
 
     def options(self) -> list[str]:
         """For `kiln serve`."""
-        names = ["ok.test", "also.test", "api.test", "vault.test", "*.wild.test"]
-        rules = names + [f"127.0.0.1:{each.port}" for each in (self.web, self.api, self.echo)]
+        rules = ["ok.test", "also.test", "api.test", "vault.test", "*.wild.test", "127.0.0.1"]
         trust = ["--ca-file", str(self.authority.certificate)]
         return ["--allow", ",".join(rules), "--resolver", self.resolver.address, *trust]
 

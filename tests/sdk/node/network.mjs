@@ -8,7 +8,7 @@ const [webPort, apiPort] = process.argv.slice(4);
 
 test("rules are set and changed, and a secret is added on the host", async () => {
   const secret = await Secret.create("js", "first-of-js");
-  const rules = { "api.test": [{ transform: { headers: { Key: Secret.fill(secret) } } }] };
+  const rules = { "api.test": [{ transform: { headers: { Key: Secret.fill(secret.name) } } }] };
   const network = { allowOut: ({ rules }) => [...rules.keys()], denyOut: [ALL_TRAFFIC], rules };
   const sandbox = await Sandbox.create({ network });
   const get = (url) => output(sandbox, `curl -sSf ${url}`);
