@@ -131,7 +131,7 @@ def start(api: Api, box: str, script: str, **fields) -> dict:
 
 def placeholders(name: str, box: str) -> dict:
     _, _, shared, _ = OPERATIONS[name]
-    values = {"id": box, "job": 99999, "path": "/tmp"}
+    values = {"id": box, "job": 99999, "path": "/tmp", "port": 8000}
     return {each["name"]: values[each["name"]] for each in map(resolved, shared) if each.get("required")}
 
 
@@ -238,6 +238,20 @@ def test_the_network_is_set_amended_and_shown_with_its_refusals(api, box):
     (told,) = (event for event in run(api, box, ": </dev/tcp/ok.test/80") if event["type"] == "refusal")
     (failure,) = api.call("getNetwork", 200, id=box)["failures"]
     assert (failure["host"], failure["message"]) == ("ok.test", told["message"])
+
+
+def test_a_port_is_connected_to_and_linked(api, box):
+    port, upgrade = {"id": box, "port": 8000}, {"Connection": "Upgrade", "Upgrade": "kiln-tcp"}
+    api.call("connectPort", 502, **port, **upgrade)
+    listen = "import socket; s = socket.create_server(('', 8000)); print(flush=True); s.accept()[0].recv(1)"
+    api.call("startJob", 200, {"argv": ["python3", "-c", listen], "follow": True}, id=box, lines=2)
+    api.call("connectPort", 101, **port, **upgrade)
+    link = api.call("linkPort", 200, {"path": "/a"}, **port)
+    assert link == {
+        "url": f"http://8000-{box}.localhost:{api.server.port}/a",
+        "private": False,
+        "expires": None,
+    }
 
 
 def test_a_job_is_lent_a_secret(api, box):
