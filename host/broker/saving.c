@@ -167,6 +167,10 @@ int saving_check(const kiln_sandbox *sandbox, struct error *err) {
     if (sandbox->is_ending || sandbox->is_leaving) return error_set(err, ESHUTDOWN, "the sandbox has ended");
     if (sandbox->link.is_foreign)
         return error_set(err, ENOTSUP, "kiln can save only the VMs that it started");
+    if (sandbox->options.bridge) {
+        error_format(err, ENOTSUP, "a sandbox on a bridge cannot be saved");
+        return error_remedy(err, "use network rules in place of the bridge");
+    }
     if (!sandbox->is_ready) {
         error_format(err, EBUSY, "the sandbox is still starting");
         return error_remedy(err, "wait for on_ready");
