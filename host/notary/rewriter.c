@@ -22,7 +22,7 @@ static int on_text(llhttp_t *parser, const char *at, size_t len) {
 
 static int on_text_end(llhttp_t *parser) {
     struct buffer *texts = &((struct rewriter *)parser->data)->texts;
-    while (texts->len && isblank(buffer_bytes(texts).data[texts->len - 1])) texts->len--;
+    while (texts->len && isblank(texts->memory[texts->head + texts->len - 1])) texts->len--;
     return on_text(parser, "", 1);
 }
 

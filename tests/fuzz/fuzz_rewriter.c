@@ -93,6 +93,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
         if (!taken && !server.len) break;
         if (!taken) rewriter_from_server(&rewriter, take(&server, step));
     }
-    if (out.len) check_requests(buffer_bytes(&out));
+    if (out.memory) check_requests(buffer_bytes(&out));
     return 0;
 }

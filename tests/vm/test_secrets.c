@@ -157,7 +157,7 @@ static void count_ready(kiln_pool *pool, const struct kiln_pool_status *status, 
 static void test_from_a_pool_only_a_bound_and_verified_host_gets_the_value(void **state) {
     (void)state;
     kiln_pool *pool;
-    uint64_t ready = 0;
+    static uint64_t ready;
     struct kiln_pool_options options = {sizeof options, .minimum = 1, .on_change = count_ready,
                                         .data = &ready};
     assert_int_equal(kiln_pool_open(rig.broker, &options, &pool, NULL), 0);
