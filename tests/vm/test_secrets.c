@@ -196,6 +196,14 @@ static void test_secrets_change_while_the_sandbox_runs(void **state) {
     assert_refused(kiln_secrets_set(box->sandbox, BOUND("third\n"), &err), EINVAL);
     assert_server_gets("set-second");
 
+    /* More than the notary's socket takes at once. */
+    static char long_value[60 * KIB];
+    struct kiln_header many[41] = {{"ok.test", "Authorization", "Bearer set-" TOKEN}};
+    memset(long_value, 'x', sizeof long_value - 1);
+    for (size_t i = 1; i < COUNT_OF(many) - 1; i++) many[i] = (struct kiln_header){"a.test", "X", long_value};
+    equip(box, BOUND("second", .headers = many));
+    assert_server_gets("set-second");
+
     /* A notary that has died is replaced. */
     size_t processes = count_descendants();
     pid_t notary = (pid_t)strtol(on_host(formatted("pgrep -P %d -x kiln-notary", getpid())), NULL, 10);
