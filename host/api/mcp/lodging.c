@@ -114,7 +114,7 @@ static void enter_new(struct visit *visit, struct tenant *tenant, const struct e
 static void create(struct visit *visit, const char *mark,
                    void (*then)(struct order *, const struct error *)) {
     json_auto_t *metadata = json_pack("{ss}", SESSION_MARK, mark);
-    struct wishes wishes = {.lifetime_ms = lifetime_ms_for(visit), .metadata = metadata};
+    struct wishes wishes = {.lifetime_ms = lifetime_ms_for(visit), .metadata = metadata, .is_private = true};
     memcpy(wishes.template, visit->address.template, sizeof wishes.template);
     order_create(visit->call->service, owner_of(visit), &wishes, order_of(visit, then));
 }

@@ -116,19 +116,29 @@ static bool read_client(struct call *call, const struct rpc *rpc, struct address
 
 /* ---- Messages ---- */
 
+/* A sandbox that is made here gets all that the server allows. */
+static struct offer offer_for(const struct call *call, const struct address *address) {
+    const char *const *allowed = call->service->terms->ceiling.allow;
+    bool may_have_less = allowed && address->kind == BY_URL;
+    return (struct offer){.instructions = may_have_less ? "This sandbox's own rules may allow less." : NULL,
+                          .allowed = allowed,
+                          .has_handles = address->kind == BY_HANDLE};
+}
+
 /* Its sandbox waits for its first call, as many clients connect only to list the tools. */
 static void open_session(struct call *call, const struct rpc *rpc, const struct address *address) {
+    const struct offer offer = offer_for(call, address);
     char id[SESSION_ID_BYTES + 1];
     struct error err;
     if (random_text(id, sizeof id, &err) < 0 ||
         (!address->name[0] && session_set(call->api, call->caller.owner, id, "", &err) < 0))
         call_fail(call, &err);
     else
-        call_reply_with(call, 200, HTTP_HEADERS({SESSION_HEADER, id}), rpc_serve(rpc, &(struct offer){0}));
+        call_reply_with(call, 200, HTTP_HEADERS({SESSION_HEADER, id}), rpc_serve(rpc, &offer));
 }
 
 static void serve_request(struct call *call, struct rpc *rpc, const struct address *address) {
-    const struct offer offer = {.has_handles = address->kind == BY_HANDLE};
+    const struct offer offer = offer_for(call, address);
     if (rpc_tool(rpc, &offer)) {
         visit_start(call, rpc, address, &offer);
         return;

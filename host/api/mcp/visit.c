@@ -40,6 +40,10 @@ static void on_warning(struct reader *reader, const char *message) {
     (void)reader, (void)message;
 }
 
+static void on_refusal(struct reader *reader, const char *message) {
+    answer_note(&visit_reading(reader)->chore.answer, "network: %s", message);
+}
+
 static void on_end(struct reader *reader, const struct process *process, const struct kiln_result *result) {
     struct visit *visit = visit_reading(reader);
     visit->command.on_done(process->job, result, &visit->chore);
@@ -62,7 +66,8 @@ static int run_command(struct chore *chore, const struct kiln_job_options *optio
                                                 .on_warning = on_warning,
                                                 .on_end = on_end,
                                                 .on_cut = on_cut,
-                                                .backlog = no_backlog};
+                                                .backlog = no_backlog,
+                                                .on_refusal = on_refusal};
     struct visit *visit = visit_of(chore);
     json_auto_t *argv = value_of_texts(options->argv);
     const struct process_order order = {*options, argv, .actor = visit->call->caller.name};
