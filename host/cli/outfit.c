@@ -59,6 +59,50 @@ static void on_connection(kiln_sandbox *sandbox, const struct kiln_connection *c
     if (is_refusal(connection)) tell_refusal(outfit, *connection);
 }
 
+/* ---- Revocations ---- */
+
+struct revocation {
+    struct logbook *logbook;
+    void (*make_way)(void);
+    char sandbox[64];
+};
+
+static size_t revoking;
+
+/* Even with --quiet, as a credential is left in force. */
+static void on_revoked(void *data, const struct error *failure) {
+    AUTO_FREE struct revocation *revocation = data;
+    revoking--;
+    if (!failure) return;
+    if (revocation && revocation->make_way) revocation->make_way();
+    say_error(failure);
+    if (!revocation) return;
+    logbook_record(revocation->logbook,
+                   (struct audit_event){.kind = "secret",
+                                        .sandbox = revocation->sandbox,
+                                        .detail = json_pack("{ss so}", "action", "revoke", "error",
+                                                            value_of_text(failure->message))});
+}
+
+static void revoke_grant(const struct outfit *outfit, struct grant *grant) {
+    if (!grant) return;
+    struct revocation *revocation = malloc(sizeof *revocation);
+    if (revocation) {
+        *revocation = (struct revocation){.logbook = outfit->logbook, .make_way = outfit->make_way};
+        memcpy(revocation->sandbox, outfit->id, sizeof outfit->id);
+    }
+    revoking++;
+    grant_close(grant, on_revoked, revocation);
+}
+
+static void settle_orphans_once(const char *home) {
+    static bool has_looked;
+    if (has_looked) return;
+    has_looked = true;
+    size_t count = grants_settle_orphans(uv_default_loop(), home, on_revoked, NULL);
+    revoking += count;
+}
+
 /* ---- Getting ready ---- */
 
 static void conclude(struct outfit *outfit, const struct error *failure) {
@@ -154,6 +198,7 @@ static int ask(struct outfit *outfit, const struct words *names, struct grant **
                void (*then)(void *data, const struct error *failure), struct error *err) {
     const struct grant_options options = {
         .home = outfit->home, .sandbox = outfit->id, .names = names->items, .on_ready = then, .data = outfit};
+    settle_orphans_once(outfit->home);
     return grant_open(uv_default_loop(), &options, grant, err);
 }
 
@@ -206,40 +251,6 @@ const struct kiln_lease *outfit_leases(const struct outfit *outfit) {
 }
 
 /* ---- The end ---- */
-
-struct revocation {
-    struct logbook *logbook;
-    void (*make_way)(void);
-    char sandbox[64];
-};
-
-static size_t revoking;
-
-/* Even with --quiet, as a credential is left in force. */
-static void on_revoked(void *data, const struct error *failure) {
-    AUTO_FREE struct revocation *revocation = data;
-    revoking--;
-    if (!failure) return;
-    if (revocation && revocation->make_way) revocation->make_way();
-    say_error(failure);
-    if (!revocation) return;
-    logbook_record(revocation->logbook,
-                   (struct audit_event){.kind = "secret",
-                                        .sandbox = revocation->sandbox,
-                                        .detail = json_pack("{ss so}", "action", "revoke", "error",
-                                                            value_of_text(failure->message))});
-}
-
-static void revoke_grant(const struct outfit *outfit, struct grant *grant) {
-    if (!grant) return;
-    struct revocation *revocation = malloc(sizeof *revocation);
-    if (revocation) {
-        *revocation = (struct revocation){.logbook = outfit->logbook, .make_way = outfit->make_way};
-        memcpy(revocation->sandbox, outfit->id, sizeof outfit->id);
-    }
-    revoking++;
-    grant_close(grant, on_revoked, revocation);
-}
 
 void outfit_note_end(struct outfit *outfit) {
     outfit->sandbox = NULL;

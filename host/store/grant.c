@@ -3,10 +3,12 @@
 #include "host/store/grant.h"
 
 #include "host/store/audit.h"
+#include "host/store/debt.h"
 #include "host/store/mask.h"
 #include "host/store/secret_fields.h"
 #include "host/store/secrets.h"
 #include "host/store/shell_line.h"
+#include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/list.h"
 #include "protocol/base/text.h"
@@ -19,6 +21,7 @@ struct item {
     json_t *stored;
     const char *value;
     const char *handle; /* set while it has to be revoked */
+    struct debt *debt;
 };
 
 struct grant {
@@ -60,7 +63,10 @@ static void grant_free(struct grant *grant) {
     struct bytes pointers = buffer_bytes(&grant->allocations);
     for (size_t i = 0; i < pointers.len / sizeof(void *); i++) free(((void *const *)pointers.data)[i]);
     buffer_free(&grant->allocations);
-    for (size_t i = 0; i < grant->count; i++) json_decref(grant->items[i].stored);
+    for (size_t i = 0; i < grant->count; i++) {
+        json_decref(grant->items[i].stored);
+        debt_clear(grant->items[i].debt);
+    }
     mask_release(grant->mask);
     free(grant);
 }
@@ -120,6 +126,7 @@ static void on_revoked(void *data, const struct bytes outputs[static SHELL_OUTPU
                        const struct error *failure) {
     struct grant *grant = data;
     struct item *item = TAKE(grant->busy);
+    debt_clear(TAKE(item->debt));
     if (failure) note_unrevoked(grant, item, outputs[SHELL_STDERR], failure);
     revoke_next(grant);
 }
@@ -146,6 +153,43 @@ void grant_close(struct grant *grant, void (*done)(void *data, const struct erro
     grant->on_closed = done;
     grant->closer = data;
     if (!grant->is_reading && !grant->busy) revoke_next(grant);
+}
+
+struct settlement {
+    uv_loop_t *loop;
+    const char *home;
+    void (*done)(void *data, const struct error *failure);
+    void *data;
+    size_t count;
+};
+
+/* As a grant of that one secret, which is closed at once. */
+static void settle_orphan(void *data, struct debt *debt, json_t *terms) {
+    struct settlement *settlement = data;
+    struct grant *grant =
+        secret_text(terms, "name") && secret_text(terms, "revoke") ? calloc(1, sizeof *grant) : NULL;
+    if (!grant) {
+        debt_clear(debt);
+        return;
+    }
+    const char *value = OR_DEFAULT(secret_text(terms, "value"), "");
+    grant->loop = settlement->loop;
+    grant->options.home = own_joined(grant, settlement->home, NULL);
+    grant->options.sandbox = secret_text(terms, "sandbox");
+    grant->items[grant->count++] = (struct item){.stored = json_incref(terms),
+                                                 .value = value,
+                                                 .handle = OR_DEFAULT(secret_text(terms, "handle"), ""),
+                                                 .debt = debt};
+    mask_add(&grant->mask, value);
+    settlement->count++;
+    grant_close(grant, settlement->done, settlement->data);
+}
+
+size_t grants_settle_orphans(uv_loop_t *loop, const char *home,
+                             void (*done)(void *data, const struct error *failure), void *data) {
+    struct settlement settlement = {loop, home, done, data, 0};
+    debts_claim(home, settle_orphan, &settlement);
+    return settlement.count;
 }
 
 /* ---- The lists ---- */
@@ -222,6 +266,16 @@ static char *own_trimmed(struct grant *grant, struct bytes printed) {
     return own(grant, strndup((const char *)printed.data, printed.len));
 }
 
+static int record_debt(const struct grant *grant, struct item *item, struct error *err) {
+    json_auto_t *terms =
+        json_pack("{ss ss so so so}", "name", secret_text(item->stored, "name"), "revoke",
+                  secret_text(item->stored, "revoke"), "value", value_of_text(item->value), "handle",
+                  value_of_text(item->handle), "sandbox", value_of_text(grant->options.sandbox));
+    if ((item->debt = debt_record(grant->options.home, terms, err))) return 0;
+    err->code = EIO;
+    return -1;
+}
+
 /* Whatever a command has been given must be revoked, even if it cannot be used. */
 static int take_fetched(struct grant *grant, struct item *item, const struct bytes *outputs,
                         const struct error *failure, struct error *err) {
@@ -230,6 +284,7 @@ static int take_fetched(struct grant *grant, struct item *item, const struct byt
     if (secret_text(item->stored, "revoke") && (!failure || outputs[SHELL_FD_3].len))
         item->handle = own_trimmed(grant, outputs[SHELL_FD_3]);
     if (!item->value || mask_add(&grant->mask, item->value) < 0) return error_no_memory(err);
+    if (item->handle && record_debt(grant, item, err) < 0) return -1;
     if (failure) *err = *failure;
     if (!failure && secret_check_value((const char *)value.data, value.len, err) == 0) return 0;
     blame_command(grant, item, "fetch", outputs[SHELL_STDERR], err);

@@ -35,6 +35,11 @@ void grant_mask_audit(const struct grant *grant, struct clerk *clerk, const char
  * from inside this call if there is nothing to wait for. `grant` may be NULL. */
 void grant_close(struct grant *grant, void (*done)(void *data, const struct error *failure), void *data);
 
+/* Starts to revoke what processes that were killed had fetched, and blocks to find that. Returns for how many
+ * secrets; `done` runs once for each. */
+size_t grants_settle_orphans(uv_loop_t *loop, const char *home,
+                             void (*done)(void *data, const struct error *failure), void *data);
+
 /* Masks the values of all grants that are open in this process, for its own log and errors. Only for the
  * loop's thread. */
 void grants_mask_text(char *text);

@@ -203,3 +203,17 @@ def test_a_signal_during_a_fetch_still_revokes_and_a_failure_to_is_told(kiln):
     (kiln.home / "go").touch()
     assert f"no such token: {STARS}" in running.expect(130).err and running.out == b""
     assert "KEY" in events(kiln, "--kind", "secret", "revoke")[0]["detail"]["error"]
+
+
+def test_what_a_killed_run_has_fetched_is_revoked_by_the_next_but_not_while_it_lives(kiln):
+    commands = ["--fetch", "echo $KILN_SANDBOX", "--revoke", "echo $(cat) >> revoked"]
+    store(kiln, "KEY", *commands, value=b"").expect(0)
+    first = kiln.start_script("cat $KEY_FILE; echo; sleep 600", "--lease=KEY")
+    values = [first.stdout.readline().strip()]
+    values.append(kiln.start_script("cat $KEY_FILE", "--lease=KEY").expect(0).out)
+    assert (kiln.home / "revoked").read_bytes().split() == values[1:]
+    first.kill()
+    first.expect(-signal.SIGKILL)
+    values.append(kiln.start_script("cat $KEY_FILE", "--lease=KEY").expect(0).out)
+    assert sorted((kiln.home / "revoked").read_bytes().split()) == sorted(values)
+    assert list((kiln.home / "secrets/owed").iterdir()) == []
