@@ -44,10 +44,11 @@ static int read_terms(struct error *err) {
     int got;
     while (
         !(got = frame_read(&notary.terms_reader, &notary.terms_bytes, &note_vocabulary, &notary.terms, err)))
-        if (buffer_read(&notary.terms_bytes, NOTARY_FD, NOTARY_PACKET_BYTES) <= 0)
+        if (buffer_read(&notary.terms_bytes, NOTARY_TERMS_FD, 64 * KIB) <= 0)
             return error_set(err, EPIPE, "the broker has gone");
+    close(NOTARY_TERMS_FD);
     if (got < 0) return -1;
-    if (notary.terms.type != NOTE_TERMS) return error_set(err, EPROTO, "the terms must come first");
+    if (notary.terms.type != NOTE_TERMS) return error_set(err, EPROTO, "it was sent no terms");
     return sessions_take_terms(&notary.sessions, &notary.terms.terms, err);
 }
 

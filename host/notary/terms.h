@@ -1,13 +1,14 @@
-/* What a broker and its notary say to each other, as frames in the packets of one socket.
+/* What a broker and its notary say to each other, as frames.
  *
- * The broker sends the terms, in as many packets as they need, and the notary answers once. Each later packet
- * is a connection, and carries the guest's descriptor and then the server's. New terms take a new notary. */
+ * The terms come on a stream of their own, and new ones take a new notary. The rest are packets: the notary's
+ * one answer, and connections, each with the guest's descriptor and then the server's. */
 #pragma once
 
 #include "protocol/frame.h"
 
 #define NOTARY_FD 3
-#define NOTARY_PACKET_BYTES (32 * KIB)
+#define NOTARY_TERMS_FD 4
+#define NOTARY_PACKET_BYTES (4 * KIB)
 
 #define PLACEHOLDER_OPENING "${e2b.secrets."
 

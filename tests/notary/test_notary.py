@@ -33,9 +33,10 @@ class Notary:
     def __init__(self, trusted: bytes, seed: str = "a seed"):
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.socket.settimeout(PATIENCE_SECONDS)
-        with theirs:
-            command = ["sh", "-c", 'exec "$0" 3<&0 </dev/null', BUILD / "libexec/kiln/kiln-notary"]
-            self.process = subprocess.Popen(command, stdin=theirs)
+        terms, their_terms = socket.socketpair()
+        with theirs, their_terms:
+            command = ["sh", "-c", 'exec "$0" 3<&0 4<&1 <&2 >&2', BUILD / "libexec/kiln/kiln-notary"]
+            self.process = subprocess.Popen(command, stdin=theirs, stdout=their_terms)
         secrets = [
             ("TOKEN", VALUE, f"ok.test *.ok.test ok.test:{PLAIN_PORT} "),
             ("OTHER", OTHER_VALUE, "b.test "),
@@ -54,7 +55,8 @@ class Notary:
             "header_values",
         ]
         tables = dict(zip(columns, [*zip(*secrets, strict=True), *zip(*headers, strict=True)], strict=True))
-        self.socket.send(frame(TERMS, seed=seed, trusted=trusted, **tables))
+        with terms:
+            terms.sendall(frame(TERMS, seed=seed, trusted=trusted, **tables))
         kind, _, self.answer = msgpack.unpackb(self.socket.recv(1 << 16)[4:])
         assert kind == ANSWER
 

@@ -13,7 +13,7 @@
 #define QUEUE_BYTES MIB /* for a burst of connections, as far as the system allows */
 
 struct notary {
-    struct watch *socket;
+    struct watch *socket, *terms;
     int process_fd;
     struct bytes unsent; /* of the terms */
     bool has_answered;
@@ -25,21 +25,23 @@ void notary_close(struct notary **notary) {
     AUTO_FREE struct notary *closing = TAKE(*notary);
     if (!closing) return;
     watch_close(&closing->socket);
+    watch_close(&closing->terms);
     if (closing->process_fd < 0) return;
     pidfd_send_signal(closing->process_fd, SIGKILL, NULL, 0);
     reap_later(closing->process_fd);
     close(closing->process_fd);
 }
 
-/* A send that fails is left for the read to notice. */
-static void send_terms(struct notary *notary) {
+/* If that fails the notary has gone, which its other socket shows. */
+static void send_terms(void *data) {
+    struct notary *notary = data;
     struct bytes *unsent = &notary->unsent;
-    while (unsent->len) {
-        size_t len = MIN(unsent->len, NOTARY_PACKET_BYTES);
-        if (send(notary->socket->fd, unsent->data, len, MSG_NOSIGNAL | MSG_DONTWAIT) < 0) break;
-        *unsent = (struct bytes){unsent->data + len, unsent->len - len};
-    }
-    watch_for_writing(notary->socket, unsent->len > 0);
+    ssize_t sent = send(notary->terms->fd, unsent->data, unsent->len, MSG_NOSIGNAL);
+    if (sent > 0) *unsent = (struct bytes){unsent->data + sent, unsent->len - (size_t)sent};
+    if (unsent->len && (sent > 0 || errno == EAGAIN))
+        watch_for_writing(notary->terms, true);
+    else
+        watch_close(&notary->terms);
 }
 
 /* It has read what guests and servers send, and so is believed no further than its one answer. */
@@ -49,7 +51,6 @@ static void on_socket_ready(void *data) {
     AUTO(frame_reader_free) struct frame_reader reader = {0};
     struct note note;
     struct error why;
-    send_terms(notary);
     if (buffer_read(&in, notary->socket->fd, NOTARY_PACKET_BYTES) < 0 && errno == EAGAIN) return;
     if (notary->has_answered || frame_read(&reader, &in, &note_vocabulary, &note, &why) <= 0 ||
         note.type != NOTE_ANSWER) {
@@ -64,11 +65,11 @@ static void on_socket_ready(void *data) {
 }
 
 /* In a session of its own, so that a Ctrl-C meant for the caller does not reach it. */
-static int spawn_with(const struct paths *paths, int fd, struct error *err) {
+static int spawn_with(const struct paths *paths, int fd, int terms_fd, struct error *err) {
     char path[PATH_MAX];
     struct spawn spawn = {.argv = (const char *const[]){path, NULL},
-                          .fds = (const int[]){-1, -1, -1, [NOTARY_FD] = fd},
-                          .fd_count = NOTARY_FD + 1,
+                          .fds = (const int[]){-1, -1, -1, [NOTARY_FD] = fd, [NOTARY_TERMS_FD] = terms_fd},
+                          .fd_count = NOTARY_TERMS_FD + 1,
                           .own_session = true};
     pid_t pid = paths_find_helper(paths, "kiln-notary", path, err) < 0 ? -1 : program_spawn(&spawn, err);
     if (pid < 0) return -1;
@@ -80,15 +81,21 @@ static int spawn_with(const struct paths *paths, int fd, struct error *err) {
     return -1;
 }
 
-static int set_up(struct notary *notary, kiln_broker *broker, struct error *err) {
+/* Returns the notary's end. */
+static int open_socket(struct watch **ours, uv_loop_t *loop, int type, void (*ready)(void *), void *data) {
     int ends[2];
-    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
-        return error_errno(err, "start kiln-notary");
+    if (socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) < 0) return -1;
     AUTO_CLOSE int theirs = ends[1];
     setsockopt(ends[0], SOL_SOCKET, SO_SNDBUF, &(int){QUEUE_BYTES}, sizeof(int));
-    if (!(notary->socket = watch_open(broker->loop, ends[0], on_socket_ready, notary)))
-        return error_errno(err, "start kiln-notary");
-    if ((notary->process_fd = spawn_with(&broker->paths, theirs, err)) < 0) return -1;
+    return (*ours = watch_open(loop, ends[0], ready, data)) ? take_fd(&theirs) : -1;
+}
+
+static int set_up(struct notary *notary, kiln_broker *broker, struct error *err) {
+    AUTO_CLOSE int fd = open_socket(&notary->socket, broker->loop, SOCK_SEQPACKET, on_socket_ready, notary);
+    AUTO_CLOSE int terms_fd =
+        fd < 0 ? -1 : open_socket(&notary->terms, broker->loop, SOCK_STREAM, send_terms, notary);
+    if (terms_fd < 0) return error_errno(err, "start kiln-notary");
+    if ((notary->process_fd = spawn_with(&broker->paths, fd, terms_fd, err)) < 0) return -1;
     send_terms(notary);
     return 0;
 }
@@ -119,7 +126,6 @@ static int send_with_fds(int socket_fd, struct bytes bytes, const int fds[static
 int notary_take(struct notary *notary, const char *name, uint16_t port, int server_fd, struct error *err) {
     AUTO(buffer_free) struct buffer frame = {0};
     int ends[2];
-    if (notary->unsent.len) return error_set(err, EAGAIN, "kiln-notary is still starting");
     if (frame_write(&frame, &note_vocabulary, &(struct note){NOTE_CONNECTION, .connection = {name, port}},
                     err) < 0)
         return -1;
