@@ -84,8 +84,11 @@ static void on_reply_done(void *data, const struct error *failure) {
     if (!failure) return call_end(call);
     struct error why = *failure;
     why.code = EPORT_FAILED;
-    error_format_remedy(&why, "only plain HTTP passes here; for other protocols use `kiln port %s %u`",
-                        call->tenant->id, port_of(call));
+    if (failure->code == EPROTO)
+        error_format_remedy(&why, "only plain HTTP passes here; for other protocols use `kiln port %s %u`",
+                            call->tenant->id, port_of(call));
+    else
+        error_format_remedy(&why, "see to the program there; if the sandbox was just being saved, try again");
     tenant_check(call->tenant, &why); /* a pause or an end is the better reason */
     call_fail(call, &why);
 }
