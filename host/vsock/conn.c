@@ -82,14 +82,15 @@ static void forward_backlog(struct vsock_conn *conn) {
     ring_consume(&conn->backlog, forward(conn, pieces, COUNT_OF(pieces), conn->backlog.len));
 }
 
+/* The end of the bytes comes last, so that whoever meets it can tell a close from a half-close. */
 static void tell_client_of_shutdown(struct vsock_conn *conn) {
     uint32_t news = conn->guest_shutdown & ~conn->guest_shutdown_told;
     if (conn->backlog.len > 0) news &= ~VIRTIO_VSOCK_SHUTDOWN_SEND;
-    if (news & VIRTIO_VSOCK_SHUTDOWN_SEND) shutdown(conn->fd, SHUT_WR);
     if (news & VIRTIO_VSOCK_SHUTDOWN_RCV) {
         shutdown(conn->fd, SHUT_RD);
         conn->client_shutdown |= VIRTIO_VSOCK_SHUTDOWN_SEND;
     }
+    if (news & VIRTIO_VSOCK_SHUTDOWN_SEND) shutdown(conn->fd, SHUT_WR);
     conn->guest_shutdown_told |= news;
 }
 
@@ -201,6 +202,9 @@ uint16_t vsock_conn_next_op(const struct vsock_conn *conn) {
 size_t vsock_conn_read(struct vsock_conn *conn, const struct gather *room) {
     ssize_t got = readv(conn->fd, room->pieces, room->count);
     if (got == 0 || (got < 0 && errno != EAGAIN)) conn->client_shutdown |= VIRTIO_VSOCK_SHUTDOWN_SEND;
+    /* A close must reach the guest as one packet, though its event may be still to come. */
+    if (got <= 0 && conn->client_shutdown && write(conn->fd, "", 0) < 0)
+        conn->client_shutdown |= VIRTIO_VSOCK_SHUTDOWN_RCV;
     /* A short read has emptied the socket. More bytes will bring a new edge; an end seen already will not. */
     conn->readable = got > 0 && ((size_t)got == room->len || conn->eof_ahead);
     return (size_t)MAX(got, 0);

@@ -202,7 +202,7 @@ static void traffic_stops_at_its_limit(void **state) {
 static char proxy_heard[512];
 
 static size_t hear(int fd, size_t at, size_t len) {
-    return at + (size_t)MAX(recv(fd, proxy_heard + at, len, MSG_WAITALL), 0);
+    return recv(fd, proxy_heard + at, len, MSG_WAITALL) < 0 ? at : at + len;
 }
 
 static void http_proxy(int fd) {

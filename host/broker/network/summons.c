@@ -9,7 +9,7 @@
 #define MAX_ANSWER_BYTES 256
 
 static bool may_dial(const kiln_sandbox *sandbox) {
-    return sandbox->is_ready && sandbox->link.phase == LINK_UP && !saving_has_sent_freeze(sandbox);
+    return sandbox->is_ready && sandbox->link.phase == LINK_UP && sandbox->saving.phase != FREEZING;
 }
 
 static void hang_up(struct summons *summons) {
