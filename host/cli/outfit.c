@@ -3,6 +3,7 @@
 
 #include "host/cli/library.h"
 #include "host/cli/say.h"
+#include "host/loop/handles.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
@@ -149,6 +150,20 @@ static void on_holder_done(kiln_job *job, const struct kiln_result *result, void
     conclude_with(data, OR_DEFAULT(result->error, &early));
 }
 
+static void on_holder_late(void *data) {
+    conclude(data, &(struct error){ETIMEDOUT, "the guest has not taken the leases in time",
+                                   "a longer --grace gives it more"});
+}
+
+/* Whoever sets a timeout is counting on kiln to come back. */
+static void limit_holder(struct outfit *outfit) {
+    const struct settings *settings = outfit->permit->settings;
+    if (settings->job.timeout_ms) outfit->patience = alarm_open(uv_default_loop(), on_holder_late, outfit);
+    if (outfit->patience)
+        alarm_set(outfit->patience,
+                  settings->job.timeout_ms + OR_DEFAULT(settings->sandbox.grace_ms, DEFAULT_GRACE_MS));
+}
+
 /* Only a job can hold a lease. So for cells, one does nothing else, as their user, and says where they are.
  */
 static void start_holder(struct outfit *outfit) {
@@ -164,6 +179,7 @@ static void start_holder(struct outfit *outfit) {
                                              .on_done = on_holder_done,
                                              .data = outfit,
                                              .leases = outfit->leases};
+    limit_holder(outfit);
     kiln_error cause;
     if (kiln_job_start(outfit->sandbox, &options, NULL, &cause) < 0) conclude_with(outfit, &cause);
 }
@@ -260,6 +276,7 @@ void outfit_note_end(struct outfit *outfit) {
 void outfit_close(struct outfit *outfit) {
     revoke_grant(outfit, outfit->secrets);
     revoke_grant(outfit, outfit->lent);
+    alarm_close(&outfit->patience);
     words_free(&outfit->cell_env);
     buffer_free(&outfit->held_paths);
     refusals_free(&outfit->refusals);

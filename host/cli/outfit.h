@@ -29,6 +29,7 @@ struct outfit {
     const char *home;
     struct grant *secrets, *lent;
     struct buffer held_paths;
+    struct alarm *patience;
 };
 
 /* For right after the sandbox was made. Unless it fails, and if `is_pending` is then set, on_ready follows

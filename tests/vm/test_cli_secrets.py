@@ -165,7 +165,9 @@ def test_a_lease_is_a_file_for_its_time_and_its_value_is_masked(kiln):
 def test_cells_have_leases_too(kiln):
     store(kiln, "KEY").expect(0)
     (kiln.folder / "cell.py").write_text("import os\nraise KeyError(open(os.environ['KEY_FILE']).read())")
-    done = kiln.start("code", "--image=base", "--lease=KEY", "--report=report.json", "cell.py").expect(1)
+    done = kiln.start(
+        "code", "--image=base", "--timeout=2m", "--lease=KEY", "--report=report.json", "cell.py"
+    ).expect(1)
     assert f"KeyError: '{VALUE}'" in done.err
     assert kiln.report()["error"]["message"] == f"KeyError: '{STARS}'"
     assert_not_logged(kiln, VALUE)
