@@ -111,6 +111,7 @@ static void relay(struct task *task) {
         else
             shutdown(tunnel->tcp.fd, SHUT_WR);
     }
+    if (down->fate == ENDED && up->fate == FLOWING && is_closed(tunnel->host.fd)) up->fate = SINK_FAILED;
     if (move(up, &tunnel->tcp, &tunnel->host)) task_schedule(task);
     if (was_up && up->fate == ENDED && down->fate != SINK_FAILED) {
         shutdown(tunnel->host.fd, SHUT_WR);

@@ -69,7 +69,8 @@ const char *ip_format(const struct ip *ip, char text[static IP_TEXT_BYTES]) {
 }
 
 union socket_address ip_with_port(const struct ip *ip, uint16_t port) {
-    union socket_address address = {.ip6 = {ip_is_4(ip) ? AF_INET : AF_INET6, htons(port)}};
+    union socket_address address = {
+        .ip6 = {.sin6_family = ip_is_4(ip) ? AF_INET : AF_INET6, .sin6_port = htons(port)}};
     if (ip_is_4(ip))
         memcpy(&address.ip4.sin_addr, ip->bytes + IP4_AT, sizeof address.ip4.sin_addr);
     else
