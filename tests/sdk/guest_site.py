@@ -70,6 +70,11 @@ class Site(BaseHTTPRequestHandler):
         released.acquire()
         self.wfile.write(b"data: second\n\n")
 
+    def on_wait(self) -> None:
+        """Never notices that its caller has left."""
+        self.begin(200, {})
+        threading.Event().wait()
+
     def on_release(self) -> None:
         released.release()
         self.begin(204, {})

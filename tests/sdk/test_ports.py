@@ -213,6 +213,17 @@ def test_many_requests_pass_at_once_and_share_connections(server, host):
         list(pool.map(ask, range(24)))
 
 
+def test_a_sandbox_has_a_limit_of_connections_and_those_who_leave_make_room(server, public):
+    host = public.get_host(SITE_ON_IPV6)
+    with contextlib.ExitStack() as held:
+        for _ in range(257):
+            reply = held.enter_context(server.stream("GET", "/wait", headers={"Host": host}))
+            if reply.status != 200:
+                break
+        assert (reply.status, b"limit of connections" in reply.read()) == (429, True)
+    wait_until(lambda: visit(server, host).status == 200, "there is room again")
+
+
 def test_a_websocket_echoes(server, public):
     seen = echo_over_websocket(server, f"ws://{public.get_host(SITE_ON_IPV6)}/socket")
     assert (seen["connection"], seen["upgrade"]) == ("Upgrade", "websocket")

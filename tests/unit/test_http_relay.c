@@ -56,7 +56,7 @@ static size_t hear_behind(void) {
 
 static void expect_behind(struct bytes bytes) {
     UNTIL(hear_behind() >= bytes.len);
-    assert_true(memcmp(buffer_bytes(&behind.heard).data, bytes.data, bytes.len) == 0);
+    assert_memory_equal(buffer_bytes(&behind.heard).data, bytes.data, bytes.len);
     buffer_consume(&behind.heard, bytes.len);
 }
 
