@@ -73,7 +73,7 @@ print(os.path.exists(json.__cached__), ssl.create_default_context().cert_store_s
 
 
 def test_nothing_of_the_host_and_no_manual_is_there():
-    script = """grep -vx "$(uname -n)" /etc/hostname /etc/resolv.conf || :
+    script = """grep -vx -e "$(uname -n)" -e "nameserver 198.18.0.1" /etc/hostname /etc/resolv.conf || :
         grep -ril -e proxy -e kiln-build /etc/apt/apt.conf.d /etc/apt/sources.list /etc/environment || :
         find /usr/local/share/ca-certificates /usr/share/man -type f"""
     assert guest(script) == []

@@ -375,8 +375,8 @@ enum kiln_job_flags {
 };
 
 /* A secret that a program must hold itself. It is a file in the guest's memory that only the job's user can
- * read, and whose path is in the job's variable NAME_FILE. It is removed when the job or its time ends, and
- * before the sandbox is saved. */
+ * read, and whose path is in the job's variable NAME_FILE. It is removed when the job or its time ends,
+ * before the sandbox is saved, and 5 s after that has lost its broker. */
 struct kiln_lease {
     const char *name, *value;
     uint64_t lease_ms; /* default: as long as the job */
@@ -758,11 +758,13 @@ void kiln_forward_close(kiln_forward *forward);
 struct kiln_secret {
     const char *name, *value;
     /* Names or "*.domain", with an optional ":PORT", ending with NULL. The guest's placeholders are filled in
-     * for these alone. May be NULL for a secret that only `headers` use. */
+     * for these alone: with no port, with 443 or 8443, or after "https://", only over HTTPS. May be NULL for
+     * a secret that only `headers` use. */
     const char *const *hosts;
 };
 
-/* A header that every request to a host gets, in place of the guest's. Its value may hold placeholders. */
+/* A header that every request to a host gets, in place of the guest's. Its value may hold placeholders. Of
+ * the hosts that match a request, only the narrowest counts. */
 struct kiln_header {
     const char *host, *name, *value;
 };
@@ -777,8 +779,9 @@ struct kiln_secrets_options {
     const char *seed;
 };
 
-/* Replaces the sandbox's secrets and headers, at any time. Jobs that are made after this trust its authority.
- * Like the network, they are not saved, and no copy inherits them. */
+/* Replaces the sandbox's secrets and headers, at any time, and closes the connections to hosts that are or
+ * were bound. Jobs that are made after this trust its authority. Like the network, they are not saved, and no
+ * copy inherits them. */
 int kiln_secrets_set(kiln_sandbox *sandbox, const struct kiln_secrets_options *options, kiln_error *err);
 
 /* ---- Stats ---- */

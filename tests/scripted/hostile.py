@@ -81,6 +81,10 @@ VIOLATIONS = {
     "own_stream": (frame(Type.start, 2), "never opened"),
     "message_of_the_host": (frame(Type.kill, 1), "only the host"),
     "unasked_killed": (frame(Type.killed, 1), "nobody asked"),
+    "lookup_on_a_jobs_stream": (frame(Type.lookup, 1, name=b"a.test"), "impossible destination"),
+    "lookup_of_a_long_name": (frame(Type.lookup, 2, name=b"a" * 254), "impossible destination"),
+    "connect_to_half_an_address": (frame(Type.connect, 2, address=b"12", port=1), "impossible destination"),
+    "connect_to_no_port": (frame(Type.connect, 2, name=b"a.test", port=65536), "impossible destination"),
     "impossible_pid": (frame(Type.started, 1, pid=1 << 31), "impossible process id"),
     "impossible_code": (frame(Type.exit, 1, code=256), "impossible exit"),
     "impossible_signal": (frame(Type.exit, 1, signal=65), "impossible exit"),
@@ -91,6 +95,7 @@ VIOLATIONS = {
 FLOODS = {
     "flood_of_pongs": frame(Type.pong) * 10_000,
     "flood_of_usage": frame(Type.usage, 1, cpu_ms=1) * 10_000,
+    "flood_of_lookups": frame(Type.lookup, 2, name=NASTY) * 10_000,
     "flood_of_repeats": data(1, 0, ZEROS),
     "flood_of_packed_repeats": data(1, 0, ZEROS, compress=True) * 3000,
     "flood_of_largest_frames": frame(99, x=[0] * 260_000, y=bytes(3 * MIB)),

@@ -15,7 +15,7 @@ CONNECT = b"CONNECT 1789\n"
 Type = enum.IntEnum(
     "Type",
     "hello ping pong shutdown start attach detach started data credit gap end signal resize usage exit "
-    "release kill killed refuse",
+    "release kill killed refuse freeze frozen lookup connect",
 )
 Record = enum.IntEnum("Record", "entry content finish change stats")
 FILE, FOLDER, SYMLINK, OTHER = 1, 2, 3, 4

@@ -309,7 +309,7 @@ int outbound_start(struct network *network, const struct message *message, struc
     bool has_name = destination->name[0];
     if (message->stream == 0 || message->stream % 2 || strlen(destination->name) > HOST_NAME_MAX_LEN ||
         (!has_name && !ip_from_bytes(&ip, destination->address.data, destination->address.len)) ||
-        (message->type == MSG_CONNECT && destination->port > UINT16_MAX))
+        destination->port > UINT16_MAX || (!has_name && message->type == MSG_LOOKUP))
         return error_set(err, EPROTO, "an impossible destination");
 
     bool is_sensible = message->type == MSG_LOOKUP || destination->port;
