@@ -38,6 +38,16 @@ def store(server: Server, name: str, *options: str, value: str = "") -> None:
     server.kiln.start(*command, stdin=subprocess.PIPE).finish(value.encode()).expect(0)
 
 
+def await_authorization(world: World, sandbox, host: str, wanted: str | None) -> None:
+    """The change resets a request that is under way."""
+
+    def is_sent() -> bool:
+        reply = attempt(sandbox, world.curl(host, "--insecure"))
+        return reply == "hello" and world.api.requests[-1].headers["Authorization"] == wanted
+
+    wait_until(is_sent, "the operator's change is followed")
+
+
 def is_on_record(server: Server, value: str) -> bool:
     files = [server.log_file, *server.home.glob("kiln.db*")]
     server.request("GET", "/kiln/v1/audit?limit=1").expect(200)  # waits for earlier writes
@@ -88,10 +98,7 @@ def test_a_header_carries_the_secret_as_it_now_is(server, world, shared):
     Secret.update("token", "second-of-token")
     assert world.headers(shared, "api.test")["Authorization"] == "Bearer second-of-token"
     store(server, "token", value="third-of-token\r\n")
-    wait_until(
-        lambda: world.headers(shared, "api.test")["Authorization"] == "Bearer third-of-token",
-        "the operator's change is followed",
-    )
+    await_authorization(world, shared, "api.test", "Bearer third-of-token")
     assert b"of-token" not in server.request("GET", "/secrets").expect(200).body
     Secret.destroy("token")
     assert world.headers(shared, "api.test")["Authorization"] is None
@@ -135,9 +142,7 @@ def test_a_secret_that_the_operator_bound_goes_nowhere_else(server, world, share
     assert world.headers(shared, "x.wild.test")["Authorization"] == "Bearer value-of-bound"
 
     store(server, "bound", "--host", "api.test", value="value-of-bound")
-    wait_until(
-        lambda: not world.headers(shared, "x.wild.test")["Authorization"], "the narrower binding holds"
-    )
+    await_authorization(world, shared, "x.wild.test", None)
 
 
 def test_secrets_outlast_a_pause_and_a_crash_and_reach_no_copy(server, world):
@@ -157,7 +162,7 @@ def test_secrets_outlast_a_pause_and_a_crash_and_reach_no_copy(server, world):
         assert world.headers(each, "api.test", use)["Key"] == Secret.fill("lasting")
     server.command("network", fork.sandbox_id, "--secret", "lasting")
     assert world.headers(fork, "api.test", '-H "Key: $lasting"')["Key"] == "value-of-lasting"
-    assert "certificate" in attempt(fork, world.curl("api.test", "--cacert /tmp/first.pem"))
+    assert "certificate" in attempt(fork, world.curl("api.test", "--cacert /tmp/first.pem --capath /tmp"))
     assert not is_on_record(server, "value-of-lasting")
     for each in (source, fork, copy):
         each.kill()
