@@ -69,6 +69,19 @@ void custody_revoke(struct tenant *tenant, struct grant *grant) {
     if (grant) grant_close(grant, on_revoked, tenant_hold(tenant));
 }
 
+static void on_debt_settled(void *data, const struct error *failure) {
+    struct service *service = data;
+    if (failure) service_note(service, "%s", failure->message);
+    if (--service->debts == 0) service_release(service);
+}
+
+void custody_settle_debts(struct service *service) {
+    size_t count =
+        grants_settle_orphans(service->loop, kiln_broker_home(service->broker), on_debt_settled, service);
+    service->debts += (ssize_t)count;
+    if (service->debts > 0) service_hold(service);
+}
+
 static void release(struct tenant *tenant, struct custody *custody) {
     json_decref(TAKE(custody->listing));
     custody_revoke(tenant, TAKE(custody->grant));

@@ -1,4 +1,4 @@
-/* The values of a tenant's secrets, which the server holds while the tenant has a VM, and nowhere stores. */
+/* The values of a tenant's secrets, which the server holds while the tenant has a VM. */
 #pragma once
 
 #include "host/store/grant.h"
@@ -32,5 +32,7 @@ void custody_end(struct tenant *tenant);
 
 /* Revokes a grant of the tenant's, which may be NULL, and tells the operator of a failure. */
 void custody_revoke(struct tenant *tenant, struct grant *grant);
+/* Blocks. Starts to revoke what a server that crashed had fetched. */
+void custody_settle_debts(struct service *service);
 /* Blocks. For a tenant from an earlier server, before the output that its guest has kept is logged. */
 void custody_recall_masks(struct tenant *tenant);

@@ -4,6 +4,7 @@
 #include "host/service/licence.h"
 #include "host/service/process.h"
 #include "host/service/vetting.h"
+#include "host/store/secret_fields.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
 
@@ -105,8 +106,13 @@ static json_t *allowed_to(const struct tenant *tenant) {
     json_t *allowed = OR_DEFAULT(json_copy(json_object_get(licence, "allow")), json_array()), *name;
     size_t i;
     if (!json_is_true(json_object_get(licence, "opens_hosts"))) return allowed;
-    json_array_foreach(json_object_get(licence, "secrets"), i, name) json_array_extend(
-        allowed, json_object_get(listing_find(tenant->custody.listing, json_string_value(name)), "hosts"));
+    json_array_foreach(json_object_get(licence, "secrets"), i, name) {
+        const json_t *hosts =
+            json_object_get(listing_find(tenant->custody.listing, json_string_value(name)), "hosts");
+        for (size_t j = 0; j < json_array_size(hosts); j++)
+            json_array_append_new(allowed,
+                                  json_string(secret_rule(json_string_value(json_array_get(hosts, j)))));
+    }
     return allowed;
 }
 

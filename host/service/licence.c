@@ -2,6 +2,7 @@
 
 #include "host/service/service.h"
 #include "host/store/grant.h"
+#include "host/store/secret_fields.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <string.h>
@@ -100,11 +101,11 @@ static int check_rules(json_t *allowed, json_t *denied, struct error *err) {
 
 /* The server that gets a header is known by its certificate, and so by a name. */
 static int check_host(const char *host, struct error *err) {
-    const char *name = host + (text_starts_with(host, "*.") ? strlen("*.") : 0);
+    const char *rule = secret_rule(host), *name = rule + (text_starts_with(rule, "*.") ? strlen("*.") : 0);
     size_t len = strspn(name, LETTERS_AND_DIGITS "-_.");
     kiln_error cause;
     if (len > strspn(name, "0123456789.") && (!name[len] || name[len] == ':') &&
-        kiln_rules_check(&(struct kiln_rules){(const char *const[]){host, NULL}, NULL}, &cause) == 0)
+        kiln_rules_check(&(struct kiln_rules){(const char *const[]){rule, NULL}, NULL}, &cause) == 0)
         return 0;
     error_format(err, EINVAL, "headers cannot be added for \"%.200s\"", host);
     return error_remedy(err, "give a name such as api.example.com or *.example.com, with or without :PORT");

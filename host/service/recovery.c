@@ -111,6 +111,7 @@ int recovery_begin(struct service *service, struct error *err) {
     recovery->launcher.on_launched = on_adopted;
     recovery->service = service;
     service_hold(service);
+    custody_settle_debts(service);
     int status = recover_all(recovery, err);
     alarm_set(recovery->alarm, recovery->pending ? PATIENCE_MS : 0);
     return status;

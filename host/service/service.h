@@ -47,6 +47,7 @@ struct service {
     uv_fs_poll_t store_poll; /* of the secrets */
     struct alarm *retry;     /* for tenants that lack theirs */
     bool awaits_retry;
+    ssize_t debts; /* the last server's secrets that are being revoked; below 0 until they are counted */
 
     const struct service_events *events;
     void *data;

@@ -1,5 +1,6 @@
 #include "host/service/vetting.h"
 
+#include "host/store/secret_fields.h"
 #include "host/store/secrets.h"
 #include "protocol/base/text.h"
 #include <string.h>
@@ -20,8 +21,17 @@ const json_t *listing_need(const json_t *listing, const char *name, struct error
     return NULL;
 }
 
-/* Both are a name or "*.domain", with an optional ":PORT". */
+/* Naming a port lets a secret go there over plain HTTP too, unless that port is for HTTPS. */
+static bool takes_plain_http(const char *host) {
+    const char *port = strchr(host, ':');
+    return secret_rule(host) == host && port && strcmp(port, ":443") != 0 && strcmp(port, ":8443") != 0;
+}
+
+/* Both are a name or "*.domain", with an optional "https://" and ":PORT". */
 static bool covers(const char *bound, const char *host) {
+    if (takes_plain_http(host) && !takes_plain_http(bound)) return false;
+    bound = secret_rule(bound);
+    host = secret_rule(host);
     size_t bound_len = strcspn(bound, ":"), host_len = strcspn(host, ":");
     if (bound[bound_len] && strcmp(bound + bound_len, host + host_len) != 0) return false;
     if (!text_starts_with(bound, "*."))
@@ -39,7 +49,7 @@ static int vet_host(const json_t *secret, const char *host, struct error *err) {
     error_format(err, EPERM, "the operator has bound the secret %s to %s%s, so it cannot be sent to %.300s",
                  json_string_value(json_object_get(secret, "name")),
                  json_string_value(json_array_get(hosts, 0)), count > 1 ? " and other hosts" : "", host);
-    return error_remedy(err, "name a host and port that it is bound to");
+    return error_remedy(err, "name a host just as it is bound");
 }
 
 int vet_header(const json_t *listing, const char *host, const char *value, struct error *err) {

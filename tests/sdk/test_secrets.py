@@ -130,7 +130,7 @@ def test_a_secret_is_its_owners_alone_and_a_randomized_one_has_no_other_name(ser
 
 def test_a_secret_that_the_operator_bound_goes_nowhere_else(server, world, shared):
     store(server, "bound", "--host", "api.test", "--host", "*.wild.test", value="value-of-bound")
-    for host in ("vault.test", "*.test", "wild.test", "notapi.test"):
+    for host in ("vault.test", "*.test", "wild.test", "notapi.test", "api.test:80"):
         with pytest.raises(e2b.SandboxException, match="operator has bound"):
             shared.update_network(bearer(host, "bound"))
     for change in (lambda: Secret.update("bound", "mine"), lambda: Secret.destroy("bound")):
@@ -172,7 +172,8 @@ def test_a_fetched_secret_is_revoked_whenever_its_vm_is_let_go(server, world, tm
     count, revoked, broken = tmp_path / "count", tmp_path / "revoked", tmp_path / "broken"
     fetch = f"test ! -e {broken} && echo >>{count} && echo $KILN_SANDBOX-$(wc -l <{count})"
     commands = ("--fetch", fetch, "--revoke", f"{{ cat; echo; }} >>{revoked}")
-    store(server, "vault", "--host", "vault.test", "--header", "Token: {}", *commands)
+    host = f"https://vault.test:{world.api.port}"
+    store(server, "vault", "--host", host, "--header", "Token: {}", *commands)
     box = server.command("create", "--secret", "vault")["id"]
     sandbox = e2b.Sandbox.connect(box)
 
@@ -187,12 +188,13 @@ def test_a_fetched_secret_is_revoked_whenever_its_vm_is_let_go(server, world, tm
     expect_revoked(1)
 
     broken.touch()
-    for start in (sandbox.connect, lambda: e2b.Sandbox.create(network=bearer("vault.test", "vault"))):
+    for start in (sandbox.connect, lambda: e2b.Sandbox.create(network=bearer(host, "vault"))):
         with pytest.raises(e2b.SandboxException, match="fetch the secret vault"):
             start()
     broken.unlink()
     assert world.headers(sandbox.connect(), "vault.test")["Token"] == f"{box}-2"
-    server.restart(signal.SIGTERM)
+    server.restart(signal.SIGKILL)
+    expect_revoked(2)
     assert world.headers(sandbox, "vault.test")["Token"] == f"{box}-3"
 
     broken.touch()
