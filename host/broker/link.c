@@ -15,6 +15,7 @@
 #define COMPANY_MS 5
 #define MAX_ANSWER_BYTES 32 /* "OK <n>\n" */
 #define TURN_BYTES (2 * WIRE_READ_BYTES)
+#define MAX_SPARE_BYTES (3 * WIRE_READ_BYTES) /* enough for bulk data; a huge frame's buffer is not kept */
 #define MAX_DRAIN_READS 64
 #define MAX_REBUFFS 200 /* for a VM that is only just starting, or whose last driver has only just left */
 
@@ -173,6 +174,7 @@ static bool receive(struct link *link) {
         link_cut(link);
     else if (len > 0 && take_input(link, &err) < 0)
         on_bad_input(link, &err);
+    if (link->wire.in.len == 0 && link->wire.in.capacity > MAX_SPARE_BYTES) buffer_free(&link->wire.in);
     if (link->wire.in.memory && link->wire.in.len == 0) hand_over(&link->wire.in, link->spare);
     return len > 0 && link->socket;
 }
