@@ -11,7 +11,7 @@
 #include <netinet/tcp.h>
 #include <sys/ioctl.h>
 
-#define PIECE_BYTES (256 * KIB)
+#define PIECE_BYTES MIB
 #define WIDE_TUNNELS 8 /* the others get small buffers, so that many slow readers cannot fill the memory */
 #define NARROW_BYTES (64 * KIB)
 #define DRAIN_CHECK_MS 20
@@ -21,6 +21,7 @@ enum fate { FLOWING, ENDED, SOURCE_FAILED, SINK_FAILED };
 
 struct direction {
     enum fate fate;
+    size_t piece_bytes;
     struct buffer held; /* what the sink had no room for */
 };
 
@@ -68,10 +69,10 @@ static bool move(struct direction *direction, struct watch *source, const struct
     if (direction->fate != FLOWING || held->len || !source->ready) return false;
     buffer_free(held);
 
-    ssize_t len = recv(source->fd, piece, sizeof piece, 0);
+    ssize_t len = recv(source->fd, piece, direction->piece_bytes, 0);
     if (len == 0 || (len < 0 && errno != EAGAIN)) direction->fate = len ? SOURCE_FAILED : ENDED;
     /* A short read has emptied the socket. More bytes will bring a new edge; an end seen already will not. */
-    source->ready = len == sizeof piece || source->is_hung_up;
+    source->ready = (size_t)len == direction->piece_bytes || source->is_hung_up;
     if (len <= 0) return false;
     if (buffer_send_with(held, &(struct loans){1, {{0, {piece, (size_t)len}}}}, sink->fd) < 0)
         direction->fate = SINK_FAILED;
@@ -128,7 +129,9 @@ static void relay(struct task *task) {
 
 static void begin(struct tunnel *tunnel) {
     set(tunnel->tcp.fd, SOL_TCP, TCP_NODELAY, 1);
-    if (inbound_count + outbound_count > WIDE_TUNNELS) {
+    bool is_narrow = inbound_count + outbound_count > WIDE_TUNNELS;
+    tunnel->up.piece_bytes = tunnel->down.piece_bytes = is_narrow ? NARROW_BYTES : PIECE_BYTES;
+    if (is_narrow) {
         vsock_set_window(tunnel->host.fd, NARROW_BYTES);
         set(tunnel->tcp.fd, SOL_SOCKET, SO_SNDBUF, NARROW_BYTES);
     }
