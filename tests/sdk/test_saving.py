@@ -88,10 +88,10 @@ def test_resume_may_reboot_in_another_size():
 def test_killing_a_paused_sandbox_removes_what_was_saved(server):
     sandbox = e2b.Sandbox.create()
     sandbox.pause()
-    assert list(server.home.glob("**/snapshot.json"))
+    assert list(server.home.glob("snapshots/**/snapshot.json"))
     assert sandbox.kill()
     assert listed(e2b.Sandbox.list()) == []
-    wait_until(lambda: not list(server.home.glob("**/snapshot.json")), "its files are gone")
+    wait_until(lambda: not list(server.home.glob("snapshots/**/snapshot.json")), "its files are gone")
 
 
 def test_pause_is_kept_only_for_its_retention(server):
