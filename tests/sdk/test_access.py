@@ -29,6 +29,9 @@ E2B_ROUTES = [
     ("GET", "/sandboxes/{id}/metrics"),
     ("POST", "/sandboxes/{id}/refreshes"),
     ("PUT", "/sandboxes/{id}/paused-retention"),
+    ("PUT", "/sandboxes/{id}/network"),
+    *[(method, "/secrets") for method in ("GET", "POST")],
+    *[(method, "/secrets/name") for method in ("GET", "POST", "DELETE")],
     ("GET", "/sandboxes/metrics"),
     ("GET", "/snapshots"),
     ("DELETE", "/templates/ready"),
@@ -54,7 +57,8 @@ def theirs(stranger) -> e2b.Sandbox:
 
 def call(server, route: tuple[str, str], sandbox_id: str, headers: dict):
     method, path = route
-    return server.request(method, path.format(id=sandbox_id), {} if method == "POST" else None, headers)
+    path = path.format(id=sandbox_id, port=8000)
+    return server.request(method, path, {} if method == "POST" else None, headers)
 
 
 def test_first_key_is_for_its_owners_eyes_and_no_other_is_kept(server, stranger, theirs):

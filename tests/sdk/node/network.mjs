@@ -9,7 +9,7 @@ const [webPort, apiPort] = process.argv.slice(4);
 test("rules are set and changed, and a secret is added on the host", async () => {
   const secret = await Secret.create("js", "first-of-js");
   const rules = { "api.test": [{ transform: { headers: { Key: Secret.fill(secret.name) } } }] };
-  const network = { allowOut: ({ rules }) => [...rules.keys()], denyOut: [ALL_TRAFFIC], rules };
+  const network = { allowOut: (context) => [...context.rules.keys()], denyOut: [ALL_TRAFFIC], rules };
   const sandbox = await Sandbox.create({ network });
   const get = (url) => output(sandbox, `curl -sSf ${url}`);
   const { allowOut, denyOut, rules: told } = (await sandbox.getInfo()).network;
