@@ -15,8 +15,6 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / os.environ.get("KILN_BUILD", "build")
 PROGRAM = BUILD / "kiln"
@@ -25,7 +23,6 @@ EXAMPLES = ROOT / "docs/examples"
 # Inside `make test-nested` there is KVM, and emulation within emulation would be too slow.
 IS_NESTED = "KILN_TEST_NESTED" in os.environ
 SURE_BACKEND = "qemu-kvm" if IS_NESTED else "qemu-tcg"
-needs_interpreter_image = pytest.mark.skipif(IS_NESTED, reason="the outer VM has only the base image")
 
 # Only a hang takes this long, even under emulation on a busy machine.
 PATIENCE_SECONDS = 400 if IS_NESTED else 180

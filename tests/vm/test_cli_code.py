@@ -4,7 +4,8 @@ import json
 import signal
 
 import pytest
-from cli_support import EXAMPLES, needs_interpreter_image, subset
+from cli_support import EXAMPLES, subset
+from marks import needs_interpreter_image
 
 PICTURE = "display({'image/png': b'PNG'}, {'image/svg+xml': '<svg/>'}, raw=True)"
 

@@ -9,7 +9,8 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
-from cli_support import Kiln, Running, needs_interpreter_image, subset, wait_until
+from cli_support import Kiln, Running, subset, wait_until
+from marks import needs_interpreter_image
 
 SHARED = ("-j", "1", "--per-sandbox", "1000")
 SHELL = ("--", "bash", "-c", "{}")  # each item is a script
