@@ -185,7 +185,6 @@ static void start_holder(struct outfit *outfit) {
 }
 
 static void log_grant(struct outfit *outfit, const struct grant *grant, const char *action) {
-    if (outfit->logbook->clerk) grant_mask_audit(grant, outfit->logbook->clerk, outfit->id);
     for (const struct kiln_secret *secret = grant_secrets(grant); secret->name; secret++)
         logbook_record(outfit->logbook, (struct audit_event){.kind = "secret",
                                                              .sandbox = outfit->id,
@@ -199,6 +198,7 @@ static void on_lent(void *data, const struct error *failure) {
         conclude(outfit, failure);
         return;
     }
+    grant_mask_lent(outfit->lent, outfit->logbook->clerk, outfit->id);
     log_grant(outfit, outfit->lent, "lease");
     const struct kiln_secret *secrets = grant_secrets(outfit->lent);
     for (size_t i = 0; secrets[i].name; i++)
@@ -224,6 +224,7 @@ static void on_secrets(void *data, const struct error *failure) {
         conclude(outfit, failure);
         return;
     }
+    if (outfit->logbook->clerk) grant_mask_audit(outfit->secrets, outfit->logbook->clerk, outfit->id);
     log_grant(outfit, outfit->secrets, "bind");
     const struct permit *permit = outfit->permit;
     const struct kiln_secrets_options options = {.size = sizeof options,

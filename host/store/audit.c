@@ -75,5 +75,9 @@ void audit_end(struct clerk *clerk, const char *sandbox, uint64_t job, json_t *d
 }
 
 void audit_mask(struct clerk *clerk, const char *sandbox, const char *value) {
-    if (clerk_add_to_mask(clerk, sandbox, value) < 0) clerk_complain(clerk, &NO_MEMORY);
+    if (clerk_add_to_mask(clerk, sandbox, value, false) < 0) clerk_complain(clerk, &NO_MEMORY);
+}
+
+void audit_mask_lent(struct clerk *clerk, const char *sandbox, const char *value) {
+    if (clerk_add_to_mask(clerk, sandbox, value, true) < 0) clerk_complain(clerk, &NO_MEMORY);
 }

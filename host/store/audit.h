@@ -31,6 +31,8 @@ void audit_connection(struct clerk *clerk, struct audit_event who, const struct 
 /* Masks the value in all of that sandbox's events and output, from now until its job 0 is ended. By sandbox,
  * so that no owner can test for another's secret, or blot out another's log. */
 void audit_mask(struct clerk *clerk, const char *sandbox, const char *value);
+/* The same for one that the guest holds, of which a mere start is masked too. */
+void audit_mask_lent(struct clerk *clerk, const char *sandbox, const char *value);
 
 /* ---- Output ---- */
 

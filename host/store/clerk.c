@@ -87,13 +87,13 @@ struct mask *clerk_mask(const struct clerk *clerk, const char *sandbox) {
     return entry ? entry->mask : NULL;
 }
 
-int clerk_add_to_mask(struct clerk *clerk, const char *sandbox, const char *value) {
+int clerk_add_to_mask(struct clerk *clerk, const char *sandbox, const char *value, bool is_lent) {
     struct sandbox_mask *entry = find_mask(clerk, sandbox);
-    if (entry) return mask_add(&entry->mask, value);
+    if (entry) return mask_add(&entry->mask, value, is_lent);
     size_t size = strlen(sandbox) + 1;
     if (!(entry = malloc(sizeof *entry + size))) return -1;
     *entry = (struct sandbox_mask){.sandbox = memcpy(entry + 1, sandbox, size)};
-    if (tsearch(entry, &clerk->masks, compare_masks)) return mask_add(&entry->mask, value);
+    if (tsearch(entry, &clerk->masks, compare_masks)) return mask_add(&entry->mask, value, is_lent);
     free(entry);
     return -1;
 }

@@ -180,7 +180,7 @@ static void settle_orphan(void *data, struct debt *debt, json_t *terms) {
                                                  .value = value,
                                                  .handle = OR_DEFAULT(secret_text(terms, "handle"), ""),
                                                  .debt = debt};
-    mask_add(&grant->mask, value);
+    mask_add(&grant->mask, value, false);
     settlement->count++;
     grant_close(grant, settlement->done, settlement->data);
 }
@@ -242,6 +242,13 @@ void grant_mask_audit(const struct grant *grant, struct clerk *clerk, const char
         audit_mask(clerk, sandbox, secret->value);
 }
 
+void grant_mask_lent(struct grant *grant, struct clerk *clerk, const char *sandbox) {
+    for (const struct kiln_secret *secret = grant->secrets; secret->name; secret++) {
+        mask_add(&grant->mask, secret->value, true);
+        if (clerk) audit_mask_lent(clerk, sandbox, secret->value);
+    }
+}
+
 /* ---- Fetching ---- */
 
 static command_done on_fetched;
@@ -283,7 +290,7 @@ static int take_fetched(struct grant *grant, struct item *item, const struct byt
     item->value = own_trimmed(grant, outputs[SHELL_STDOUT]);
     if (secret_text(item->stored, "revoke") && (!failure || outputs[SHELL_FD_3].len))
         item->handle = own_trimmed(grant, outputs[SHELL_FD_3]);
-    if (!item->value || mask_add(&grant->mask, item->value) < 0) return error_no_memory(err);
+    if (!item->value || mask_add(&grant->mask, item->value, false) < 0) return error_no_memory(err);
     if (item->handle && record_debt(grant, item, err) < 0) return -1;
     if (failure) *err = *failure;
     if (!failure && secret_check_value((const char *)value.data, value.len, err) == 0) return 0;
@@ -307,7 +314,7 @@ static int find_stored(struct grant *grant, struct item *item, const json_t *all
         if (strcasecmp(secret_reference(stored), item->name) != 0) continue;
         item->stored = json_incref(stored);
         item->value = secret_text(stored, "value");
-        return item->value && mask_add(&grant->mask, item->value) < 0 ? error_no_memory(err) : 0;
+        return item->value && mask_add(&grant->mask, item->value, false) < 0 ? error_no_memory(err) : 0;
     }
     return error_set(err, ENOENT, "there is no secret named '%.*s'", SECRET_NAME_BYTES, item->name);
 }

@@ -29,6 +29,8 @@ const struct kiln_secret *grant_secrets(const struct grant *grant);
 const struct kiln_header *grant_headers(const struct grant *grant);
 /* Gives each value to audit_mask. */
 void grant_mask_audit(const struct grant *grant, struct clerk *clerk, const char *sandbox);
+/* In place of that, if the guest is to hold them. `clerk` may be NULL. */
+void grant_mask_lent(struct grant *grant, struct clerk *clerk, const char *sandbox);
 
 /* Lets a fetch that is under way finish, revokes all that were fetched, and frees the grant; the loop keeps
  * running until then. `done`, which may be NULL, gets the first failure to revoke. It runs exactly once, and

@@ -2,15 +2,18 @@
  * prints. */
 #include "host/store/mask.h"
 
+#include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/macros.h"
-#include <stdbool.h>
+#include <ctype.h>
 #include <string.h>
 
 #define BLOT '*'
+#define TELLING_BYTES 16 /* of a lent value's start, which a limit on some text may have cut off from the rest */
 
 struct pattern {
     uint32_t len;
+    bool is_lent;
     uint8_t *bytes;
     uint32_t borders[]; /* for each length, the longest shorter start that is also its end */
 };
@@ -29,14 +32,17 @@ static uint32_t advance(const struct pattern *pattern, uint32_t matched, uint8_t
     return matched + (pattern->bytes[matched] == byte);
 }
 
-static int add_pattern(struct mask *mask, struct bytes value) {
-    for (size_t i = 0; i < count_of(mask); i++)
-        if (mask->patterns[i]->len == value.len &&
-            memcmp(mask->patterns[i]->bytes, value.data, value.len) == 0)
-            return 0;
+static int add_pattern(struct mask *mask, struct bytes value, bool is_lent) {
+    for (size_t i = 0; i < count_of(mask); i++) {
+        struct pattern *known = mask->patterns[i];
+        if (known->len != value.len || memcmp(known->bytes, value.data, value.len) != 0) continue;
+        known->is_lent |= is_lent;
+        return 0;
+    }
     struct pattern *pattern = calloc(1, sizeof *pattern + (value.len + 1) * sizeof(uint32_t) + value.len);
     if (!pattern) return -1;
     pattern->len = (uint32_t)value.len;
+    pattern->is_lent = is_lent;
     pattern->bytes = memcpy(&pattern->borders[value.len + 1], value.data, value.len);
     for (size_t len = 2; len <= value.len; len++)
         pattern->borders[len] = advance(pattern, pattern->borders[len - 1], value.data[len - 1]);
@@ -47,20 +53,27 @@ static int add_pattern(struct mask *mask, struct bytes value) {
     return 0;
 }
 
-int mask_add(struct mask **mask, const char *value) {
+static int add_respelt(struct mask *mask, struct bytes value, char letter, const char *spelling, bool is_lent) {
+    AUTO_FREE char *respelt = malloc(value.len * strlen(spelling) + 1);
+    if (!respelt) return -1;
+    char *end = respelt;
+    for (const uint8_t *at = value.data; at < value.data + value.len; at++)
+        end = *at == letter ? stpcpy(end, spelling) : mempcpy(end, at, 1);
+    return add_pattern(mask, (struct bytes){(const uint8_t *)respelt, (size_t)(end - respelt)}, is_lent);
+}
+
+int mask_add(struct mask **mask, const char *value, bool is_lent) {
+    /* Most programs drop the space around a value. */
+    while (isspace((uint8_t)*value)) value++;
     struct bytes plain = {(const uint8_t *)value, strlen(value)};
+    while (plain.len > 0 && isspace(plain.data[plain.len - 1])) plain.len--;
     if (plain.len < MASK_LEAST_BYTES) return 0;
     if (!*mask && !(*mask = mask_hold(calloc(1, sizeof **mask)))) return -1;
 
-    /* A terminal shows each newline as two bytes. */
-    AUTO_FREE uint8_t *shown = malloc(2 * plain.len);
-    if (!shown) return -1;
-    size_t len = 0;
-    for (const char *at = value; *at; at++) {
-        if (*at == '\n') shown[len++] = '\r';
-        shown[len++] = (uint8_t)*at;
-    }
-    return add_pattern(*mask, plain) < 0 ? -1 : add_pattern(*mask, (struct bytes){shown, len});
+    /* Also as a terminal shows it, and as the log quotes it in a command. */
+    return add_pattern(*mask, plain, is_lent)
+               ?: add_respelt(*mask, plain, '\n', "\r\n", is_lent)
+               ?: add_respelt(*mask, plain, '\'', "'\\''", is_lent);
 }
 
 struct mask *mask_hold(struct mask *mask) {
@@ -74,11 +87,15 @@ void mask_release(struct mask *mask) {
     free(mask);
 }
 
-/* Looks through `bytes`, of which `out` has a copy after `before` earlier ones, and blots the copy. Returns
- * how much of the pattern they end with. */
-static uint32_t blot(const struct pattern *pattern, uint32_t matched, struct bytes bytes, uint8_t *out,
-                     size_t before) {
-    if (matched >= pattern->len) matched = 0; /* it was of a value that has given way */
+struct canvas {
+    uint8_t *copy;   /* of the bytes that are searched, after some earlier ones */
+    size_t before;   /* how many of those */
+    size_t overhang; /* how many that are earlier still belong to a value */
+};
+
+/* Returns how much of the pattern the bytes end with. */
+static uint32_t blot(const struct pattern *pattern, uint32_t matched, struct bytes bytes, struct canvas *canvas) {
+    uint32_t enough = pattern->is_lent ? MIN(pattern->len, TELLING_BYTES) : pattern->len;
     size_t blotted = 0;
     for (size_t at = 0; at < bytes.len; at++) {
         if (matched == 0) {
@@ -86,11 +103,12 @@ static uint32_t blot(const struct pattern *pattern, uint32_t matched, struct byt
             if (!next) break;
             at = (size_t)(next - bytes.data);
         }
-        if ((matched = advance(pattern, matched, bytes.data[at])) < pattern->len) continue;
-        size_t end = before + at + 1, len = MIN(pattern->len, end - blotted);
-        memset(out + end - len, BLOT, len);
+        if ((matched = advance(pattern, matched, bytes.data[at])) < enough) continue;
+        size_t end = canvas->before + at + 1, len = MIN(matched, end - blotted);
+        memset(canvas->copy + end - len, BLOT, len);
+        if (matched > end) canvas->overhang = MAX(canvas->overhang, matched - end);
         blotted = end;
-        matched = pattern->borders[matched];
+        if (matched == pattern->len) matched = pattern->borders[matched];
     }
     return matched;
 }
@@ -98,7 +116,8 @@ static uint32_t blot(const struct pattern *pattern, uint32_t matched, struct byt
 /* ---- Whole texts ---- */
 
 static void blot_all(const struct mask *mask, struct bytes bytes, char *copy) {
-    for (size_t i = 0; i < count_of(mask); i++) blot(mask->patterns[i], 0, bytes, (uint8_t *)copy, 0);
+    for (size_t i = 0; i < count_of(mask); i++)
+        blot(mask->patterns[i], 0, bytes, &(struct canvas){.copy = (uint8_t *)copy});
 }
 
 void mask_text(const struct mask *mask, char *text) {
@@ -112,7 +131,7 @@ static json_t *mask_string(const struct mask *mask, const json_t *string) {
     AUTO_FREE char *copy = malloc(bytes.len + 1);
     if (!copy) return NULL;
     blot_all(mask, bytes, memcpy(copy, bytes.data, bytes.len));
-    return json_stringn(copy, bytes.len);
+    return value_of_bytes((struct bytes){(const uint8_t *)copy, bytes.len}); /* a start can end inside a letter */
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): jansson bounds the depth of what it reads */
@@ -128,30 +147,34 @@ json_t *mask_json(const struct mask *mask, const json_t *value) {
 
 /* ---- Streams ---- */
 
-int mask_stream_add(struct mask_stream *stream, const struct mask *mask, struct bytes bytes) {
-    size_t before = stream->held.len;
-    if (buffer_append(&stream->held, bytes.data, bytes.len) < 0) return -1;
-    uint8_t *out = stream->held.memory + stream->held.head;
-    for (size_t i = 0; i < count_of(mask); i++)
-        stream->matched[i] = blot(mask->patterns[i], stream->matched[i], bytes, out, before);
-    return 0;
+static void blot_end(struct buffer *buffer, size_t most_bytes) {
+    size_t len = MIN(buffer->len, most_bytes);
+    if (len) memset(buffer->memory + buffer->head + buffer->len - len, BLOT, len);
 }
 
-static size_t longest_match(const struct mask_stream *stream) {
-    size_t longest = 0;
-    for (size_t i = 0; i < MASK_MOST_VALUES; i++) longest = MAX(longest, stream->matched[i]);
-    return longest;
+int mask_stream_add(struct mask_stream *stream, const struct mask *mask, struct bytes bytes, struct buffer *taken) {
+    struct canvas canvas = {.before = stream->held.len};
+    if (buffer_append(&stream->held, bytes.data, bytes.len) < 0) return -1;
+    canvas.copy = stream->held.memory + stream->held.head;
+
+    /* A value must not inherit the match of the one that gave way to it. */
+    for (; mask && stream->known < mask->added; stream->known++) stream->matched[stream->known % MASK_MOST_VALUES] = 0;
+    stream->unsettled = 0;
+    for (size_t i = 0; i < count_of(mask); i++) {
+        stream->matched[i] = blot(mask->patterns[i], stream->matched[i], bytes, &canvas);
+        if (mask->patterns[i]->is_lent) stream->unsettled = MAX(stream->unsettled, stream->matched[i]);
+    }
+    blot_end(taken, canvas.overhang);
+    return 0;
 }
 
 struct bytes mask_stream_settled(const struct mask_stream *stream) {
     struct bytes held = buffer_bytes(&stream->held);
-    held.len -= MIN(held.len, longest_match(stream));
+    held.len -= MIN(held.len, stream->unsettled);
     return held;
 }
 
 struct bytes mask_stream_force(struct mask_stream *stream) {
-    size_t settled = mask_stream_settled(stream).len;
-    if (longest_match(stream) >= MASK_LEAST_BYTES && stream->held.len > settled)
-        memset(stream->held.memory + stream->held.head + settled, BLOT, stream->held.len - settled);
+    if (stream->unsettled >= MASK_LEAST_BYTES) blot_end(&stream->held, stream->unsettled);
     return buffer_bytes(&stream->held);
 }

@@ -56,7 +56,7 @@ uint64_t clerk_output_bytes(const struct clerk *clerk);
 size_t clerk_backlog_bytes(const struct clerk *clerk);
 /* That sandbox's, or NULL. */
 struct mask *clerk_mask(const struct clerk *clerk, const char *sandbox);
-int clerk_add_to_mask(struct clerk *clerk, const char *sandbox, const char *value);
+int clerk_add_to_mask(struct clerk *clerk, const char *sandbox, const char *value, bool is_lent);
 void clerk_drop_mask(struct clerk *clerk, const char *sandbox);
 /* Blocks until all orders are done, and opens a connection that sees them. */
 int clerk_connect(struct clerk *clerk, struct database *database, struct error *err);

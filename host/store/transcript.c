@@ -218,7 +218,8 @@ static void add_veiled(struct transcript *transcript, enum kiln_output from, uin
     struct veil *veil = transcript->veil;
     int strand = from == KILN_STDERR;
     if (offset != veil->ends[strand]) pass_veil(transcript, from, true);
-    if (mask_stream_add(&veil->streams[strand], veil->mask, bytes) < 0) return;
+    struct buffer *gathered = &passage_strand(&transcript->gathered, from)->bytes;
+    if (mask_stream_add(&veil->streams[strand], veil->mask, bytes, gathered) < 0) return;
     veil->ends[strand] = offset + bytes.len;
     pass_veil(transcript, from, false);
 }

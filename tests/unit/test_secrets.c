@@ -186,47 +186,61 @@ static void more_grants_than_commands_may_run_all_get_their_turn(void **state) {
 
 /* ---- Masks ---- */
 
-static char *take_from(struct mask_stream *stream, struct bytes bytes, char *end) {
-    if (bytes.len) end = mempcpy(end, bytes.data, bytes.len);
-    buffer_consume(&stream->held, bytes.len);
-    return end;
+/* Takes the mask. With `is_hasty`, all is flushed after each chunk. */
+static void assert_stream(struct mask *mask, const char *text, size_t step, bool is_hasty, const char *expected) {
+    struct mask_stream stream = {0};
+    AUTO(buffer_free) struct buffer out = {0};
+    for (size_t at = 0, len = strlen(text); at < len; at += step) {
+        mask_stream_add(&stream, mask, (struct bytes){(const uint8_t *)text + at, MIN(step, len - at)},
+                        is_hasty ? &(struct buffer){0} : &out);
+        struct bytes taken = is_hasty || at + step >= len ? mask_stream_force(&stream) : mask_stream_settled(&stream);
+        buffer_append(&out, taken.data, taken.len);
+        buffer_consume(&stream.held, taken.len);
+    }
+    buffer_append(&out, "", 1);
+    assert_string_equal((const char *)out.memory, expected);
+    buffer_free(&stream.held);
+    mask_release(mask);
+}
+
+static struct mask *mask_of(const char *const *values, bool is_lent) {
+    struct mask *mask = NULL;
+    for (; *values; values++) assert_int_equal(mask_add(&mask, *values, is_lent), 0);
+    return mask;
 }
 
 static void values_are_masked_wherever_chunks_end(void **state) {
     (void)state;
-    static const char text[] = "aabaabaaX abab-key one\r\ntwo no aaba.ab",
-                      masked[] = "aab****** ******** ******** no aaba.ab";
-    struct mask *mask = NULL;
-    for (const char *const *value = LIST("aabaaX", "abab", "ab-key", "one\ntwo", "no"); *value; value++)
-        assert_int_equal(mask_add(&mask, *value), 0);
-    for (size_t step = 1; step < sizeof text; step++) {
-        struct mask_stream stream = {0};
-        char out[sizeof text] = "", *end = out;
-        for (size_t at = 0; at < strlen(text); at += step) {
-            mask_stream_add(&stream, mask,
-                            (struct bytes){(const uint8_t *)text + at, MIN(step, strlen(text) - at)});
-            end = take_from(&stream, mask_stream_settled(&stream), end);
-        }
-        take_from(&stream, mask_stream_force(&stream), end);
-        assert_string_equal(out, masked);
-        buffer_free(&stream.held);
-    }
+    static const char text[] = "aabaabaaX abab-key one\r\ntwo no it'\\''s aaba.ab",
+                      masked[] = "aab****** ******** ******** no ******* aaba.ab";
+    for (size_t step = 1; step < sizeof text; step++)
+        for (int is_lent = 0; is_lent <= 1; is_lent++)
+            assert_stream(mask_of(LIST("aabaaX", "abab", " ab-key ", "one\ntwo\n", "no", "it's"), is_lent), text,
+                          step, false, masked);
+}
+
+static void a_lent_value_that_is_flushed_halfway_stays_hidden(void **state) {
+    (void)state;
+    assert_stream(mask_of(LIST("0123456789"), true), "<0123456789>", 6, true, "<**********>");
+}
+
+static void a_lent_value_that_is_cut_short_stays_hidden(void **state) {
+    (void)state;
+    struct mask *mask = mask_of(LIST("0123456789abcdefghé and more"), true);
+    json_auto_t *text = json_string("0123456789abcdefg... 0123456789abcdefghè 012345"), *masked = mask_json(mask, text);
+    assert_string_equal(json_string_value(masked), "*****************... *******************\uFFFD 012345");
     mask_release(mask);
 }
 
-static void a_value_that_is_flushed_halfway_stays_hidden(void **state) {
+static void a_guess_at_a_value_that_is_not_lent_shows_nothing(void **state) {
     (void)state;
-    struct mask *mask = NULL;
+    static const char guess[] = "0123456789abcdefghi";
+    struct mask *mask = mask_of(LIST("0123456789abcdefghij"), false);
     struct mask_stream stream = {0};
-    char out[32] = "", *end = out;
-    mask_add(&mask, "0123456789");
-    for (const char *const *chunk = LIST("<01234", "56789>"); *chunk; chunk++) {
-        mask_stream_add(&stream, mask, (struct bytes){(const uint8_t *)*chunk, strlen(*chunk)});
-        end = take_from(&stream, mask_stream_force(&stream), end);
-    }
-    assert_string_equal(out, "<**********>");
+    mask_stream_add(&stream, mask, (struct bytes){(const uint8_t *)guess, strlen(guess)}, &(struct buffer){0});
+    assert_int_equal(mask_stream_settled(&stream).len, strlen(guess));
     buffer_free(&stream.held);
-    mask_release(mask);
+    assert_stream(mask, guess, 1, true, guess);
 }
 
 int main(void) {
@@ -242,7 +256,9 @@ int main(void) {
         SECRETS_TEST(a_command_that_floods_or_prints_nothing_fails),
         SECRETS_TEST(more_grants_than_commands_may_run_all_get_their_turn),
         cmocka_unit_test(values_are_masked_wherever_chunks_end),
-        cmocka_unit_test(a_value_that_is_flushed_halfway_stays_hidden),
+        cmocka_unit_test(a_lent_value_that_is_flushed_halfway_stays_hidden),
+cmocka_unit_test(a_lent_value_that_is_cut_short_stays_hidden),
+cmocka_unit_test(a_guess_at_a_value_that_is_not_lent_shows_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -162,14 +162,23 @@ def test_a_lease_is_a_file_for_its_time_and_its_value_is_masked(kiln):
     assert_not_logged(kiln, VALUE)
 
 
-def test_cells_have_leases_too(kiln):
-    store(kiln, "KEY").expect(0)
+def test_the_log_does_not_confirm_a_guess_at_the_start_of_a_bound_secret(kiln):
+    store(kiln, "KEY", "--host", "ok.test").expect(0)
+    script = f"printf {VALUE[:9]}; printf '{VALUE[9:]} {VALUE[:-1]}'"
+    kiln.start_script(script, "--secret=KEY").expect(0)
+    (command,) = events(kiln, "--kind", "command", "--output")
+    assert command["stdout"].endswith(f"{STARS[9:]} {VALUE[:-1]}")
+
+
+def test_cells_have_leases_too_and_an_error_that_cuts_one_short_hides_it(kiln):
+    value = VALUE + "x" * 12000
+    store(kiln, "KEY", value=value.encode()).expect(0)
     (kiln.folder / "cell.py").write_text("import os\nraise KeyError(open(os.environ['KEY_FILE']).read())")
     done = kiln.start(
         "code", "--image=base", "--timeout=2m", "--lease=KEY", "--report=report.json", "cell.py"
     ).expect(1)
-    assert f"KeyError: '{VALUE}'" in done.err
-    assert kiln.report()["error"]["message"] == f"KeyError: '{STARS}'"
+    assert f"KeyError: '{value}'" in done.err
+    assert kiln.report()["error"]["message"].startswith(f"KeyError: '{STARS}")
     assert_not_logged(kiln, VALUE)
 
 

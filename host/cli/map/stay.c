@@ -50,6 +50,7 @@ static void note_loss(struct attempt *last, const struct kiln_sandbox_end *end) 
     if (outcome->result.reason == KILN_FAILED && !last->has_run && end->reason == KILN_VM_LOST)
         outcome->result.reason = KILN_VM_LOST;
     if (outcome->result.reason == KILN_VM_LOST && end->console[0]) outcome->console = strdup(end->console);
+    if (outcome->console) grants_mask_text(outcome->console);
 }
 
 static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
