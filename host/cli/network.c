@@ -4,9 +4,13 @@
 #include "host/cli/settings.h"
 #include "host/store/secret_fields.h"
 #include "protocol/base/cleanup.h"
+#include <openssl/err.h>
+#include <openssl/pem.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #define BRIDGE "bridge:"
+#define MAX_AUTHORITY_BYTES MIB /* libkiln's limit */
 
 static const struct option_spec network_specs[] = {
     {"allow", "RULE", "let it reach a host, a range, or a preset such as pypi; repeatable",
@@ -99,4 +103,26 @@ void network_plan_free(struct network_plan *plan) {
     words_free_owned(&plan->allow);
     words_free_owned(&plan->deny);
     words_free_owned(&plan->secrets);
+}
+
+int network_check_authority(const char *path, struct error *err) {
+    struct stat status;
+    if (stat(path, &status) == 0 &&
+        (!S_ISREG(status.st_mode) || (uint64_t)status.st_size > MAX_AUTHORITY_BYTES))
+        return error_set(err, EINVAL, "%s must be a regular file of at most %llu MiB", path,
+                         MAX_AUTHORITY_BYTES / MIB);
+    AUTO_FCLOSE FILE *file = fopen(path, "re");
+    if (!file) return error_errno(err, "read %s", path);
+    int count = 0;
+    for (X509 *next; (next = PEM_read_X509_AUX(file, NULL, NULL, "")); count++) X509_free(next);
+    bool is_at_end = ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE;
+    ERR_clear_error();
+    if (is_at_end && count > 0) return 0;
+    if (is_at_end) {
+        error_format(err, EINVAL, "%s holds no certificate", path);
+        return error_remedy(err, "give PEM text in UTF-8, with the line -----BEGIN CERTIFICATE-----; "
+                                 "`openssl x509 -inform der` converts a binary one");
+    }
+    error_format(err, EINVAL, "certificate %d in %s is damaged", count + 1, path);
+    return error_remedy(err, "copy it again in full, with its BEGIN and END on lines of their own");
 }

@@ -36,3 +36,6 @@ struct network_plan {
 int network_plan_make(struct network_plan *plan, const struct network_choices *choices, struct error *err);
 int network_plan_allow(struct network_plan *plan, const char *rule, struct error *err);
 void network_plan_free(struct network_plan *plan);
+
+/* Blocks. Finds what libkiln would refuse only once a sandbox has started. */
+int network_check_authority(const char *path, struct error *err);

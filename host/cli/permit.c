@@ -5,7 +5,6 @@
 #include "host/store/secret_fields.h"
 #include "host/store/secrets.h"
 #include "protocol/base/cleanup.h"
-#include <openssl/pem.h>
 #include <string.h>
 #include <sys/resource.h>
 
@@ -81,16 +80,6 @@ static int add_secrets(struct permit *permit, struct settings *settings, struct 
 
 /* ---- Options that would do nothing ---- */
 
-static int check_authority(const char *path, struct error *err) {
-    AUTO_FCLOSE FILE *file = fopen(path, "re");
-    if (!file) return error_errno(err, "--ca-file %s", path);
-    X509 *first = PEM_read_X509(file, NULL, NULL, NULL);
-    X509_free(first);
-    if (first) return 0;
-    error_format(err, EINVAL, "--ca-file %s holds no certificate", path);
-    return error_remedy(err, "give a PEM file, which has the line -----BEGIN CERTIFICATE-----");
-}
-
 static bool allows_everything(const struct words *rules) {
     for (size_t i = 0; i < rules->count; i++) {
         const char *rule = rules->items[i];
@@ -111,7 +100,9 @@ static int check_sense(const struct network_plan *plan, const struct network_cho
     if (choices->authority && !plan->secrets.count)
         return refuse("--ca-file is for the servers that get a --secret",
                       "for the sandbox's own programs, copy the file in with --put", err);
-    return choices->authority ? check_authority(choices->authority, err) : 0;
+    return choices->authority && network_check_authority(choices->authority, err) < 0
+               ? error_wrap(err, "--ca-file")
+               : 0;
 }
 
 /* Each connection takes two. */

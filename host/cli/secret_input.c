@@ -50,12 +50,14 @@ json_t *secret_input_read(const char *name, const char *path, struct error *err)
     AUTO(buffer_free) struct buffer read = {0};
     if ((!path && isatty(STDIN_FILENO) ? read_typed(&read, name, err) : read_all(&read, path, err)) < 0)
         return NULL;
-    struct bytes value = secret_trim(buffer_bytes(&read));
-    if (secret_check_value((const char *)value.data, value.len, err) < 0) {
-        if (value.len == 0) error_format_remedy(err, "pipe it in, or give --from-file FILE or --fetch LINE");
+    size_t len;
+    AUTO_FREE char *value = secret_tidy(buffer_bytes(&read), &len);
+    if (read.len > MOST_READ_BYTES) len = read.len; /* the rest is unread */
+    if (value && secret_check_value(value, len, err) < 0) {
+        if (len == 0) error_format_remedy(err, "pipe it in, or give --from-file FILE or --fetch LINE");
         return NULL;
     }
-    json_t *text = json_stringn((const char *)value.data, value.len);
+    json_t *text = json_stringn(value, len);
     if (!text) *err = NO_MEMORY;
     return text;
 }

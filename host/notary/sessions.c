@@ -21,14 +21,15 @@ static void read_bundle(struct buffer *out) {
     }
 }
 
-/* Returns how many it found. */
-static int trust(SSL_CTX *context, struct bytes pem) {
-    BIO *text = pem.len ? BIO_new_mem_buf(pem.data, (int)pem.len) : NULL;
+static int trust(SSL_CTX *context, struct bytes pem, struct error *err) {
+    if (pem.len == 0) return 0;
+    BIO *text = BIO_new_mem_buf(pem.data, (int)pem.len);
     int count = 0;
     for (X509 *next; text && (next = PEM_read_bio_X509_AUX(text, NULL, NULL, "")); X509_free(next))
         count += X509_STORE_add_cert(SSL_CTX_get_cert_store(context), next);
     BIO_free(text);
-    return count;
+    if (count > 0 && ERR_GET_REASON(ERR_peek_last_error()) == PEM_R_NO_START_LINE) return 0;
+    return error_set(err, EINVAL, "certificate %d in the authority's file is damaged", count + 1);
 }
 
 /* ---- Setting up ---- */
@@ -80,8 +81,7 @@ int sessions_open(struct sessions *sessions, struct error *err) {
 }
 
 int sessions_take_terms(struct sessions *sessions, const struct terms *terms, struct error *err) {
-    if (terms->trusted.len && trust(sessions->towards_server, terms->trusted) == 0)
-        return error_set(err, EINVAL, "the first certificate in the authority's file is damaged");
+    if (trust(sessions->towards_server, terms->trusted, err) < 0) return -1;
     return authority_derive(&sessions->authority, terms->seed, err);
 }
 
@@ -113,7 +113,7 @@ SSL *session_with_guest(struct sessions *sessions, int fd, const struct place *p
 
 SSL *session_with_server(struct sessions *sessions, int fd, const struct place *place) {
     /* This takes many times as long as all the rest of a start, which the sandbox's first job waits for. */
-    trust(sessions->towards_server, buffer_bytes(&sessions->unparsed));
+    trust(sessions->towards_server, buffer_bytes(&sessions->unparsed), &(struct error){0});
     buffer_free(&sessions->unparsed);
 
     SSL *session = make_session(sessions->towards_server, fd);

@@ -268,11 +268,6 @@ static void go_on(struct grant *grant, const struct error *failure) {
     if (!grant->busy) grant->options.on_ready(grant->options.data, failure);
 }
 
-static char *own_trimmed(struct grant *grant, struct bytes printed) {
-    printed = secret_trim(printed);
-    return own(grant, strndup((const char *)printed.data, printed.len));
-}
-
 static int record_debt(const struct grant *grant, struct item *item, struct error *err) {
     json_auto_t *terms =
         json_pack("{ss ss so so so}", "name", secret_text(item->stored, "name"), "revoke",
@@ -286,14 +281,14 @@ static int record_debt(const struct grant *grant, struct item *item, struct erro
 /* Whatever a command has been given must be revoked, even if it cannot be used. */
 static int take_fetched(struct grant *grant, struct item *item, const struct bytes *outputs,
                         const struct error *failure, struct error *err) {
-    struct bytes value = secret_trim(outputs[SHELL_STDOUT]);
-    item->value = own_trimmed(grant, outputs[SHELL_STDOUT]);
+    size_t len;
+    item->value = own(grant, secret_tidy(outputs[SHELL_STDOUT], &len));
     if (secret_text(item->stored, "revoke") && (!failure || outputs[SHELL_FD_3].len))
-        item->handle = own_trimmed(grant, outputs[SHELL_FD_3]);
+        item->handle = own(grant, secret_tidy(outputs[SHELL_FD_3], &(size_t){0}));
     if (!item->value || mask_add(&grant->mask, item->value, false) < 0) return error_no_memory(err);
     if (item->handle && record_debt(grant, item, err) < 0) return -1;
     if (failure) *err = *failure;
-    if (!failure && secret_check_value((const char *)value.data, value.len, err) == 0) return 0;
+    if (!failure && secret_check_value(item->value, len, err) == 0) return 0;
     blame_command(grant, item, "fetch", outputs[SHELL_STDERR], err);
     err->code = EIO;
     return -1;

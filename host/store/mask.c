@@ -9,7 +9,8 @@
 #include <string.h>
 
 #define BLOT '*'
-#define TELLING_BYTES 16 /* of a lent value's start, which a limit on some text may have cut off from the rest */
+#define TELLING_BYTES \
+    16 /* of a lent value's start, which a limit on some text may have cut off from the rest */
 
 struct pattern {
     uint32_t len;
@@ -53,7 +54,8 @@ static int add_pattern(struct mask *mask, struct bytes value, bool is_lent) {
     return 0;
 }
 
-static int add_respelt(struct mask *mask, struct bytes value, char letter, const char *spelling, bool is_lent) {
+static int add_respelt(struct mask *mask, struct bytes value, char letter, const char *spelling,
+                       bool is_lent) {
     AUTO_FREE char *respelt = malloc(value.len * strlen(spelling) + 1);
     if (!respelt) return -1;
     char *end = respelt;
@@ -94,7 +96,8 @@ struct canvas {
 };
 
 /* Returns how much of the pattern the bytes end with. */
-static uint32_t blot(const struct pattern *pattern, uint32_t matched, struct bytes bytes, struct canvas *canvas) {
+static uint32_t blot(const struct pattern *pattern, uint32_t matched, struct bytes bytes,
+                     struct canvas *canvas) {
     uint32_t enough = pattern->is_lent ? MIN(pattern->len, TELLING_BYTES) : pattern->len;
     size_t blotted = 0;
     for (size_t at = 0; at < bytes.len; at++) {
@@ -131,7 +134,8 @@ static json_t *mask_string(const struct mask *mask, const json_t *string) {
     AUTO_FREE char *copy = malloc(bytes.len + 1);
     if (!copy) return NULL;
     blot_all(mask, bytes, memcpy(copy, bytes.data, bytes.len));
-    return value_of_bytes((struct bytes){(const uint8_t *)copy, bytes.len}); /* a start can end inside a letter */
+    return value_of_bytes(
+        (struct bytes){(const uint8_t *)copy, bytes.len}); /* a start can end inside a letter */
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): jansson bounds the depth of what it reads */
@@ -152,13 +156,15 @@ static void blot_end(struct buffer *buffer, size_t most_bytes) {
     if (len) memset(buffer->memory + buffer->head + buffer->len - len, BLOT, len);
 }
 
-int mask_stream_add(struct mask_stream *stream, const struct mask *mask, struct bytes bytes, struct buffer *taken) {
+int mask_stream_add(struct mask_stream *stream, const struct mask *mask, struct bytes bytes,
+                    struct buffer *taken) {
     struct canvas canvas = {.before = stream->held.len};
     if (buffer_append(&stream->held, bytes.data, bytes.len) < 0) return -1;
     canvas.copy = stream->held.memory + stream->held.head;
 
     /* A value must not inherit the match of the one that gave way to it. */
-    for (; mask && stream->known < mask->added; stream->known++) stream->matched[stream->known % MASK_MOST_VALUES] = 0;
+    for (; mask && stream->known < mask->added; stream->known++)
+        stream->matched[stream->known % MASK_MOST_VALUES] = 0;
     stream->unsettled = 0;
     for (size_t i = 0; i < count_of(mask); i++) {
         stream->matched[i] = blot(mask->patterns[i], stream->matched[i], bytes, &canvas);

@@ -29,13 +29,14 @@ json_t *mask_json(const struct mask *mask, const json_t *value);
 struct mask_stream {
     struct buffer held;                 /* masked so far; whoever takes bytes consumes them */
     uint32_t matched[MASK_MOST_VALUES]; /* how much of each value the stream ends with */
-    size_t unsettled; /* the most of those, for the lent ones */
-    size_t known; /* how many values it has met */
+    size_t unsettled;                   /* the most of those, for the lent ones */
+    size_t known;                       /* how many values it has met */
 };
 
 /* Adds to `held`. `taken` ends with what was last taken from there, as far as that can still be masked.
  * Returns -1, and adds nothing, when out of memory. */
-int mask_stream_add(struct mask_stream *stream, const struct mask *mask, struct bytes bytes, struct buffer *taken);
+int mask_stream_add(struct mask_stream *stream, const struct mask *mask, struct bytes bytes,
+                    struct buffer *taken);
 /* The front of `held`, without what may yet turn out to begin a lent value. */
 struct bytes mask_stream_settled(const struct mask_stream *stream);
 /* All of `held`, for when the rest cannot be waited for. What looks like the start of one is masked. */

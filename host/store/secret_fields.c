@@ -2,6 +2,7 @@
 
 #include "host/store/secrets.h"
 #include "protocol/base/utf8.h"
+#include <ctype.h>
 #include <string.h>
 
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
@@ -44,10 +45,34 @@ int secret_check_value(const char *value, size_t len, struct error *err) {
     return error_remedy(err, "save it as UTF-8, or encode it, as with base64");
 }
 
-struct bytes secret_trim(struct bytes value) {
-    value = utf8_without_mark(value);
-    while (value.len > 0 && (value.data[value.len - 1] == '\n' || value.data[value.len - 1] == '\r'))
-        value.len--;
+/* Takes the first line off, with its end. */
+static struct bytes take_line(struct bytes *text) {
+    struct bytes line = {text->data, 0};
+    while (line.len < text->len && line.data[line.len] != '\n' && line.data[line.len] != '\r') line.len++;
+    size_t len = line.len;
+    if (len < text->len && text->data[len] == '\r') len++;
+    if (len < text->len && text->data[len] == '\n') len++;
+    *text = (struct bytes){text->data + len, text->len - len};
+    return line;
+}
+
+static bool is_blank(struct bytes line) {
+    while (line.len > 0 && isblank(line.data[line.len - 1])) line.len--;
+    return line.len == 0;
+}
+
+char *secret_tidy(struct bytes saved, size_t *len) {
+    char *value = malloc(saved.len + sizeof "\n"), *end = value;
+    size_t filled_lines = 0;
+    *len = 0;
+    if (!value) return NULL;
+    for (saved = utf8_without_mark(saved); saved.len > 0;) {
+        struct bytes line = take_line(&saved);
+        if (is_blank(line) && filled_lines == 0) continue;
+        end = stpcpy(mempcpy(end, line.data, line.len), "\n");
+        if (!is_blank(line)) *len = (size_t)(end - value) - (++filled_lines == 1);
+    }
+    value[*len] = '\0';
     return value;
 }
 
@@ -98,11 +123,12 @@ static int check_hosts(const json_t *hosts, struct error *err) {
 static int check_header(const json_t *secret, struct error *err) {
     const char *header = OR_DEFAULT(secret_text(secret, "header"), "");
     size_t name_len = strspn(header, LETTERS_AND_DIGITS "-_");
-    bool is_sound = name_len > 0 && header[name_len] == ':' && strstr(header, SECRET_MARK) &&
+    const char *mark = strstr(header, SECRET_MARK);
+    bool is_sound = name_len > 0 && header[name_len] == ':' && mark && !strstr(mark + 1, SECRET_MARK) &&
                     strlen(header) <= LINE_BYTES;
     for (const char *at = header; *at; at++) is_sound &= (unsigned char)*at >= ' ' && *at != 0x7f;
     if (!is_sound) {
-        error_format(err, EINVAL, "the header must be one line with a name, a colon, and " SECRET_MARK);
+        error_format(err, EINVAL, "the header must be one line with a name, a colon, and one " SECRET_MARK);
         return error_remedy(err, "write it like 'Authorization: Bearer " SECRET_MARK "'");
     }
     if (json_array_size(json_object_get(secret, "hosts"))) return 0;

@@ -11,8 +11,10 @@
 
 int secret_check_name(const char *name, struct error *err);
 int secret_check_value(const char *value, size_t len, struct error *err);
-/* Without the byte order mark and the final line ends that files and programs add. */
-struct bytes secret_trim(struct bytes value);
+/* The value that a file or a program's output holds, with a NUL after it; or NULL when out of memory. It has
+ * no byte order mark, and no blank lines around it. One line has no end. Several each end with LF, without
+ * which OpenSSH and others refuse a key. */
+char *secret_tidy(struct bytes saved, size_t *len);
 /* The rule that allows one of a secret's hosts. */
 const char *secret_rule(const char *host);
 /* Of a whole secret, as it is stored. */

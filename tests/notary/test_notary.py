@@ -349,7 +349,9 @@ def test_it_is_confined(notary):
     assert "NoNewPrivs:\t1" in status
 
 
-def test_a_damaged_authority_is_named():
-    broken = Notary(b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n")
-    assert b"damaged" in broken.answer["failure"]
+@pytest.mark.parametrize("place", [1, 2])
+def test_a_damaged_authority_is_named(authority, place):
+    sound = authority.certificate.read_bytes() * (place - 1)
+    broken = Notary(sound + b"-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n")
+    assert broken.answer["failure"] == b"certificate %d in the authority's file is damaged" % place
     assert broken.close() == 1

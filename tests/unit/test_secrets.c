@@ -187,13 +187,15 @@ static void more_grants_than_commands_may_run_all_get_their_turn(void **state) {
 /* ---- Masks ---- */
 
 /* Takes the mask. With `is_hasty`, all is flushed after each chunk. */
-static void assert_stream(struct mask *mask, const char *text, size_t step, bool is_hasty, const char *expected) {
+static void assert_stream(struct mask *mask, const char *text, size_t step, bool is_hasty,
+                          const char *expected) {
     struct mask_stream stream = {0};
     AUTO(buffer_free) struct buffer out = {0};
     for (size_t at = 0, len = strlen(text); at < len; at += step) {
         mask_stream_add(&stream, mask, (struct bytes){(const uint8_t *)text + at, MIN(step, len - at)},
                         is_hasty ? &(struct buffer){0} : &out);
-        struct bytes taken = is_hasty || at + step >= len ? mask_stream_force(&stream) : mask_stream_settled(&stream);
+        struct bytes taken =
+            is_hasty || at + step >= len ? mask_stream_force(&stream) : mask_stream_settled(&stream);
         buffer_append(&out, taken.data, taken.len);
         buffer_consume(&stream.held, taken.len);
     }
@@ -215,8 +217,8 @@ static void values_are_masked_wherever_chunks_end(void **state) {
                       masked[] = "aab****** ******** ******** no ******* aaba.ab";
     for (size_t step = 1; step < sizeof text; step++)
         for (int is_lent = 0; is_lent <= 1; is_lent++)
-            assert_stream(mask_of(LIST("aabaaX", "abab", " ab-key ", "one\ntwo\n", "no", "it's"), is_lent), text,
-                          step, false, masked);
+            assert_stream(mask_of(LIST("aabaaX", "abab", " ab-key ", "one\ntwo\n", "no", "it's"), is_lent),
+                          text, step, false, masked);
 }
 
 static void a_lent_value_that_is_flushed_halfway_stays_hidden(void **state) {
@@ -227,7 +229,8 @@ static void a_lent_value_that_is_flushed_halfway_stays_hidden(void **state) {
 static void a_lent_value_that_is_cut_short_stays_hidden(void **state) {
     (void)state;
     struct mask *mask = mask_of(LIST("0123456789abcdefghé and more"), true);
-    json_auto_t *text = json_string("0123456789abcdefg... 0123456789abcdefghè 012345"), *masked = mask_json(mask, text);
+    json_auto_t *text = json_string("0123456789abcdefg... 0123456789abcdefghè 012345"),
+                *masked = mask_json(mask, text);
     assert_string_equal(json_string_value(masked), "*****************... *******************\uFFFD 012345");
     mask_release(mask);
 }
@@ -237,7 +240,8 @@ static void a_guess_at_a_value_that_is_not_lent_shows_nothing(void **state) {
     static const char guess[] = "0123456789abcdefghi";
     struct mask *mask = mask_of(LIST("0123456789abcdefghij"), false);
     struct mask_stream stream = {0};
-    mask_stream_add(&stream, mask, (struct bytes){(const uint8_t *)guess, strlen(guess)}, &(struct buffer){0});
+    mask_stream_add(&stream, mask, (struct bytes){(const uint8_t *)guess, strlen(guess)},
+                    &(struct buffer){0});
     assert_int_equal(mask_stream_settled(&stream).len, strlen(guess));
     buffer_free(&stream.held);
     assert_stream(mask, guess, 1, true, guess);
@@ -257,8 +261,8 @@ int main(void) {
         SECRETS_TEST(more_grants_than_commands_may_run_all_get_their_turn),
         cmocka_unit_test(values_are_masked_wherever_chunks_end),
         cmocka_unit_test(a_lent_value_that_is_flushed_halfway_stays_hidden),
-cmocka_unit_test(a_lent_value_that_is_cut_short_stays_hidden),
-cmocka_unit_test(a_guess_at_a_value_that_is_not_lent_shows_nothing),
+        cmocka_unit_test(a_lent_value_that_is_cut_short_stays_hidden),
+        cmocka_unit_test(a_guess_at_a_value_that_is_not_lent_shows_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,7 +1,9 @@
 """`kiln secret`, and sandboxes that use a secret without holding it, or hold it for a while."""
 
 import json
+import os
 import signal
+import ssl
 import stat
 import subprocess
 
@@ -62,6 +64,36 @@ def test_a_secret_is_set_rotated_listed_and_removed_and_never_shown(bare_kiln):
     assert_not_logged(kiln, VALUE)
 
 
+@pytest.mark.parametrize(
+    ("saved", "value", "warns"),
+    [
+        (b"\r\n \r\nvalue\r\n\t\r\n", "value", False),
+        (b"value \r\n", "value ", True),
+        (b"-BEGIN-\n\nkey\n-END-\n", "-BEGIN-\n\nkey\n-END-\n", False),
+        (b"\xef\xbb\xbf-BEGIN-\r\n\r\nkey\r\n-END-", "-BEGIN-\n\nkey\n-END-\n", False),
+    ],
+    ids=range(4),
+)
+def test_a_value_is_taken_as_people_save_it(bare_kiln, saved, value, warns):
+    err = store(bare_kiln, "KEY", value=saved).expect(0).err
+    assert stored_values(bare_kiln) == [value] and ("with a space" in err) == warns
+
+
+def test_a_host_may_be_a_url(bare_kiln):
+    store(bare_kiln, "KEY", "--host", "HTTPS://a.test:8200/,http://b.test/,http://c.test:81").expect(0)
+    assert listed(bare_kiln)[0]["hosts"] == ["https://a.test:8200", "b.test:80", "c.test:81"]
+
+
+def test_a_bad_ca_file_is_refused_before_a_vm_starts(bare_kiln, tmp_path):
+    store(bare_kiln, "KEY", "--host", "a.test").expect(0)
+    sound = Authority(tmp_path).certificate.read_text()
+    (bare_kiln.folder / "cut").write_text(sound + sound[:200])
+    (bare_kiln.folder / "binary").write_bytes(ssl.PEM_cert_to_DER_cert(sound))
+    os.mkfifo(bare_kiln.folder / "pipe")
+    for name, words in {"cut": "certificate 2 in", "binary": "-inform der", "pipe": "regular file"}.items():
+        assert words in bare_kiln.start("run", "--secret=KEY", "--ca-file", name, "true").expect(125).err
+
+
 def test_an_owners_secrets_are_apart_from_the_local_ones(bare_kiln):
     assert "no key has the owner" in store(bare_kiln, "api-key", "--owner", "ann").expect(125).err
     bare_kiln.start("key", "create", "ann").expect(0)
@@ -95,9 +127,12 @@ def test_a_typed_value_is_not_shown(bare_kiln, terminal):
         (["KEY", "--host", "a.test", "--header", "X-Key: {}\r\nX-Other: 1"], b"value", "one line"),
         (["KEY", "--host", "127.0.0.1:80"], b"value", "cannot be bound"),
         (["KEY", "--host", "a.test"], b"one\ntwo\n", "several lines"),
+        (["KEY", "--host", "https://a.test/v1"], b"value", "not to a path"),
+        (["KEY", "--host", "a.test", "--header", "X-Key: {}:{}"], b"value", "and one {}"),
+        (["KEY"], b"value" + b"\n" * 70000 + b"more", "longer than 16384 bytes"),
         (["KEY", "--revoke", "true"], b"", "add --fetch"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_a_mistake_is_refused_and_the_value_is_not_quoted(bare_kiln, args, value, words):
     err = store(bare_kiln, *args, value=value).expect(125).err

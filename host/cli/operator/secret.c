@@ -15,6 +15,8 @@
 #include <ctype.h>
 #include <string.h>
 
+#define HOST_TEXT_BYTES 512 /* more than the store takes */
+
 static void log_change(const char *home, const json_t *secret, const char *action) {
     struct logbook logbook = {0};
     logbook_open(&logbook, home);
@@ -74,29 +76,52 @@ static bool is_preset(const char *host) {
     return false;
 }
 
-static json_t *list_hosts(const struct words *lists, struct error *err) {
-    AUTO(words_free_owned) struct words hosts = {0};
-    for (size_t i = 0; i < lists->count; i++)
-        if (words_split(&hosts, lists->items[i], err) < 0) return NULL;
-    for (size_t i = 0; i < hosts.count; i++) {
-        kiln_error cause;
-        if (is_preset(hosts.items[i])) {
-            error_format(err, EINVAL, "--host: %s stands for many hosts, and a secret should go to few",
-                         hosts.items[i]);
-            error_format_remedy(err, "name each, as in --host api.github.com");
-            return NULL;
-        }
-        if (kiln_rules_check(
-                &(struct kiln_rules){.allow = (const char *const[]){secret_rule(hosts.items[i]), NULL}},
-                &cause) == 0)
-            continue;
-        library_error(err, &cause);
-        error_format_context(err, "--host");
-        return NULL;
+/* People paste a service's URL. */
+static json_t *spell_host(const char *typed) {
+    static const char secure[] = "https://", plain[] = "http://";
+    bool is_secure = strncasecmp(typed, secure, strlen(secure)) == 0,
+         is_plain = strncasecmp(typed, plain, strlen(plain)) == 0;
+    const char *host = typed + (is_secure ? strlen(secure) : is_plain ? strlen(plain) : 0);
+    int len = (int)strlen(host) - (host[0] && host[strlen(host) - 1] == '/');
+    char text[HOST_TEXT_BYTES];
+    snprintf(text, sizeof text, "%s%.*s%s", is_secure ? secure : "", len, host,
+             is_plain && !strchr(host, ':') ? ":80" : "");
+    return value_of_text(text);
+}
+
+static int check_host(const char *host, struct error *err) {
+    const char *rule = secret_rule(host);
+    kiln_error cause;
+    if (is_preset(rule)) {
+        error_format(err, EINVAL, "%s stands for many hosts, and a secret should go to few", rule);
+        return error_remedy(err, "name each, as in --host api.github.com");
     }
-    json_t *list = value_of_texts(hosts.items);
-    if (!list) *err = NO_MEMORY;
-    return list;
+    if (strchr(rule, '/')) {
+        error_format(err, EINVAL, "a secret is bound to a whole host, and not to a path or a range");
+        return error_remedy(err, "give a name such as api.example.com, with nothing after it but a :PORT");
+    }
+    const struct kiln_rules rules = {.allow = (const char *const[]){rule, NULL}};
+    return kiln_rules_check(&rules, &cause) < 0 ? library_error(err, &cause) : 0;
+}
+
+static int add_hosts(json_t *hosts, const struct words *lists, struct error *err) {
+    AUTO(words_free_owned) struct words typed = {0};
+    for (size_t i = 0; i < lists->count; i++)
+        if (words_split(&typed, lists->items[i], err) < 0) return -1;
+    for (size_t i = 0; i < typed.count; i++) {
+        json_t *host = spell_host(typed.items[i]);
+        if (json_array_append_new(hosts, host) < 0) return error_no_memory(err);
+        if (check_host(json_string_value(host), err) < 0) return error_wrap(err, "--host");
+    }
+    return 0;
+}
+
+/* Only warnings, as a password may be like that. */
+static void warn_of_value(const char *value) {
+    size_t len = strlen(value);
+    if (len < MASK_LEAST_BYTES) say("warning: so short a value is not masked in logs");
+    if (isblank((unsigned char)value[0]) || isblank((unsigned char)value[len - 1]))
+        say("warning: the value begins or ends with a space or a tab, which is kept");
 }
 
 /* Hosts and header go together, and stay if neither is given, so that a value is rotated by its name alone.
@@ -105,15 +130,14 @@ static json_t *gather_fields(const struct secret_choices *chosen, const char *na
     json_auto_t *fields =
         json_pack("{so so}", "fetch", value_of_text(chosen->fetch), "revoke", value_of_text(chosen->revoke));
     if (chosen->hosts.count || chosen->header) {
-        json_t *hosts = list_hosts(&chosen->hosts, err);
-        if (!hosts) return NULL;
-        json_object_set_new(fields, "hosts", hosts);
+        json_object_set_new(fields, "hosts", json_array());
+        if (add_hosts(json_object_get(fields, "hosts"), &chosen->hosts, err) < 0) return NULL;
         json_object_set_new(fields, "header", value_of_text(chosen->header));
     }
     if (chosen->fetch || chosen->revoke) return TAKE(fields);
     json_t *value = secret_input_read(name, chosen->file, err);
     if (!value) return NULL;
-    if (json_string_length(value) < MASK_LEAST_BYTES) say("warning: so short a value is not masked in logs");
+    warn_of_value(json_string_value(value));
     json_object_set_new(fields, "value", value);
     return TAKE(fields);
 }
