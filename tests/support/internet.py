@@ -75,7 +75,8 @@ class Authority:
     def _make(self, name: str, *extensions: str, signer: tuple = ()) -> tuple[Path, Path]:
         certificate, key = self.folder / f"{name}.pem", self.folder / f"{name}.key"
         command = ["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256"]
-        command += ["-nodes", "-days", "2", "-subj", f"/CN={name}", "-out", certificate, "-keyout", key, *signer]
+        command += ["-nodes", "-days", "2", "-subj", f"/CN={name}", *signer]
+        command += ["-out", certificate, "-keyout", key]
         command += [word for extension in extensions for word in ("-addext", extension)]
         subprocess.run(command, check=True, capture_output=True)
         return certificate, key
