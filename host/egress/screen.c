@@ -1,24 +1,26 @@
-/* Nothing tells HTTP from another protocol of lines before the end of its first line. So that line passes as
- * it comes, and only from its end on is a request held. */
+/* Nothing tells HTTP from another protocol of lines before the version in its first line. So that line passes
+ * as it comes, and only from there on is a request held. */
 #include "host/egress/screen.h"
 
 #include "host/egress/endpoint.h"
 #include "host/egress/tls_hello.h"
 #include "protocol/base/text.h"
+#include <ctype.h>
 #include <llhttp.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define HTTP_MARK "HTTP/"
+#define HTTP_MARK " HTTP/"
 #define TLS_CHANGE_CIPHER 20
+#define TLS_ALERT 21
 #define TLS_MAJOR 3
 
 enum stage {
     AT_START,      /* of the connection, or of what follows a request for an upgrade */
     IN_FIRST_LINE, /* of something */
     IN_HTTP,
+    AT_RECORD, /* of TLS, perhaps. A server may ask for a second hello, which comes as plainly as the first */
     IN_HELLO,
-    AFTER_HELLO, /* a server may ask for a second one, which comes as plainly as the first */
     IN_OTHER,
 };
 
@@ -41,6 +43,10 @@ struct screen {
     unsigned hosts;
     bool is_in_head, has_failed;
 };
+
+static bool is_visible(uint8_t byte) {
+    return byte > ' ' && byte <= '~';
+}
 
 static int refuse_name(struct screen *screen, const char *what, struct bytes asked) {
     char shown[ENDPOINT_TEXT_BYTES];
@@ -172,20 +178,22 @@ static int read_http(struct screen *screen, struct bytes bytes) {
     return 1;
 }
 
+/* Servers differ in what they take for the space, and for the end of a line. */
+static size_t mark_len_after(size_t len, uint8_t byte) {
+    if (len && toupper(byte) == HTTP_MARK[len]) return len + 1;
+    return !is_visible(byte);
+}
+
 /* The parser keeps any complaint that it has about the line, for the case that this is meant as HTTP. */
 static int read_first_line(struct screen *screen, struct bytes bytes) {
-    size_t from = screen->read, mark_len = strlen(HTTP_MARK);
-    for (; screen->read < bytes.len && bytes.data[screen->read] != '\n'; screen->read++) {
-        int upper = bytes.data[screen->read] & ~('a' - 'A');
-        if (screen->mark_len == mark_len) continue;
-        screen->mark_len =
-            upper == (HTTP_MARK[screen->mark_len] & ~('a' - 'A')) ? screen->mark_len + 1 : upper == 'H';
-    }
+    size_t from = screen->read;
+    while (screen->read < bytes.len && bytes.data[screen->read] != '\n' && HTTP_MARK[screen->mark_len])
+        screen->mark_len = mark_len_after(screen->mark_len, bytes.data[screen->read++]);
     llhttp_execute(&screen->parser, (const char *)bytes.data + from, screen->read - from);
     screen->passed = screen->read;
     /* Also for the oldest form, "GET TARGET", which has no version. */
     bool is_http =
-        screen->mark_len == mark_len || (llhttp_get_errno(&screen->parser) == HPE_OK && screen->target.len &&
+        !HTTP_MARK[screen->mark_len] || (llhttp_get_errno(&screen->parser) == HPE_OK && screen->target.len &&
                                          memmem(screen->target.text, kept(&screen->target).len, "://", 3));
     if (screen->read < bytes.len) screen->stage = is_http ? IN_HTTP : IN_OTHER;
     return 1;
@@ -203,26 +211,27 @@ static int read_hello(struct screen *screen, struct bytes bytes) {
     if (check_name(screen, "TLS server name", name) < 0) return -1;
     buffer_free(&screen->hello);
     screen->passed = screen->read;
-    screen->stage = ++screen->hellos == 1 ? AFTER_HELLO : IN_OTHER;
+    screen->stage = ++screen->hellos == 1 ? AT_RECORD : IN_OTHER;
     return 1;
 }
 
-/* In TLS 1.3 a short record of no meaning may come between the two. On a resumed session of TLS 1.2 that same
- * record is followed by an encrypted one, whose first bytes can be anything, but hardly all those of a hello.
- */
-static int read_after_hello(struct screen *screen, struct bytes bytes) {
+/* Servers ignore a record's version (RFC 8446, section 5.1), and skip short records of no meaning. On a
+ * resumed session of TLS 1.2 an encrypted record follows the hello. Its first bytes can be anything, but
+ * hardly all those of another. */
+static int read_record(struct screen *screen, struct bytes bytes) {
     enum { HEAD_BYTES = 5, CLIENT_HELLO = 1, TELLING_BYTES = 5 };
     const uint8_t *record = bytes.data + screen->read, *body = record + HEAD_BYTES;
     size_t have = bytes.len - screen->read, len = have < HEAD_BYTES ? 0 : (size_t)record[3] << 8 | record[4];
     if (have < HEAD_BYTES + MIN(len, TELLING_BYTES)) return 0;
-    if (record[0] == TLS_CHANGE_CIPHER && len == 1) {
+    if ((record[0] == TLS_CHANGE_CIPHER && len == 1) || (record[0] == TLS_ALERT && len == 2)) {
         screen->passed = screen->read += HEAD_BYTES + len;
         return 1;
     }
-    bool is_hello =
-        record[0] == TLS_HANDSHAKE &&
-        (len < TELLING_BYTES || (body[0] == CLIENT_HELLO && body[1] <= 1 && body[4] == TLS_MAJOR));
-    screen->stage = is_hello ? IN_HELLO : IN_OTHER;
+    bool is_hello = len && body[0] == CLIENT_HELLO &&
+                    (len < TELLING_BYTES ||
+                     (body[1] <= 1 && (screen->hellos ? body[4] == TLS_MAJOR : body[4] >= TLS_MAJOR)));
+    bool is_plainly_tls = record[1] == TLS_MAJOR && (!screen->hellos || len < TELLING_BYTES);
+    screen->stage = record[0] == TLS_HANDSHAKE && (is_hello || is_plainly_tls) ? IN_HELLO : IN_OTHER;
     return 1;
 }
 
@@ -233,12 +242,10 @@ static int read_start(struct screen *screen, struct bytes bytes) {
     uint8_t first = bytes.data[screen->read];
     if (first == '\r' || first == '\n' || first == ' ' || first == '\t')
         screen->passed = ++screen->read;
-    else if (first == TLS_HANDSHAKE && screen->read + 1 == bytes.len)
-        return 0;
-    else if (first == TLS_HANDSHAKE && bytes.data[screen->read + 1] == TLS_MAJOR)
-        screen->stage = IN_HELLO;
+    else if (first == TLS_HANDSHAKE || first == TLS_ALERT || first == TLS_CHANGE_CIPHER)
+        screen->stage = AT_RECORD;
     else
-        screen->stage = first > ' ' && first <= '~' ? IN_FIRST_LINE : IN_OTHER;
+        screen->stage = is_visible(first) ? IN_FIRST_LINE : IN_OTHER;
     return 1;
 }
 
@@ -250,8 +257,8 @@ static int read_other(struct screen *screen, struct bytes bytes) {
 int screen_check(struct screen *screen, struct bytes bytes, size_t *passed, struct error *err) {
     /* Each returns 1 after a step, and 0 if it needs more bytes. */
     static int (*const readers[])(struct screen *, struct bytes) = {
-        [AT_START] = read_start, [IN_FIRST_LINE] = read_first_line, [IN_HTTP] = read_http,
-        [IN_HELLO] = read_hello, [AFTER_HELLO] = read_after_hello,  [IN_OTHER] = read_other,
+        [AT_START] = read_start,   [IN_FIRST_LINE] = read_first_line, [IN_HTTP] = read_http,
+        [AT_RECORD] = read_record, [IN_HELLO] = read_hello,           [IN_OTHER] = read_other,
     };
     int status = 1;
     screen->err = err;

@@ -74,6 +74,8 @@ static void what_a_server_might_read_otherwise_is_stopped(void **state) {
     (void)state;
     assert_stopped(BYTES("GET / HTTP/1.1\r\nHost : evil.test\r\n\r\n"), "malformed");
     assert_stopped(BYTES("get / http/1.1\nHost: evil.test\n\n"), "malformed");
+    assert_stopped(BYTES("GET / HTTP/1.1\rHost: evil.test\r\r"), "malformed");
+    assert_stopped(BYTES("GET\t/\tHTTP/1.1\r\nHost: evil.test\r\n\r\n"), "malformed");
     assert_stopped(BYTES("ODD / HTTP/1.1\r\nHost: evil.test\r\n\r\n"), "malformed");
     assert_stopped(BYTES(GET("ok.test\r\n evil.test")), "ok.test");
     assert_stopped(BYTES(GET("ok.test\r\nContent-Length: 3\r\nTransfer-Encoding: chunked") "0\r\n\r\n"),
@@ -86,6 +88,8 @@ static void other_protocols_are_never_held(void **state) {
     (void)state;
     assert_passes(BYTES("hello"));
     assert_passes(BYTES("GET key\r\nGET other\r\n"));
+    assert_passes(BYTES("{\"path\": \"lib/http/client.py\", \"version\": \"HTTP/1.1\"}\n"));
+    assert_passes(BYTES("\26\1\0\0\2\0\0\0\0\0\0\0")); /* MongoDB, whose messages begin with their length */
     assert_passes(BYTES("SSH-2.0-OpenSSH_9.2\r\n\0\0\1"));
     assert_passes(BYTES("\0\0\0\10\4\322\26/"));
 }
@@ -128,6 +132,20 @@ static void a_tls_hello_must_give_the_name_however_it_is_cut_into_records(void *
     }
 }
 
+static void so_must_one_with_an_odd_version_or_after_a_record_that_servers_skip(void **state) {
+    (void)state;
+    const struct bytes starts[] = {BYTES(""), BYTES("\25\3\1\0\2\1\132"), BYTES("\24\3\3\0\1\1")};
+    for (size_t i = 0; i < COUNT_OF(starts); i++) {
+        for (uint8_t version = 0; version < 5; version++) {
+            AUTO(buffer_free) struct buffer sent = {0};
+            buffer_append(&sent, starts[i].data, starts[i].len);
+            add_hello(&sent, "other.test", 4 * KIB);
+            sent.memory[starts[i].len + 1] = version;
+            assert_stopped(buffer_bytes(&sent), "other.test");
+        }
+    }
+}
+
 static void so_must_a_second_hello(void **state) {
     (void)state;
     for (size_t record_bytes = 1; record_bytes < 4 * KIB; record_bytes *= 7) {
@@ -159,6 +177,7 @@ int main(void) {
         cmocka_unit_test(other_protocols_are_never_held),
         cmocka_unit_test(a_head_without_end_is_not_held_without_end),
         cmocka_unit_test(a_tls_hello_must_give_the_name_however_it_is_cut_into_records),
+        cmocka_unit_test(so_must_one_with_an_odd_version_or_after_a_record_that_servers_skip),
         cmocka_unit_test(so_must_a_second_hello),
         cmocka_unit_test(a_resumed_sessions_encrypted_message_is_not_taken_for_one),
     };
