@@ -101,7 +101,8 @@ const char *ip_special_kind(const struct ip *ip, unsigned *bits) {
 }
 
 /* A list of the interfaces' addresses would grow stale, and would miss a whole range that is routed here. */
-bool ip_is_own(const struct ip *ip) {
+bool ip_is_own(const struct ip *given) {
+    const struct ip plain = ip_unwrapped(given), *ip = &plain;
     size_t len = ip_is_4(ip) ? sizeof(struct in_addr) : sizeof *ip;
     struct {
         struct nlmsghdr head;

@@ -38,6 +38,6 @@ bool ip_range_has(const struct ip_range *range, const struct ip *ip);
 /* NULL for a public address. Else what kind it is, such as "private", and in *bits how narrow a range must be
  * to lie within that kind. */
 const char *ip_special_kind(const struct ip *ip, unsigned *bits);
-/* Whether this machine would deliver to itself. It asks the kernel, which answers at once; if that fails,
- * yes. */
+/* Whether it leads to this machine, if only by way of a NAT64 gateway. It asks the kernel, which answers at
+ * once; if that fails, yes. */
 bool ip_is_own(const struct ip *ip);

@@ -236,6 +236,7 @@ static void the_kernel_tells_which_addresses_are_the_hosts(void **state) {
     (void)state;
     struct ip ip;
     assert_true(ip_parse(&ip, "127.3.2.1") && ip_is_own(&ip));
+    assert_true(ip_parse(&ip, "64:ff9b::127.3.2.1") && ip_is_own(&ip));
     assert_true(ip_parse(&ip, PUBLIC) && !ip_is_own(&ip));
 }
 
