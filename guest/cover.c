@@ -5,13 +5,15 @@
 #include <sys/mount.h>
 #include <sys/stat.h>
 
-/* A symlink to nothing, as /etc/resolv.conf often is, cannot be mounted on. */
+/* Unlike mount, these calls cover a symlink itself. /etc/resolv.conf often is one, and may lead nowhere. */
 static int put_on(const struct cover *cover) {
     AUTO_CLOSE int fd = open(cover->stand_in, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0644);
     mkdir("/etc", 0755);
-    if (access(cover->path, F_OK) < 0) unlink(cover->path);
     mknod(cover->path, S_IFREG | 0644, 0);
-    return fd < 0 || mount(cover->stand_in, cover->path, NULL, MS_BIND, NULL) < 0 ? -1 : take_fd(&fd);
+    AUTO_CLOSE int tree =
+        fd < 0 ? -1 : open_tree(AT_FDCWD, cover->stand_in, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (tree < 0 || move_mount(tree, "", AT_FDCWD, cover->path, MOVE_MOUNT_F_EMPTY_PATH) < 0) return -1;
+    return take_fd(&fd);
 }
 
 void cover_set(struct cover *cover, const char *text) {
@@ -22,4 +24,9 @@ void cover_set(struct cover *cover, const char *text) {
         (len < cover->len && ftruncate(cover->fd, (off_t)len) < 0))
         fprintf(stderr, "kiln-init: set %s: %m\n", cover->path);
     cover->len = len;
+}
+
+void cover_lift(struct cover *cover) {
+    if (cover->fd >= 0) umount2(cover->path, MNT_DETACH | UMOUNT_NOFOLLOW);
+    close_fd(&cover->fd);
 }

@@ -14,3 +14,5 @@ struct cover {
 
 /* Makes the file this one line. */
 void cover_set(struct cover *cover, const char *text);
+/* Shows the image's own file again. */
+void cover_lift(struct cover *cover);

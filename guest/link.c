@@ -3,6 +3,7 @@
 #include "guest/freeze.h"
 #include "guest/identity.h"
 #include "guest/jobs.h"
+#include "guest/kernel.h"
 #include "guest/network/capture.h"
 #include "guest/network/outbound.h"
 #include "guest/network/resolver.h"
@@ -11,6 +12,7 @@
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include "protocol/boot.h"
 #include <malloc.h>
 #include <stdio.h>
 
@@ -31,14 +33,21 @@ static struct {
     struct codec codec;
     struct connection connections[MAX_CONNECTIONS], *current;
     uint64_t accepted, session, last_stream;
-    bool is_asked; /* about the network, as the present host wants */
+    bool owns_the_vm;
+    bool is_asked; /* about the network, as the latest greeting wants */
 } host;
+
+static void set_asked(bool is_asked) {
+    host.is_asked = is_asked;
+    capture_follow_host(is_asked);
+}
 
 static void disconnect(struct connection *connection) {
     if (!connection || !connection->serial) return;
     if (connection == host.current) {
         host.current = NULL;
         jobs_set_link(NULL);
+        if (!host.owns_the_vm) set_asked(false); /* it may never come back */
     }
     task_cancel(&connection->task);
     watch_close(&connection->socket);
@@ -52,8 +61,9 @@ static int refuse(struct connection *connection, int code, struct error *err) {
 }
 
 uint64_t link_ask(struct message *message) {
+    if (!host.is_asked) return 0;
     message->stream = host.last_stream += 2;
-    if (!host.current || !host.is_asked) return message->stream;
+    if (!host.current) return message->stream;
     wire_send(&host.current->wire, message, &(struct error){0});
     task_schedule(&host.current->task);
     return message->stream;
@@ -97,9 +107,7 @@ static int greet(struct connection *connection, const struct message *message, s
     jobs_set_link(&connection->task);
     connection->wire.compress = theirs->compress;
     identity_adopt(theirs);
-    host.is_asked = theirs->capture;
-    resolver_ask_again();
-    outbound_ask_again();
+    set_asked(theirs->capture);
     freeze_end();
     return 0;
 }
@@ -196,6 +204,7 @@ static void accept_connections(struct task *task) {
 
 int link_open(const struct platform *platform, struct error *err) {
     host.platform = platform;
+    host.owns_the_vm = kernel_was_given(STARTED_BY_KILN);
     host.acceptor.run = accept_connections;
     host.trimmer.run = trim;
     int fd = platform->listen(err);

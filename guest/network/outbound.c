@@ -69,10 +69,9 @@ static void ask(struct attempt *attempt) {
     memcpy(&ip4, path->address, sizeof ip4);
     if (path->family == AF_INET && names_cover(ntohl(ip4)))
         destination = (struct destination){.name = names_at(ntohl(ip4)), .port = destination.port};
-    if (destination.name || destination.address.len)
-        attempt->stream = link_ask(&(struct message){MSG_CONNECT, .destination = destination});
-    else
-        refuse(attempt);
+    bool is_known = destination.name || destination.address.len;
+    attempt->stream = is_known ? link_ask(&(struct message){MSG_CONNECT, .destination = destination}) : 0;
+    if (!attempt->stream) refuse(attempt);
 }
 
 /* A program sends the packet again for as long as it has no answer. */

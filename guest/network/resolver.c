@@ -43,8 +43,16 @@ static void answer(struct lookup *lookup, enum dns_code code) {
     sendmsg(server.fd, &envelope, 0);
 }
 
+static void finish(struct lookup *lookup, enum dns_code code) {
+    answer(lookup, code);
+    list_remove(&lookup->node);
+    free(lookup);
+    count--;
+}
+
 static void ask(struct lookup *lookup) {
     lookup->stream = link_ask(&(struct message){MSG_LOOKUP, .destination.name = lookup->question.name});
+    if (!lookup->stream) finish(lookup, DNS_FAILED);
 }
 
 /* Names have no other record than their made-up IPv4 address, so the host hears only of that question. */
@@ -78,12 +86,9 @@ static void read_questions(struct task *self) {
 void resolver_on_verdict(uint64_t stream, uint64_t error) {
     LIST_EACH (struct lookup, lookup, &lookups, node) {
         if (lookup->stream != stream) continue;
-        answer(lookup, !error                               ? DNS_FOUND
+        finish(lookup, !error                               ? DNS_FOUND
                        : error == ENOENT || error == EACCES ? DNS_NO_SUCH_NAME
                                                             : DNS_FAILED);
-        list_remove(&lookup->node);
-        free(lookup);
-        count--;
         return;
     }
 }

@@ -21,6 +21,7 @@ from bake_support import (
     start_sh,
 )
 from cli_support import IS_NESTED, PATIENCE_SECONDS, Kiln, subset, wait_until
+from internet import Resolver, WebServer
 
 SECRET = "correct horse battery staple"
 
@@ -98,6 +99,18 @@ def test_files_and_background_children_stay_between_runs(bare_kiln, vm):
 
     assert output_of(bare_kiln, "ps | grep -c 'sleep [9]01'", *vm.options, "--get", "/kept:out") == ["1"]
     assert (bare_kiln.folder / "out").read_text() == "carried\n"
+
+
+def test_the_vm_has_its_own_name_servers_back_after_a_run_with_rules(bare_kiln, vm):
+    output_of(bare_kiln, "ln -s nowhere /etc/resolv.conf", *vm.options)
+    with Resolver() as resolver, WebServer() as server:
+        rules = ("--resolver", resolver.address, "--allow", f"ok.test,{server.address}")
+        fetch = f"wget -qO- http://ok.test:{server.port}"
+        for _ in range(2):
+            assert output_of(bare_kiln, fetch, *vm.options, *rules) == ["hello"]
+    script = "readlink /etc/resolv.conf; nc 203.0.113.7 80 2>&1 || :"
+    link, refusal = output_of(bare_kiln, script, *vm.options)
+    assert link == "nowhere" and "Connection refused" in refusal
 
 
 def test_terminal_works(bare_kiln, terminal, vm):
