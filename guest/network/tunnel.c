@@ -89,10 +89,17 @@ static int pending_error(int fd) {
     return error;
 }
 
+/* The socket's error would not do, as the first call that meets it takes it. */
+static bool has_lost_its_program(const struct tunnel *tunnel) {
+    struct tcp_info info = {0};
+    getsockopt(tunnel->tcp.fd, SOL_TCP, TCP_INFO, &info, &(socklen_t){sizeof info});
+    return info.tcpi_state == TCP_CLOSE;
+}
+
 /* A reset throws away what has not been sent, so it waits for that. */
 static void reset_when_drained(struct tunnel *tunnel) {
     int unsent = 0;
-    if (!pending_error(tunnel->tcp.fd) && ioctl(tunnel->tcp.fd, SIOCOUTQNSD, &unsent) == 0 && unsent) {
+    if (!has_lost_its_program(tunnel) && ioctl(tunnel->tcp.fd, SIOCOUTQNSD, &unsent) == 0 && unsent) {
         task_schedule_at(&tunnel->task, monotonic_ms() + DRAIN_CHECK_MS);
         return;
     }
