@@ -33,8 +33,9 @@ static int receive(struct ferry *ferry, struct ferry_side *from, struct error *e
     ssize_t len = buffer_read(&from->held, from->watch->fd, MIN(left, PIECE_BYTES));
     if (len < 0 && errno == EAGAIN) return 0;
     if (len <= 0) {
+        bool is_tunnel = is_guest || ferry->is_between_guests;
         from->has_ended = true;
-        from->was_reset = len < 0 || (is_guest && !from->is_shut && is_closed(from));
+        from->was_reset = len < 0 || (is_tunnel && !from->is_shut && is_closed(from));
         return 0;
     }
     from->passed = from->held.len;

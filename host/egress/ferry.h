@@ -24,6 +24,7 @@ struct ferry {
     /* The owner sets these; the first two may be NULL. */
     struct screen *screen;
     struct allowance *allowance;
+    bool is_between_guests; /* so the other socket is a tunnel too */
     /* `error` is NULL unless the screen or the allowance has ended it. Close the ferry in here. */
     void (*on_end)(struct ferry *ferry, const struct error *error);
 

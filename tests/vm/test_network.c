@@ -3,7 +3,9 @@
 
 #include "protocol/base/cleanup.h"
 #include "tests/support/loopback.h"
+#include <linux/sockios.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 
 #define OPEN LIST("ok.test", "127.0.0.1")
@@ -133,6 +135,26 @@ static void a_reset_from_either_side_is_not_taken_for_an_end(void **state) {
     WAIT_UNTIL(resets > resets_before);
 }
 
+static void flood_and_reset(int fd) {
+    static const char zeros[400 * KIB];
+    if (write(fd, zeros, sizeof zeros) < 0) return;
+    for (int unsent = 1; unsent && ioctl(fd, SIOCOUTQ, &unsent) == 0;) usleep(1000);
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+}
+
+static void a_program_that_leaves_a_reset_connection_unread_leaves_no_tunnel(void **state) {
+    (void)state;
+    ALLOW(OPEN);
+    struct run *run = START(formatted("count() { ls /proc/1/fd | wc -l; }; before=$(count)\n"
+                                      "bash -c 'exec 3</dev/tcp/ok.test/%u; read; sleep 0.5'\n"
+                                      "until [ $(count) -le $before ]; do sleep 0.1; done",
+                                      loopback_serve(flood_and_reset)),
+                            .user = "root", .flags = KILN_JOB_INPUT);
+    WAIT_UNTIL(counts[KILN_DISCONNECTED]);
+    type(run, "\n");
+    assert_succeeds(run);
+}
+
 static void new_rules_close_the_connections_that_they_forbid_and_no_others(void **state) {
     (void)state;
     ALLOW(LIST("*.test", "127.0.0.1"));
@@ -236,8 +258,10 @@ static void a_proxy_carries_what_is_allowed_and_nothing_else(void **state) {
     assert_contains(told, "the proxy answered \"HTTP/1.1 403 Forbidden\"");
 
     static const char expected[] = "\5\2\0\2\1\2me\3pwd\5\1\0\3\13far.example\0\120";
-    ALLOW(LIST("far.example"),
-          .proxy = formatted("socks5://me:pwd@127.0.0.1:%u", loopback_serve(socks_proxy)));
+    ALLOW(LIST("*.example"), .proxy = formatted("socks5://me:pwd@127.0.0.1:%u", loopback_serve(socks_proxy)));
+    unsigned questions = loopback_question_count;
+    assert_succeeds(START("getent ahostsv4 new.example"));
+    assert_int_equal(loopback_question_count, questions); /* behind a proxy the resolver may never answer */
     assert_prints(PYTHON(PRELUDE "print(dial(80, 'far.example').recv(9).decode())"), "first\n");
     assert_memory_equal(proxy_heard, expected, sizeof expected - 1);
 }
@@ -332,6 +356,11 @@ static void one_sandbox_reaches_another_if_a_rule_and_the_caller_agree(void **st
     kiln_sandbox *client = current_sandbox();
     struct box *shared = rig.box, *server = BOOT();
     serve_in_guest("127.0.0.1", 4000);
+    wait_for_output(
+        PYTHON("import socket; server = socket.create_server(('', 4001)); print('up')\n"
+               "while s := server.accept()[0]:\n"
+               "    s.recv(2); s.setsockopt(1, socket.SO_LINGER, bytes([1] + 7 * [0])); s.close()"),
+        "up");
     rig.box = shared;
     char script[512];
     snprintf(script, sizeof script,
@@ -341,8 +370,11 @@ static void one_sandbox_reaches_another_if_a_rule_and_the_caller_agree(void **st
     assert_prints(PYTHON(PRELUDE "%s", script), "unknown\n");
     ALLOW(LIST("*"), .may_reach = is_friend, .data = server->sandbox);
     assert_prints(PYTHON(PRELUDE "%s", script), "unknown\n");
-    ALLOW(LIST("*.sandbox:4000"), .may_reach = is_friend, .data = server->sandbox);
+    ALLOW(LIST("*.sandbox:4000-4001"), .may_reach = is_friend, .data = server->sandbox);
     assert_prints(PYTHON(PRELUDE "%s", script), "b'HI'\n");
+    assert_prints(PYTHON(PRELUDE "for _ in range(3): tell(lambda: ask(dial(4001, '%s.sandbox')))",
+                         kiln_sandbox_id(server->sandbox)),
+                  "ECONNRESET\nECONNRESET\nECONNRESET\n");
 }
 
 /* ---- Saving ---- */
@@ -415,6 +447,7 @@ int main(int argc, char **argv) {
         TEST(bytes_pass_whole_both_ways_and_each_way_ends_by_itself),
         TEST(any_name_server_is_the_hosts),
         TEST(a_reset_from_either_side_is_not_taken_for_an_end),
+        TEST(a_program_that_leaves_a_reset_connection_unread_leaves_no_tunnel),
         TEST(new_rules_close_the_connections_that_they_forbid_and_no_others),
         TEST(another_host_in_a_later_request_never_reaches_the_server),
         TEST(the_most_connections_work_at_once_and_one_more_is_refused),

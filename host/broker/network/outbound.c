@@ -121,7 +121,9 @@ static int start_ferry(struct outbound *outbound, int fd, enum grant grant, stru
     AUTO_CLOSE int guest_fd = fd;
     struct network *network = outbound->network;
     const struct aim *aim = &outbound->aim;
-    outbound->ferry = (struct ferry){.allowance = &network->allowance, .on_end = on_ferry_end};
+    outbound->ferry = (struct ferry){.allowance = &network->allowance,
+                                     .on_end = on_ferry_end,
+                                     .is_between_guests = is_peer_name(aim->name)};
     if (grant == GRANT_FOR_NAME && !is_peer_name(aim->name) &&
         !(outbound->ferry.screen = screen_new(aim->name)))
         return error_no_memory(err);
@@ -176,8 +178,13 @@ static int open_resolver(struct network *network, struct error *err) {
                                              &network->resolver, err);
 }
 
-/* What the operator has named on its own network is dialled directly, proxy or none. A proxy picks its own
- * address for a name, so all of them must pass. */
+static bool is_near(const struct aim *aim) {
+    struct ip plain = ip_unwrapped(aim->ip);
+    return aim->is_own || ip_special_kind(&plain, &(unsigned){0});
+}
+
+/* What the operator has named on its own network is dialled directly, and with a proxy nothing else is. A
+ * proxy picks its own address for a name, so all of them must pass. */
 static void dial_server(struct outbound *outbound, const struct addresses *found) {
     struct network *network = outbound->network;
     const struct proxy *proxy = network->terms.proxy.kind ? &network->terms.proxy : NULL;
@@ -185,7 +192,8 @@ static void dial_server(struct outbound *outbound, const struct addresses *found
         .port = outbound->aim.port, .host = outbound->host, .on_done = on_server_dialled, .data = outbound};
     struct refusal refusal;
     struct error err;
-    bool is_near = false, is_any_refused = false;
+    struct addresses near = {0};
+    bool is_any_refused = false;
     for (size_t i = 0; i < found->count; i++) {
         aim_at(outbound, &found->each[i]);
         if (!policy_judge(&network->terms.policy, &outbound->aim, &refusal)) {
@@ -193,10 +201,12 @@ static void dial_server(struct outbound *outbound, const struct addresses *found
             continue;
         }
         order.addresses.each[order.addresses.count++] = found->each[i];
-        struct ip plain = ip_unwrapped(&found->each[i]);
-        is_near |= outbound->aim.is_own || ip_special_kind(&plain, &(unsigned){0});
+        if (is_near(&outbound->aim)) near.each[near.count++] = found->each[i];
     }
-    order.proxy = is_near ? NULL : proxy;
+    if (proxy && near.count)
+        order.addresses = near;
+    else
+        order.proxy = proxy;
     if (is_any_refused && (order.proxy || !order.addresses.count)) {
         refuse(outbound, &refusal);
         return;
@@ -296,6 +306,8 @@ static void begin(struct outbound *outbound) {
             alarm_set(outbound->peer_alarm, 0);
         else
             fail(outbound, &err);
+    } else if (!outbound->aim.port && network->terms.proxy.kind) {
+        affirm(outbound); /* whatever the resolver would say, which may take longer than a program waits */
     } else if (open_resolver(network, &err) < 0 ||
                resolver_ask(network->resolver, name, &outbound->query, &err) < 0) {
         fail(outbound, &err);
