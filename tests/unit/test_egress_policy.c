@@ -117,7 +117,7 @@ static void what_is_not_public_is_refused_by_address_and_by_name(void **state) {
         if (judge(NULL, guarded[i], 80) || judge("ok.test", guarded[i], 80))
             fail_msg("%s is open", guarded[i]);
     for (const char *const *near =
-             LIST("172.32.0.0", "172.15.255.255", "100.128.0.0", "11.0.0.0", "64:ff9b::" PUBLIC);
+             LIST("172.32.0.0", "172.15.255.255", "100.128.0.0", "11.0.0.0", ("64:ff9b::" PUBLIC));
          *near; near++)
         assert_grant(FULL, NULL, *near, 80);
     assert_grant(NONE, "ok.test", "10.1.2.3", 80);
