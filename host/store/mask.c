@@ -54,7 +54,7 @@ static int add_pattern(struct mask *mask, struct bytes value, bool is_lent) {
     return 0;
 }
 
-static int add_respelt(struct mask *mask, struct bytes value, char letter, const char *spelling,
+static int add_respelt(struct mask *mask, struct bytes value, uint8_t letter, const char *spelling,
                        bool is_lent) {
     AUTO_FREE char *respelt = malloc(value.len * strlen(spelling) + 1);
     if (!respelt) return -1;
