@@ -46,6 +46,12 @@ static const char *emulated_kernel_options(struct arguments *args, const struct 
     return arguments_format(args, EMULATED_KERNEL_OPTIONS " tsc_early_khz=%" PRIu64, shape->tsc_khz);
 }
 
+/* Half of Linux's own sizes for two tables, all of whose pages even an idle guest touches. */
+static const char *tuned_kernel_options(struct arguments *args, const struct shape *shape) {
+    return arguments_format(args, TUNED_KERNEL_OPTIONS " dhash_entries=%llu ihash_entries=%llu",
+                            shape->memory_bytes / (16 * KIB), shape->memory_bytes / (32 * KIB));
+}
+
 /* Without kiln's initramfs the baked supervisor comes first, even in an image that keeps systemd, to put the
  * writable disk over the root. */
 static void add_kernel(struct arguments *args, const struct shape *shape, bool uses_kvm) {
@@ -54,7 +60,7 @@ static void add_kernel(struct arguments *args, const struct shape *shape, bool u
                   arguments_format(args, "%s " STARTED_BY_KILN "%s %s %s",
                                    uses_kvm ? KERNEL_OPTIONS : emulated_kernel_options(args, shape),
                                    shape->card_address ? " " ON_A_BRIDGE : "",
-                                   shape->has_tuned_kernel ? TUNED_KERNEL_OPTIONS
+                                   shape->has_tuned_kernel ? tuned_kernel_options(args, shape)
                                    : is_kilns              ? ""
                                                            : "root=/dev/vda ro init=" BAKED_SUPERVISOR,
                                    shape->kernel_args));
