@@ -7,7 +7,7 @@ static void carry(struct stream *from, struct stream *to) {
     struct bytes bytes = buffer_bytes(&from->input);
     stream_write(to, bytes.data, bytes.len);
     buffer_consume(&from->input, bytes.len);
-    if (from->has_ended) stream_end(to);
+    if (from->has_ended) (from->failure.code ? stream_end_with_reset : stream_end)(to);
     stream_send(to);
 }
 

@@ -87,11 +87,19 @@ static bool encrypt_more(struct stream *stream) {
 
 /* ---- Bytes in and out. ---- */
 
+/* A tunnel to a guest is reset by being closed, which reads as an end but takes no more. */
+static bool is_closed_early(const struct stream *stream) {
+    return !stream->is_shut && send(stream->fd, "", 0, MSG_NOSIGNAL) < 0 && errno != EAGAIN;
+}
+
 static size_t read_plain(struct stream *stream, uint8_t *room, size_t room_len) {
     ssize_t len = recv(stream->fd, room, room_len, 0);
     if (len > 0) return len;
     if (len < 0 && (errno == EAGAIN || errno == EINTR)) return 0;
-    if (len < 0) fail(stream, errno);
+    if (len < 0)
+        fail(stream, errno);
+    else if (is_closed_early(stream))
+        fail(stream, ECONNRESET);
     stream->has_ended = stream->is_hung_up = true;
     return 0;
 }
@@ -142,6 +150,11 @@ void stream_send(struct stream *stream) {
 
 void stream_end(struct stream *stream) {
     stream->is_ending = true;
+}
+
+void stream_end_with_reset(struct stream *stream) {
+    if (!stream->is_shut)
+        setsockopt(stream->fd, SOL_SOCKET, SO_LINGER, &(struct linger){.l_onoff = 1}, sizeof(struct linger));
 }
 
 size_t stream_backlog(const struct stream *stream) {

@@ -50,6 +50,8 @@ void stream_write(struct stream *stream, const void *data, size_t len);
 void stream_send(struct stream *stream);
 /* Has stream_send tell the peer, after the last of the output, that no more will come. */
 void stream_end(struct stream *stream);
+/* Has stream_close tell the peer of a failure, unless it has been told of the end. */
+void stream_end_with_reset(struct stream *stream);
 size_t stream_backlog(const struct stream *stream);
 
 /* Whether bytes have arrived that have not been read yet. */

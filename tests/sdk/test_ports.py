@@ -445,8 +445,12 @@ def test_new_connections_work_after_a_pause_a_fork_and_a_restart(server, public,
     with forwarding(server, public.sandbox_id, f"{DIGEST}:0") as (running, port):
         before = dial(port)
         assert before.recv(6) == b"hello\n"
-        public.pause()
-        expect_end(before)
+        with server.stream("GET", "/wait", headers={"Host": host}) as unfinished:
+            public.pause()
+            with pytest.raises(http.client.IncompleteRead):
+                unfinished.read()
+        with pytest.raises(ConnectionResetError), before:
+            before.recv(1)
         visit(server, host).expect(502, "paused.*kiln resume")
         with pytest.raises(ConnectionResetError), dial(port) as link:
             link.recv(1)
