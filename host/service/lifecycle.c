@@ -247,6 +247,7 @@ struct kiln_sandbox_options lifecycle_options(struct tenant *tenant) {
         .on_lifetime = tenant->wishes.auto_pause ? on_lifetime : NULL,
         .on_end = on_end,
         .data = tenant,
+        .bridge = licence_bridge(tenant->wishes.licence),
     };
 }
 

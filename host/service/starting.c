@@ -47,7 +47,6 @@ static struct kiln_sandbox_options options_to_create(const struct order *order) 
         options.image = tenant->wishes.template;
     if (order->is_disk_only || json_is_false(json_object_get(keepsake, "has_memory")))
         options.flags |= KILN_SANDBOX_COLD;
-    options.bridge = licence_bridge(tenant->wishes.licence);
     service_apply_terms(tenant->service, &options);
     return options;
 }

@@ -159,7 +159,7 @@ json_t *e2b_network(const struct tenant *tenant) {
     if (last && strcmp(json_string_value(last), EVERYWHERE) == 0 &&
         (json_array_size(allow) == 1 || json_array_size(deny)))
         json_array_remove(allow, json_array_size(allow) - 1);
-    else if (!last && !json_array_size(deny))
+    else if (!last && !json_array_size(deny) && !licence_bridge(licence))
         json_array_append_new(deny, json_string(ALL_TRAFFIC));
 
     json_t *rules = json_object(), *headers;

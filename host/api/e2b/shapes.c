@@ -72,8 +72,9 @@ json_t *e2b_listed_sandbox(const struct tenant *tenant) {
 
 json_t *e2b_sandbox_detail(const struct call *call, const struct tenant *tenant) {
     const char *mode = tenant->state != TENANT_PAUSED ? NULL : tenant->has_memory ? "full" : "filesystem";
-    bool has_internet = gate_is_offered(call->service) &&
-                        !json_is_true(json_object_get(tenant->wishes.licence, "no_internet"));
+    const json_t *licence = tenant->wishes.licence;
+    bool has_internet = licence_bridge(licence) || (gate_is_offered(call->service) &&
+                                                    !json_is_true(json_object_get(licence, "no_internet")));
     return merged(merged(e2b_listed_sandbox(tenant), e2b_sandbox(call, tenant)),
                   json_pack("{sb so ss* s{ss sb}}", "allowInternetAccess", has_internet, "network",
                             e2b_network(tenant), "pauseMode", mode, "lifecycle", "onTimeout",
