@@ -5,6 +5,10 @@
 #include "host/store/secret_fields.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include <string.h>
+
+#define MIN_KEY_BYTES 12
+#define MAX_MASKED_HEADERS 64 /* a sandbox's mask must keep room for its secrets */
 
 /* ---- The store ---- */
 
@@ -41,8 +45,35 @@ void custody_ask(struct service *service, const struct secret_request *request, 
     done(data, NULL, &err);
 }
 
+/* ---- Masks ---- */
+
+/* What may be a key in a header that is written out, without a scheme such as "Bearer"; or NULL. */
+static const char *key_in_header(const char *name, const char *value) {
+    static const char *const harmless[] = {"Accept", "Content-", "User-Agent"};
+    for (size_t i = 0; i < COUNT_OF(harmless); i++)
+        if (strncasecmp(name, harmless[i], strlen(harmless[i])) == 0) return NULL;
+    if (strcasestr(name, "Authorization") && strchr(value, ' ')) value = strchr(value, ' ') + 1;
+    return strlen(value) >= MIN_KEY_BYTES && !strstr(value, SECRET_OPENING) ? value : NULL;
+}
+
+/* The secrets come last, since the oldest values give way. */
+static void mask(const struct tenant *tenant, const struct custody *custody, const json_t *licence) {
+    struct clerk *clerk = tenant->service->clerk;
+    const char *host, *name;
+    json_t *headers, *value;
+    size_t count = 0;
+    json_object_foreach(json_object_get(licence, "headers"), host, headers) {
+        json_object_foreach(headers, name, value) {
+            const char *key = key_in_header(name, json_string_value(value));
+            if (key && count++ < MAX_MASKED_HEADERS) audit_mask(clerk, tenant->id, key);
+        }
+    }
+    if (custody->grant) grant_mask_audit(custody->grant, clerk, tenant->id);
+}
+
 void custody_recall_masks(struct tenant *tenant) {
     struct service *service = tenant->service;
+    mask(tenant, &tenant->custody, tenant->wishes.licence);
     json_auto_t *names = licence_secrets(tenant->wishes.licence);
     json_object_update(names, tenant->leased);
     if (!json_object_size(names)) return;
@@ -127,6 +158,7 @@ static int install(struct tenant *tenant, const struct custody *custody, const j
     if (has_any && !makings) return error_no_memory(err);
     /* Setting them closes the connections that they go over. */
     if (!tenant->sandbox || makings == tenant->installed || json_equal(makings, tenant->installed)) return 0;
+    mask(tenant, custody, licence);
     if (kiln_secrets_set(tenant->sandbox, &options, &cause) < 0) return error_import(err, &cause);
     json_decref(tenant->installed);
     tenant->installed = TAKE(makings);
@@ -223,7 +255,6 @@ static void on_granted(void *data, const struct error *failure) {
         conclude(renewal, failure ?: &err);
         return;
     }
-    if (next.grant) grant_mask_audit(next.grant, tenant->service->clerk, tenant->id);
     renewal->next = tenant->custody;
     tenant->custody = next;
     conclude(renewal, NULL);

@@ -34,7 +34,7 @@ int variables_make(char ***env, const struct tenant *tenant, json_t *own, struct
     json_t *shared = tenant ? tenant->wishes.env : NULL;
     const json_t *licence = tenant ? tenant->wishes.licence : NULL;
     const json_t *secrets =
-        json_is_true(json_object_get(licence, "opens_hosts")) ? json_object_get(licence, "secrets") : NULL;
+        json_is_true(json_object_get(licence, "names_secrets")) ? json_object_get(licence, "secrets") : NULL;
     char **next = *env = calloc(OWN_VARIABLES + json_array_size(secrets) + json_object_size(shared) +
                                     json_object_size(own) + 1,
                                 sizeof **env);

@@ -9,7 +9,6 @@
 
 #define MAX_LICENCE_BYTES (256 * KIB)
 #define MAX_HEADER_BYTES 8192
-#define SECRET_OPENING "${e2b.secrets."
 #define IDENTITY_OPENING "${e2b.identity."
 #define LETTERS_AND_DIGITS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789"
 
@@ -50,8 +49,17 @@ json_t *licence_for_copy(const json_t *licence) {
                      json_object_get(licence, "no_internet"));
 }
 
+static bool remove_headers(json_t *by_host, const char *word) {
+    const char *host;
+    json_t *unused;
+    json_object_foreach(by_host, host, unused) {
+        if (strcasecmp(host, word) == 0) return json_object_del(by_host, host) == 0;
+    }
+    return false;
+}
+
 static int remove_word(json_t *licence, const char *word, struct error *err) {
-    bool was_there = json_object_del(json_object_get(licence, "headers"), word) == 0;
+    bool was_there = remove_headers(json_object_get(licence, "headers"), word);
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
         json_t *words = json_object_get(licence, lists[i]);
         while (json_array_remove(words, place_of(words, word)) == 0) was_there = true;
@@ -104,17 +112,28 @@ static int check_host(const char *host, struct error *err) {
     const char *rule = secret_rule(host), *name = rule + (text_starts_with(rule, "*.") ? strlen("*.") : 0);
     size_t len = strspn(name, LETTERS_AND_DIGITS "-_.");
     kiln_error cause;
-    if (len > strspn(name, "0123456789.") && (!name[len] || name[len] == ':') &&
+    if (len > strspn(name, "0123456789.") && (!name[len] || name[len] == ':') && !strchr(name + len, '-') &&
         kiln_rules_check(&(struct kiln_rules){(const char *const[]){rule, NULL}, NULL}, &cause) == 0)
         return 0;
     error_format(err, EINVAL, "headers cannot be added for \"%.200s\"", host);
     return error_remedy(err, "give a name such as api.example.com or *.example.com, with or without :PORT");
 }
 
+/* libkiln refuses these too, but a paused sandbox's headers reach it only at the resume. */
+static bool is_framing(const char *name) {
+    static const char *const names[] = {"Host", "Content-Length", "Transfer-Encoding", "Connection",
+                                        "Upgrade"};
+    for (size_t i = 0; i < COUNT_OF(names); i++)
+        if (strcasecmp(name, names[i]) == 0) return true;
+    return false;
+}
+
 /* A value may be a secret itself, so it is not quoted. */
 static int check_header(const char *name, const char *value, struct error *err) {
     if (!name[0] || name[strspn(name, LETTERS_AND_DIGITS "!#$%&'*+-.^_`|~")])
         return error_set(err, EINVAL, "\"%.100s\" is no header's name", name);
+    if (is_framing(name))
+        return error_set(err, EINVAL, "the header %s belongs to the request, and cannot be set", name);
     if (strlen(name) + strlen(value) > MAX_HEADER_BYTES)
         return error_set(err, EINVAL, "the header %.100s is longer than %d bytes", name, MAX_HEADER_BYTES);
     for (const char *at = value; *at; at++)

@@ -4,7 +4,8 @@
  *   allow, deny   rules, as for libkiln
  *   headers       {HOST: {NAME: VALUE}}, for requests to that host; values may hold placeholders
  *   secrets       those whose placeholders the guest may use itself, for the hosts that they are bound to
- *   opens_hosts   whether those hosts are allowed as well, and each secret has a variable of its name
+ *   opens_hosts   whether those hosts are allowed as well
+ *   names_secrets whether each of those secrets has a variable of its name
  *   no_internet   E2B's allow_internet_access was false
  *   bridge        the sandbox has a card on that, and nothing else applies
  *
@@ -17,6 +18,7 @@
 
 #define EVERYWHERE "*"
 #define MAX_HEADERS 256
+#define SECRET_OPENING "${e2b.secrets."
 
 /* Applied in this order. Any may be NULL. */
 struct revision {

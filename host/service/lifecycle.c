@@ -252,12 +252,14 @@ struct kiln_sandbox_options lifecycle_options(struct tenant *tenant) {
 }
 
 /* A request that went out before its secrets are there would be sent without them. So one that has some to
- * come gets its network with those. */
+ * come gets its network with those, or from the review that finds them unusable. */
 static void connect_vm(struct tenant *tenant) {
     json_auto_t *names = licence_secrets(tenant->wishes.licence);
     struct error err;
     if (json_object_size(names) && !tenant->custody.listing) return;
-    if (custody_install(tenant, &err) < 0 || gate_apply(tenant, &err) < 0)
+    if (custody_install(tenant, &err) < 0)
+        tenant_review(tenant, NULL, NULL);
+    else if (gate_apply(tenant, &err) < 0)
         service_note(tenant->service, "%s has no network: %s", tenant->id, err.message);
 }
 

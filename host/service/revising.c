@@ -48,13 +48,22 @@ static int check_there(const struct tenant *tenant, struct error *err) {
     return tenant_check(tenant, err) == 0 || err->code == ESANDBOX_PAUSED ? 0 : -1;
 }
 
+/* One that goes without its secrets already must still take new rules. It gets those at the next retry. */
+static void on_renewed_for_licence(void *data, const struct error *failure) {
+    struct order *order = data;
+    struct error unused;
+    if (!failure) order->tenant->lacks_secrets = false;
+    bool goes_without = order->tenant->lacks_secrets && tenant_check(order->tenant, &unused) == 0;
+    take_licence(order, goes_without ? NULL : failure);
+}
+
 static void on_vetted(void *data, const struct error *failure) {
     struct order *order = data;
     struct error err;
     if (failure || check_there(order->tenant, &err) < 0)
         end_revision(order, failure ?: &err);
     else if (order->tenant->sandbox)
-        custody_renew(order->tenant, order->licence, take_licence, order);
+        custody_renew(order->tenant, order->licence, on_renewed_for_licence, order);
     else
         take_licence(order, NULL);
 }

@@ -201,11 +201,42 @@ def test_a_fetched_secret_is_revoked_whenever_its_vm_is_let_go(server, world, tm
     server.restart(signal.SIGTERM)
     assert f"{box} runs without its secrets" in server.log()
     assert world.get(sandbox, "ok.test") == "hello"
+    server.command("network", box, "--remove", "ok.test")
+    assert "kiln: " in world.get(sandbox, "ok.test")
     broken.unlink()
     Secret.create("any-change", "makes it try again")
     assert world.headers(sandbox, "vault.test")["Token"] == f"{box}-4"
+
+    sandbox.update_network({"deny_out": [e2b.ALL_TRAFFIC]})
+    assert "vault.test is not allowed" in attempt(sandbox, world.curl("vault.test"))
+    assert output(sandbox, "echo $vault") == Secret.fill("vault")
     sandbox.kill()
     expect_revoked(4)
+
+
+def test_what_no_header_can_hold_does_not_cost_a_paused_sandbox_its_network(server, world, shared):
+    Secret.create("lines", "one-line")
+    shared.update_network(bearer("api.test", "lines"))
+    shared.pause()
+    for rules in (header_rules("api.test", Host="other.test"), header_rules("api.test:80-90", A="b")):
+        with pytest.raises(e2b.SandboxException, match="cannot be"):
+            shared.update_network({"rules": rules})
+    Secret.update("lines", "two\nlines")
+    assert world.get(shared.connect(timeout=1200), "ok.test") == "hello"
+    assert f"{shared.sandbox_id} runs without its secrets" in server.log()
+    Secret.update("lines", "one-again")
+    assert world.headers(shared, "api.test")["Authorization"] == "Bearer one-again"
+    assert server.command("network", shared.sandbox_id, "--remove", "API.test")["headers"] == {}
+
+
+def test_a_key_that_is_written_out_in_a_rule_is_masked_in_the_log(server, shared):
+    headers = {"Authorization": "Bearer written-out-key", "Accept": "application/json", "Debug": "true"}
+    shared.update_network({"rules": header_rules("api.test", **headers)})
+    for upset in (lambda: None, server.restart):
+        upset()
+        output(shared, "echo written-out-key application/json true")
+        path = f"/kiln/v1/audit?sandbox={shared.sandbox_id}&kind=command&limit=1&output=true"
+        assert server.request("GET", path).json()[0]["stdout"] == "*" * 15 + " application/json true\n"
 
 
 def test_a_lease_is_one_jobs_and_is_masked_in_the_log_after_a_crash_too(server, shared):

@@ -78,9 +78,9 @@ static int add_rules(json_t *licence, struct egress egress) {
     int failed = is_open && !names_all ? json_array_append_new(allow, json_string(EVERYWHERE)) : 0;
     return failed |
            json_object_update_new(
-               licence, json_pack("{so so sb}", "allow", allow, "deny",
+               licence, json_pack("{so so sb sb}", "allow", allow, "deny",
                                   OR_DEFAULT(names_all ? NULL : json_incref(egress.deny), json_array()),
-                                  "no_internet", !egress.has_internet));
+                                  "no_internet", !egress.has_internet, "opens_hosts", false));
 }
 
 /* Returns NULL, having answered the call. */

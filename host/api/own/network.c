@@ -17,6 +17,10 @@ static json_t *pack(struct lists lists) {
     return json_pack("{sO* sO* sO*}", "allow", lists.allow, "deny", lists.deny, "secrets", lists.secrets);
 }
 
+static json_t *ways_of_secrets(void) {
+    return json_pack("{sb sb}", "opens_hosts", true, "names_secrets", true);
+}
+
 static bool read_headers(struct call *call, json_t *given, json_t *by_host) {
     const char *host;
     json_t *headers;
@@ -37,7 +41,8 @@ static json_t *read_licence(struct call *call, json_t *network) {
     json_t *headers = NULL;
     if (!read_object(call, network, FIELDS(LIST_FIELDS(lists), OBJECT("headers", &headers)))) return NULL;
     json_auto_t *licence = pack(lists);
-    if (json_object_update_new(licence, json_pack("{s{} sb}", "headers", "opens_hosts", true)) == 0)
+    if (json_object_update_new(licence, json_pack("{s{}}", "headers")) == 0 &&
+        json_object_update_new(licence, ways_of_secrets()) == 0)
         return read_headers(call, headers, json_object_get(licence, "headers")) ? TAKE(licence) : NULL;
     call_fail(call, &NO_MEMORY);
     return NULL;
@@ -90,9 +95,8 @@ void own_amend_network(struct call *call) {
     struct lists lists = {0};
     json_t *removed = NULL;
     if (!READ_BODY(call, LIST_FIELDS(lists), WORDS("remove", &removed))) return;
-    json_auto_t *added = pack(lists), *replaced = json_array_size(lists.secrets)
-                                                      ? json_pack("{sb}", "opens_hosts", true)
-                                                      : json_object();
+    json_auto_t *added = pack(lists),
+                *replaced = json_array_size(lists.secrets) ? ways_of_secrets() : json_object();
     if (added && replaced)
         network_revise(call, (struct revision){TAKE(replaced), json_incref(removed), TAKE(added)},
                        own_get_network);
