@@ -83,8 +83,12 @@ void custody_recall_masks(struct tenant *tenant) {
     const char *name;
     json_t *unused;
     json_object_foreach(names, name, unused) {
-        const char *value = secret_text(listing_find(stored, name), "value");
-        if (value) audit_mask(service->clerk, tenant->id, value);
+        const json_t *secret = listing_find(stored, name);
+        const char *value = secret_text(secret, "value");
+        /* One that has been bound since may have a value that no guest has held. */
+        bool is_lent =
+            json_object_get(tenant->leased, name) && !json_array_size(json_object_get(secret, "hosts"));
+        if (value) (is_lent ? audit_mask_lent : audit_mask)(service->clerk, tenant->id, value);
     }
 }
 

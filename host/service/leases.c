@@ -51,7 +51,7 @@ static void on_granted(void *data, const struct error *failure) {
         fail(leases, failure);
         return;
     }
-    grant_mask_audit(leases->grant, tenant->service->clerk, tenant->id);
+    grant_mask_lent(leases->grant, tenant->service->clerk, tenant->id);
     leases->done(leases->data, leases, NULL);
 }
 

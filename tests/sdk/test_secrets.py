@@ -248,10 +248,12 @@ def test_a_lease_is_one_jobs_and_is_masked_in_the_log_after_a_crash_too(server, 
     assert "No such file" in attempt(shared, f"cat {path.decode()}")
     assert "no secret of yours" in kiln.start("exec", box, "--lease", "absent", "true").expect(125).err
 
-    server.restart()
-    assert output(shared, "cat /tmp/kept") == "value-of-lent"
-    last = server.request("GET", f"/kiln/v1/audit?sandbox={box}&kind=command&limit=1&output=true").json()
-    assert last[0]["stdout"] == "*" * len(value)
+    latest = f"/kiln/v1/audit?sandbox={box}&kind=command&limit=1&output=true"
+    for upset in (lambda: None, server.restart):
+        upset()
+        for size in (len(value), 10):
+            assert output(shared, f"head -c {size} /tmp/kept") == "value-of-lent"[:size]
+            assert server.request("GET", latest).json()[0]["stdout"] == "*" * size
     assert not is_on_record(server, "value-of-lent")
 
 

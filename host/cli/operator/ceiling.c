@@ -2,9 +2,7 @@
 
 #include "host/cli/library.h"
 #include "host/cli/say.h"
-#include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
-#include <openssl/pem.h>
 #include <string.h>
 
 #define LIST_BYTES 300
@@ -47,14 +45,8 @@ void ceiling_free(struct ceiling *ceiling) {
 }
 
 int ceiling_check_files(const struct terms *terms, struct error *err) {
-    if (!terms->authority) return 0;
-    AUTO_FCLOSE FILE *file = fopen(terms->authority, "re");
-    if (!file) return error_errno(err, "ca-file %s", terms->authority);
-    X509 *first = PEM_read_X509(file, NULL, NULL, NULL);
-    X509_free(first);
-    if (first) return 0;
-    error_format(err, EINVAL, "ca-file %s holds no certificate", terms->authority);
-    return error_remedy(err, "give a PEM file, which has the line -----BEGIN CERTIFICATE-----");
+    if (!terms->authority || network_check_authority(terms->authority, err) == 0) return 0;
+    return error_wrap(err, "ca-file");
 }
 
 static const char *join(char list[static LIST_BYTES], const char *const *words) {
