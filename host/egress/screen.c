@@ -41,7 +41,7 @@ struct screen {
     size_t mark_len;
     struct words target, field, value;
     unsigned hosts;
-    bool is_in_head, has_failed;
+    bool is_in_head, is_in_body, has_failed;
 };
 
 static bool is_visible(uint8_t byte) {
@@ -120,7 +120,7 @@ static int conclude(struct screen *screen, int status) {
 static int on_header_value_complete(llhttp_t *parser) {
     struct screen *screen = SCREEN_OF(parser);
     struct bytes value = kept(&screen->value);
-    int status = field_is(screen, "HTTP2-Settings") ? refuse_form(screen, "HTTP/2 without TLS") : 0;
+    int status = 0;
     if (field_is(screen, "Host")) {
         while (value.len && value.data[value.len - 1] == ' ') value.len--;
         screen->hosts++;
@@ -135,6 +135,7 @@ static int on_headers_complete(llhttp_t *parser) {
     struct screen *screen = SCREEN_OF(parser);
     struct bytes target = kept(&screen->target);
     screen->is_in_head = false;
+    screen->is_in_body = true;
     if (screen->has_failed) return HPE_PAUSED;
     if (target.data[0] != '/' && target.data[0] != '*')
         return conclude(screen, refuse_name(screen, "target", target));
@@ -144,7 +145,7 @@ static int on_headers_complete(llhttp_t *parser) {
 
 /* So that each run of the parser ends where a request does, and no later head passes along with it. */
 static int on_message_complete(llhttp_t *parser) {
-    (void)parser;
+    SCREEN_OF(parser)->is_in_body = false;
     return HPE_PAUSED;
 }
 
@@ -163,14 +164,24 @@ static void expect_anything(struct screen *screen) {
     screen->mark_len = 0;
 }
 
+/* Clients such as curl send a query's UTF-8 as it is, which the parser rejects. So a head is fed byte by
+ * byte, with a stand-in for those that is valid in a target or a value, but in no method, field or host's
+ * name. */
+static llhttp_errno_t parse_some(struct screen *screen, struct bytes bytes) {
+    const char *start = (const char *)bytes.data + screen->read;
+    size_t len = screen->is_in_body ? bytes.len - screen->read : 1;
+    if (!screen->is_in_body && !isascii(bytes.data[screen->read])) start = "{";
+    llhttp_errno_t status = llhttp_execute(&screen->parser, start, len);
+    screen->read += status == HPE_PAUSED ? (size_t)(llhttp_get_error_pos(&screen->parser) - start) : len;
+    return status;
+}
+
 static int read_http(struct screen *screen, struct bytes bytes) {
     llhttp_t *parser = &screen->parser;
-    const char *start = (const char *)bytes.data;
-    llhttp_errno_t status = llhttp_execute(parser, start + screen->read, bytes.len - screen->read);
+    llhttp_errno_t status = parse_some(screen, bytes);
     if (screen->has_failed) return -1;
     if (status == HPE_PAUSED_H2_UPGRADE) return refuse_form(screen, "HTTP/2 without TLS");
     if (status != HPE_OK && status != HPE_PAUSED) return refuse_form(screen, "malformed HTTP");
-    screen->read = status == HPE_OK ? bytes.len : (size_t)(llhttp_get_error_pos(parser) - start);
     if (!screen->is_in_head) screen->passed = screen->read;
     if (status == HPE_PAUSED) llhttp_resume(parser);
     /* The server may decline, and then more HTTP follows. */
@@ -186,10 +197,10 @@ static size_t mark_len_after(size_t len, uint8_t byte) {
 
 /* The parser keeps any complaint that it has about the line, for the case that this is meant as HTTP. */
 static int read_first_line(struct screen *screen, struct bytes bytes) {
-    size_t from = screen->read;
-    while (screen->read < bytes.len && bytes.data[screen->read] != '\n' && HTTP_MARK[screen->mark_len])
-        screen->mark_len = mark_len_after(screen->mark_len, bytes.data[screen->read++]);
-    llhttp_execute(&screen->parser, (const char *)bytes.data + from, screen->read - from);
+    while (screen->read < bytes.len && bytes.data[screen->read] != '\n' && HTTP_MARK[screen->mark_len]) {
+        screen->mark_len = mark_len_after(screen->mark_len, bytes.data[screen->read]);
+        parse_some(screen, bytes);
+    }
     screen->passed = screen->read;
     /* Also for the oldest form, "GET TARGET", which has no version. */
     bool is_http =

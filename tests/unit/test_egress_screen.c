@@ -13,6 +13,8 @@
 #define GET(host) "GET / HTTP/1.1\r\nHost: " host "\r\n\r\n"
 #define GOOD GET("ok.test")
 #define UPGRADE "GET / HTTP/1.1\r\nHost: ok.test\r\nConnection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+#define OFFER GET("ok.test\r\nConnection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\nHTTP2-Settings: AA")
+#define UTF8 "GET /\303\251?q=\303\251 HTTP/1.1\r\nHost: ok.test\r\nX: \303\251\r\n\r\n"
 #define RECORD_HEAD_BYTES 5
 
 static struct error err;
@@ -55,6 +57,8 @@ static void requests_for_the_name_pass_with_their_bodies(void **state) {
     assert_passes(BYTES(
         "POST / HTTP/1.1\r\nHost: ok.test\r\nTransfer-Encoding: chunked\r\n\r\n1\r\na\r\n0\r\n\r\n" GOOD));
     assert_passes(BYTES(UPGRADE "\x81\x85 any frame\n"));
+    assert_passes(BYTES(OFFER OFFER GOOD));
+    assert_passes(BYTES(UTF8 UTF8));
 }
 
 static void any_request_for_another_name_is_stopped(void **state) {
@@ -81,7 +85,8 @@ static void what_a_server_might_read_otherwise_is_stopped(void **state) {
     assert_stopped(BYTES(GET("ok.test\r\nContent-Length: 3\r\nTransfer-Encoding: chunked") "0\r\n\r\n"),
                    "malformed");
     assert_stopped(BYTES("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), "HTTP/2");
-    assert_stopped(BYTES(GET("ok.test\r\nUpgrade: h2c\r\nHTTP2-Settings: AA")), "HTTP/2");
+    assert_stopped(BYTES(OFFER "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), "HTTP/2");
+    assert_stopped(BYTES(GET("ok.test\r\nHost\240: evil.test")), "malformed");
 }
 
 static void other_protocols_are_never_held(void **state) {
