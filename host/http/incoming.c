@@ -111,12 +111,14 @@ void incoming_init(struct incoming *incoming, llhttp_type_t type, size_t max_hea
 int incoming_parse(struct incoming *incoming, struct buffer *input, struct error *err) {
     if (incoming->body.len || incoming->stage == INCOMING_WHOLE) return 0;
     bool was_in_head = incoming->stage == INCOMING_HEAD;
-    size_t len = was_in_head ? MIN(input->len, incoming->max_head_bytes + 1) : input->len;
+    struct bytes bytes = buffer_bytes(input);
+    size_t len = bytes.len = was_in_head ? MIN(bytes.len, incoming->max_head_bytes + 1) : bytes.len;
 
     /* Even with no input there is work: a message without a body ends right after its head. */
-    const char *start = incoming->unchecked = len ? (const char *)buffer_bytes(input).data : "";
+    const char *start = incoming->unchecked = len ? (const char *)bytes.data : "";
     llhttp_t *parser = &incoming->parser;
-    llhttp_errno_t result = llhttp_execute(parser, start, len);
+    size_t fed = parser->type == HTTP_REQUEST ? request_line_feed(&incoming->line, parser, bytes) : 0;
+    llhttp_errno_t result = llhttp_execute(parser, start + fed, len - fed);
     if (result == HPE_PAUSED) {
         len = llhttp_get_error_pos(parser) - start;
         llhttp_resume(parser);

@@ -1,8 +1,8 @@
 /* Reads one request or reply as it arrives, with llhttp and no I/O. */
 #pragma once
 
+#include "host/http/request_line.h"
 #include "host/http/server.h"
-#include <llhttp.h>
 
 struct incoming {
     enum { INCOMING_HEAD, INCOMING_BODY, INCOMING_WHOLE } stage;
@@ -17,6 +17,7 @@ struct incoming {
     struct bytes body; /* the next of it, unchunked, where the input was; take from it with bytes_skip */
 
     /* The rest is private. */
+    struct request_line line;
     struct buffer texts; /* the target, then each name and value, with NULs between */
     size_t header_count;
     const char *unchecked; /* in the input */

@@ -78,6 +78,7 @@ static void begin_request(struct rewriter *rewriter) {
     llhttp_init(&rewriter->request, HTTP_REQUEST, &callbacks);
     rewriter->request.data = rewriter;
     rewriter->request_phase = REQUEST_HEAD;
+    rewriter->line = (struct request_line){0};
     rewriter->head_bytes = 0;
 }
 
@@ -88,7 +89,8 @@ static size_t read_request(struct rewriter *rewriter, struct bytes bytes) {
         bytes.len = MIN(bytes.len, MAX_HEAD_BYTES - rewriter->head_bytes);
         rewriter->head_bytes += bytes.len;
     }
-    llhttp_errno_t status = llhttp_execute(parser, (const char *)bytes.data, bytes.len);
+    size_t fed = request_line_feed(&rewriter->line, parser, bytes);
+    llhttp_errno_t status = llhttp_execute(parser, (const char *)bytes.data + fed, bytes.len - fed);
     if (status == HPE_PAUSED) return (size_t)((const uint8_t *)llhttp_get_error_pos(parser) - bytes.data);
     if (status != HPE_OK && !rewriter->refusal.code)
         error_format(&rewriter->refusal, HTTP_STATUS_BAD_REQUEST,

@@ -5,8 +5,8 @@
  * Answers are only looked at. */
 #pragma once
 
+#include "host/http/request_line.h"
 #include "host/notary/head.h"
-#include <llhttp.h>
 
 #define MAX_HEAD_BYTES (64 * KIB)
 
@@ -21,6 +21,7 @@ struct rewriter {
     enum request_phase request_phase;
     enum answer_phase answer_phase;
     llhttp_t request, answer;
+    struct request_line line;
     struct buffer texts; /* of the head so far */
     size_t head_bytes;
     bool is_last; /* no request may follow this one */

@@ -89,7 +89,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t len) {
     while (guest.len && !rewriter.is_raw) {
         size_t taken = rewriter_from_guest(&rewriter, (struct bytes){guest.data, MIN(step, guest.len)});
         take(&guest, taken);
-        assert(rewriter.texts.len <= MAX_HEAD_BYTES);
+        assert(rewriter.texts.len <= strlen("%FF") * MAX_HEAD_BYTES);
         if (!taken && !server.len) break;
         if (!taken) rewriter_from_server(&rewriter, take(&server, step));
     }

@@ -54,6 +54,16 @@ static void a_whole_url_gives_its_path(void **state) {
     assert_string_equal(http_path(visit_next()->exchange), "/b");
 }
 
+static void utf_8_in_a_target_is_escaped_and_elsewhere_left_as_it_is(void **state) {
+    (void)state;
+    caller_dial("\r\nPOST /né?q=café HTTP/1.1\r\nHost: a\r\nA: é\r\nContent-Length: 2\r\n\r\né");
+    struct visit *visit = visit_next();
+    visit_expect_body(visit, LITERAL("é"));
+    assert_string_equal(http_path(visit->exchange), "/n%C3%A9");
+    assert_string_equal(http_query(visit->exchange, "q"), "café");
+    assert_string_equal(http_header(visit->exchange, "A"), "é");
+}
+
 static void pipelined_requests_are_answered_one_by_one(void **state) {
     (void)state;
     struct caller *caller = caller_dial(POST "Content-Length: 3\r\n\r\none" CHUNKED "3\r\ntwo\r\n0\r\n\r\n"
@@ -186,6 +196,8 @@ static void what_is_malformed_or_ambiguous_is_refused_with_all_that_follows(void
         CHUNKED "0\r\nA: b\r\n\n" GET,
         POST "A: b\r\n\rX" GET,
         "GET /a b HTTP/1.1\r\n\r\n" GET,
+        "GÉT / HTTP/1.1\r\n\r\n" GET,
+        "GET / HTTP/1.1é\r\n\r\n" GET,
         "GET /\r\n\r\n" GET,
         "GET / HTTP/2.0\r\n\r\n" GET,
         "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
@@ -373,6 +385,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         SITE_TEST(a_request_is_read_even_a_byte_at_a_time),
         SITE_TEST(a_whole_url_gives_its_path),
+        SITE_TEST(utf_8_in_a_target_is_escaped_and_elsewhere_left_as_it_is),
         SITE_TEST(pipelined_requests_are_answered_one_by_one),
         SITE_TEST(an_offer_to_upgrade_is_passed_over),
         SITE_TEST(http_1_0_gets_no_chunks_and_is_kept_only_if_it_asks),

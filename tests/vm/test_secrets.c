@@ -131,6 +131,9 @@ static void test_usual_clients_send_a_secret_that_the_guest_never_has(void **sta
     assert_prints(CLIENT("sudo " CURL "https://ok.test:$PORT/hello?root; sudo printenv NODE_EXTRA_CA_CERTS"),
                   "hello\n/etc/ssl/certs/kiln-sandbox.pem\n");
     assert_string_equal(seen(), "/hello?py " VALUE "\n/hello?js " VALUE "\n/hello?root " VALUE "\n");
+    assert_prints(CLIENT(CURL "https://ok.test:$PORT/hello?é https://ok.test:$PORT/hello?ü"),
+                  "hello\nhello\n");
+    assert_string_equal(seen(), "/hello?%C3%A9 " VALUE "\n/hello?%C3%BC " VALUE "\n");
 
     assert_prints(
         CLIENT("git clone -q \"https://x:$TOKEN@ok.test:$PORT/repo.git\" && git -C repo log --format=%s"),
