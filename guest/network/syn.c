@@ -104,7 +104,11 @@ bool syn_read(int tap, int family, struct syn *syn) {
 }
 
 static uint32_t add_words(uint32_t sum, const void *bytes, size_t len) {
-    for (const uint8_t *at = bytes; len >= 2; at += 2, len -= 2) sum += (uint32_t)at[0] << 8 | at[1];
+    for (const uint8_t *at = bytes; len >= 2; at += 2, len -= 2) {
+        uint16_t word;
+        memcpy(&word, at, sizeof word);
+        sum += ntohs(word);
+    }
     return sum;
 }
 

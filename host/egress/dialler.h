@@ -19,7 +19,6 @@ struct dial_order {
     void *data;
 };
 
-int dialler_open(uv_loop_t *loop, const struct dial_order *order, struct dialler **dialler,
-                 struct error *err);
+int dialler_open(uv_loop_t *loop, const struct dial_order *order, struct dialler **out, struct error *err);
 /* Takes the owner's pointer, and does nothing if that is NULL. */
-void dialler_close(struct dialler **dialler);
+void dialler_close(struct dialler **owned);

@@ -33,6 +33,6 @@ struct refusal {
 };
 
 /* Fills in the refusal for GRANT_NONE. */
-enum grant policy_judge(const struct policy *policy, const struct aim *aim, struct refusal *refusal);
+enum grant policy_judge(const struct policy *policy, const struct aim *given, struct refusal *refusal);
 bool is_peer_name(const char *name);
 void policy_free(struct policy *policy);

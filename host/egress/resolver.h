@@ -26,7 +26,7 @@ struct resolver;
 /* Fails unless it is "ADDRESS[:PORT]". */
 int resolver_check_server(const char *server, struct error *err);
 /* `server` is NULL for the host's. */
-int resolver_open(uv_loop_t *loop, const char *server, struct resolver **resolver, struct error *err);
+int resolver_open(uv_loop_t *loop, const char *server, struct resolver **out, struct error *err);
 int resolver_ask(struct resolver *resolver, const char *name, struct query *query, struct error *err);
 /* Takes the owner's pointer. Cancel all queries first, and do not call this from an answer. */
-void resolver_close(struct resolver **resolver);
+void resolver_close(struct resolver **owned);

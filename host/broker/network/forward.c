@@ -87,22 +87,22 @@ static int listen_on(kiln_forward *forward, const char *text, struct error *err)
     return (forward->retry = alarm_open(loop, on_retry, forward)) ? 0 : error_no_memory(err);
 }
 
-int kiln_forward_open(kiln_sandbox *sandbox, uint32_t port, const char *address, kiln_forward **out,
+int kiln_forward_open(kiln_sandbox *sandbox, uint32_t port, const char *address, kiln_forward **forward,
                       kiln_error *err) {
     struct error fault = NO_MEMORY;
-    kiln_forward *forward = NULL;
+    kiln_forward *made = NULL;
     if (sandbox_check_open(sandbox, &fault) < 0 ||
         check_range("a port", port, 1, UINT16_MAX, "", &fault) < 0 || !network_of(sandbox) ||
-        !(forward = malloc(sizeof *forward)))
+        !(made = malloc(sizeof *made)))
         return error_export(&fault, err);
-    *forward = (kiln_forward){.network = sandbox->network, .guest_port = (uint16_t)port};
-    list_init(&forward->clients);
-    list_append(&sandbox->network->forwards, &forward->node);
-    if (listen_on(forward, OR_DEFAULT(address, "127.0.0.1:0"), &fault) < 0) {
-        kiln_forward_close(forward);
+    *made = (kiln_forward){.network = sandbox->network, .guest_port = (uint16_t)port};
+    list_init(&made->clients);
+    list_append(&sandbox->network->forwards, &made->node);
+    if (listen_on(made, OR_DEFAULT(address, "127.0.0.1:0"), &fault) < 0) {
+        kiln_forward_close(made);
         return error_export(&fault, err);
     }
-    if (out) *out = forward;
+    if (forward) *forward = made;
     return 0;
 }
 

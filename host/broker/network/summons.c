@@ -54,11 +54,12 @@ static int ask(struct summons *summons, struct error *err) {
 
 /* Never more than the answer, as the connection's own bytes follow it. */
 static size_t bytes_wanted(const struct summons *summons) {
+    struct bytes in = buffer_bytes(&summons->in);
     uint32_t len;
     if (summons->awaits_line) return 1;
-    if (summons->in.len < FRAME_HEADER_BYTES) return FRAME_HEADER_BYTES - summons->in.len;
-    memcpy(&len, buffer_bytes(&summons->in).data, sizeof len);
-    return FRAME_HEADER_BYTES + (size_t)ntohl(len) - summons->in.len;
+    if (in.len < FRAME_HEADER_BYTES) return FRAME_HEADER_BYTES - in.len;
+    memcpy(&len, in.data, sizeof len);
+    return FRAME_HEADER_BYTES + (size_t)ntohl(len) - in.len;
 }
 
 static int take_verdict(struct summons *summons, struct error *err) {
@@ -84,8 +85,9 @@ static int read_answer(struct summons *summons, struct error *err) {
         ssize_t len = buffer_read(&summons->in, summons->watch->fd, wanted);
         if (len < 0 && errno == EAGAIN) return 0;
         if (len <= 0) return error_set(err, ECONNRESET, "the guest hung up");
-        if (!summons->awaits_line || buffer_bytes(&summons->in).data[summons->in.len - 1] != '\n') continue;
-        buffer_consume(&summons->in, summons->in.len);
+        struct bytes in = buffer_bytes(&summons->in);
+        if (!summons->awaits_line || !in.len || in.data[in.len - 1] != '\n') continue;
+        buffer_consume(&summons->in, in.len);
         summons->awaits_line = false;
     }
     return take_verdict(summons, err);
