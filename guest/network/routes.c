@@ -50,9 +50,10 @@ static int submit(int fd, const struct request *request) {
     return errno && errno != EEXIST ? -1 : 0;
 }
 
+/* Of the host's scope, so that the guest's own name still resolves to loopback. */
 static int add_address(int fd, uint8_t family, struct bytes own) {
     struct request request = REQUEST(RTM_NEWADDR, address, family, (uint8_t)(8 * own.len), IFA_F_NODAD,
-                                     .ifa_index = LOOPBACK_INDEX);
+                                     RT_SCOPE_HOST, LOOPBACK_INDEX);
     add(&request, IFA_LOCAL, own.data, own.len);
     return submit(fd, &request);
 }
