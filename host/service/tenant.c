@@ -222,9 +222,6 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
     const char *seed = json_string_value(json_object_get(document, "seed"));
     if (seed) snprintf(tenant->seed, sizeof tenant->seed, "%s", seed);
     json_object_update(tenant->leased, json_object_get(document, "leased"));
-    /* One from before there was a network was promised that it reaches nothing, and that nobody reaches it.
-     */
-    tenant->wishes.is_private |= !wishes.licence;
     if (tenant_enrol(tenant, id, err) == 0) return tenant;
     tenant_release(tenant);
     return NULL;

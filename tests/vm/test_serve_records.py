@@ -13,6 +13,7 @@ from served import NO_POOL, Server
 UNIT = Path(__file__).parent.parent / "unit"
 ID, SNAPSHOT, TOKEN = "abcdefghijkmnpqr", "snap0123456789abcdef", "0123456789abcdef" * 3
 
+RULES_1 = {"allow": ["ok.test:443"], "deny": ["192.0.2.0/24"], "no_internet": True}
 SANDBOX_1 = {
     "format": 1,
     "id": ID,
@@ -33,7 +34,11 @@ SANDBOX_1 = {
     "auto_pauses_disk_only": True,
     "auto_resume": True,
     "traces": True,
-    "refuses_internet": True,
+    "is_private": True,
+    "mask_host": "localhost:${PORT}",
+    "seed": "fedcba9876543210" * 3,
+    "licence": RULES_1 | {"headers": {"ok.test": {"X-Key": "${e2b.secrets.KEY}"}}, "secrets": ["KEY"]},
+    "leased": {"TOKEN": True},
 }
 SNAPSHOT_1 = {
     "format": 1,
@@ -44,6 +49,7 @@ SNAPSHOT_1 = {
     "created_ms": 1798215600000,
     "has_memory": False,
     "env": {},
+    "licence": RULES_1,
 }
 RECEIPT_1 = {
     "format": 1,
