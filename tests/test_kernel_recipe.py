@@ -25,6 +25,7 @@ MODULES = {
     "virtio_ring": "virtio",
     "virtio_pci": "virtio_ring,virtio",
     "virtio_blk": "virtio_ring",
+    "virtio_net": "virtio_ring",
     "squashfs": "some-codec",
     "some_codec": "",
     "overlay": "",
@@ -165,10 +166,11 @@ def test_newest_kernel_comes_with_just_the_modules_it_needs_in_order(tmp_path, m
         "modules/02-virtio_ring.ko",
         "modules/03-virtio_pci.ko",
         "modules/04-virtio_blk.ko",
-        "modules/05-some_codec.ko",
-        "modules/06-squashfs.ko",
-        "modules/07-overlay.ko",
-        "modules/08-vmw_vsock_virtio_transport.ko",
+        "modules/05-virtio_net.ko",
+        "modules/06-some_codec.ko",
+        "modules/07-squashfs.ko",
+        "modules/08-overlay.ko",
+        "modules/09-vmw_vsock_virtio_transport.ko",
     ]
 
 

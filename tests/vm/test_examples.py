@@ -6,7 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from cli_support import PROGRAM
+from cli_support import IS_NESTED, PROGRAM
 
 EXAMPLES = Path(__file__).parents[2] / "docs/examples"
 
@@ -48,16 +48,24 @@ def test_eight_vms_run_on_one_loop(tmp_path, images):
     assert list((tmp_path / "sandboxes").iterdir()) == []
 
 
+def imports_of(*arguments):
+    listing = subprocess.check_output(["nm", "--undefined-only", "-j", *arguments], text=True)
+    return {name.partition("@")[0] for name in listing.split()}
+
+
+@pytest.mark.skipif(IS_NESTED, reason="the outer VM has no object files")
+def test_kilns_own_code_never_aborts():
+    """The library cannot tell: llhttp may be compiled into it, and marks unreachable code with abort."""
+    objects = [path for top in ("host", "protocol") for path in (PROGRAM.parent / "obj" / top).rglob("*.o")]
+    assert imports_of(*objects) & {"posix_spawn", "abort"} == {"posix_spawn"}
+
+
 def test_library_can_neither_exit_nor_print_nor_take_a_signal():
-    listing = subprocess.check_output(
-        ["nm", "--dynamic", "--undefined-only", "-j", PROGRAM.parent / "libkiln.so"], text=True
-    )
-    imported = {name.partition("@")[0] for name in listing.split()}
+    imported = imports_of("--dynamic", PROGRAM.parent / "libkiln.so")
     assert "posix_spawn" in imported
     banned = {
         "exit",
         "_exit",
-        "abort",
         "__assert_fail",
         "stdout",
         "stderr",
