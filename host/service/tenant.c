@@ -222,6 +222,8 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
     const char *seed = json_string_value(json_object_get(document, "seed"));
     if (seed) snprintf(tenant->seed, sizeof tenant->seed, "%s", seed);
     json_object_update(tenant->leased, json_object_get(document, "leased"));
+    /* A record that says nothing of the network reaches nothing, and nobody reaches its ports. */
+    tenant->wishes.is_private |= !wishes.licence;
     if (tenant_enrol(tenant, id, err) == 0) return tenant;
     tenant_release(tenant);
     return NULL;
