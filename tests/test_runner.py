@@ -87,6 +87,14 @@ def test_cmocka_program_is_counted(tree, body, count, words):
     assert words in tree.output
 
 
+def test_skipped_file_is_named_and_not_run(tree):
+    tree.cmocka("")
+    tree.write("tests/test_slow.py", "def test_it():\n    assert False\n")
+    assert tree.run("--skip=tests/test_slow.py") == "2 passed, 0 failed, 1 skipped"
+    assert "make test-full" in tree.output
+    assert tree.run() == "2 passed, 1 failed"
+
+
 def test_failed_group_teardown_is_a_failure(tree):
     tree.cmocka("", tear_down=-1)
     assert tree.run() == "2 passed, 1 failed"
