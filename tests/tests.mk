@@ -45,21 +45,18 @@ include tests/sdk/clients.mk
 FUZZ_SECONDS ?= 60
 PARALLEL_MAKE = $(MAKE) --no-print-directory -s -j$(JOBS)
 
-.PHONY: test test-full test-images test-programs test-nested test-unit fuzz lint lint-format lint-ruff lint-mypy lint-eslint lint-tsc lint-shell
+.PHONY: test test-full test-programs test-nested test-unit fuzz lint lint-format lint-ruff lint-mypy lint-eslint lint-tsc lint-shell
 
 test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS) $(BUILD)/asan/kiln
-
-test-images:
-	@$(BUILD)/kiln image prepare
-	@$(BUILD)/kiln image prepare code-interpreter
 
 # These compile kiln again, boot other systems or run installers under emulation: minutes each.
 SLOW_TESTS := tests/test_package.py tests/test_base_image.py tests/vm/test_bake_boot.py tests/vm/test_bake_service.py
 
-test: set-up ## run all tests but the slowest, or with ONLY='WORD...' the files with a WORD in their path
+test: ## run all tests but the slowest, or with ONLY='WORD...' the files with a WORD in their path
 	@host/set-up test
-	@$(PARALLEL_MAKE) all
-	@$(PARALLEL_MAKE) test-images test-programs clients
+	@$(MAKE) --no-print-directory image
+	@$(BUILD)/kiln image prepare code-interpreter
+	@$(PARALLEL_MAKE) test-programs clients
 	@tests/run $(or $(ONLY),$(addprefix --skip=,$(SLOW_TESTS)))
 
 test-full: ## run the slowest tests too
