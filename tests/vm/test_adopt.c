@@ -703,12 +703,17 @@ static void kill_leftover(const char *id, void *data) {
     ADOPT(id);
 }
 
+static void on_reaper_closed(uv_handle_t *handle) {
+    handle->data = NULL;
+}
+
 static int after(void **state) {
     if (rig.broker) kiln_sandbox_list_detached(rig.broker, kill_leftover, NULL, NULL);
     int status = rig_after_test(state);
     on_host("rm -rf home/snapshots");
-    uv_close((uv_handle_t *)&reaper, NULL);
-    wait_ms(1);
+    reaper.data = &reaper;
+    uv_close((uv_handle_t *)&reaper, on_reaper_closed);
+    WAIT_UNTIL(!reaper.data);
     return status;
 }
 
