@@ -51,6 +51,9 @@ test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS) $(BUILD)/asan/kiln
 
 # These compile kiln again, boot other systems or run installers under emulation: minutes each.
 SLOW_TESTS := tests/test_package.py tests/test_base_image.py tests/vm/test_bake_boot.py tests/vm/test_bake_service.py
+# These take minutes too, and quicker files cover the same features through the server or the library.
+SLOW_TESTS += $(addprefix tests/vm/test_,adopt.c pause.c secrets.c snapshots.c cli_network.py templates.py) \
+    tests/sdk/test_libraries.py
 
 test: ## run all tests but the slowest, or with ONLY='WORD...' the files with a WORD in their path
 	@host/set-up test
