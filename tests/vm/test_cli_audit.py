@@ -205,9 +205,10 @@ def test_a_damaged_log_costs_a_run_only_a_warning_and_is_left_alone(kiln):
 )
 def test_on_a_full_disk_the_log_says_so_and_later_works_again(bare_kiln):
     script = """
-        mount -t tmpfs -o size=1m none "$PWD" && export KILN_HOME=$PWD/home
+        mount -t tmpfs -o size=1m none "$PWD" || exit
+        export KILN_HOME=$PWD/home
         "$0" key create first
-        cat /dev/zero > "$KILN_HOME/filler" 2> /dev/null
+        head -c 2M /dev/zero > "$KILN_HOME/filler" 2> /dev/null
         "$0" key create refused
         truncate -s -4K "$KILN_HOME/filler" && "$0" key create unlogged
         rm "$KILN_HOME/filler" && "$0" key create last && "$0" audit"""

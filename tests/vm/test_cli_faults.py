@@ -5,7 +5,7 @@ import signal
 import time
 
 import pytest
-from cli_support import Process, subset, wait_until
+from cli_support import IS_NESTED, Process, subset, wait_until
 
 REPORT = "--report=report.json"
 IDLE = "echo ready; sleep 600"
@@ -110,7 +110,7 @@ def test_a_killed_part_of_the_vm_loses_it_without_a_hang(kiln, victim):
     "options", [["--grace=1h"], ["--grace=2", "--get=a", "--get=b"]], ids=["bare", "gets"]
 )
 def test_a_frozen_guest_does_not_outlast_the_hard_timeout(kiln, options):
-    running = start_ready(kiln, IDLE, "--timeout=3", *options)
+    running = start_ready(kiln, IDLE, f"--timeout={15 if IS_NESTED else 3}", *options)
     vm = running.vm_processes()
     running.find("qemu").send(signal.SIGSTOP)
     frozen_at = time.monotonic()
