@@ -13,7 +13,8 @@
 #include <string.h>
 
 #define PACKETS_A_TURN 32
-#define HANDSHAKE_MS 250 /* on loopback it is over at once, unless the program has given up meanwhile */
+#define PACKETS_IN_TAP 8192 /* more than it can hold */
+#define HANDSHAKE_MS 250    /* on loopback it is over at once, unless the program has given up meanwhile */
 
 struct gate {
     int family;
@@ -89,6 +90,11 @@ static void take_syn(struct gate *gate, const struct syn *syn) {
     }
 }
 
+static void read_tap(struct gate *gate, size_t most) {
+    struct syn syn;
+    while (most-- && (gate->tap.ready = syn_read(gate->tap.fd, gate->family, &syn))) take_syn(gate, &syn);
+}
+
 static void accept_admitted(struct gate *gate) {
     struct path path;
     for (int fd; (fd = syn_accept(gate->listener.fd, &path)) >= 0;) {
@@ -97,6 +103,8 @@ static void accept_admitted(struct gate *gate) {
             close(fd);
             continue;
         }
+        /* Copies of its packet may be unread, and would pass for new attempts once this one is gone. */
+        read_tap(gate, PACKETS_IN_TAP);
         tunnel_open_outbound(take_fd(&attempt->host_fd), fd);
         drop(attempt);
     }
@@ -104,11 +112,9 @@ static void accept_admitted(struct gate *gate) {
 
 static void run_gate(struct task *task) {
     struct gate *gate = CONTAINER_OF(task, struct gate, task);
-    struct syn syn;
     if (gate->listener.ready) accept_admitted(gate);
     gate->listener.ready = false;
-    for (int i = 0; i < PACKETS_A_TURN && gate->tap.ready; i++)
-        if ((gate->tap.ready = syn_read(gate->tap.fd, gate->family, &syn))) take_syn(gate, &syn);
+    if (gate->tap.ready) read_tap(gate, PACKETS_A_TURN);
     if (gate->tap.ready) task_schedule(task);
 }
 

@@ -186,6 +186,7 @@ static void the_most_connections_work_at_once_and_one_more_is_refused(void **sta
     (void)state;
     ALLOW(OPEN, .max_connections = 768);
     size_t descriptors = count_descriptors();
+    unsigned earlier_visits = visits;
     assert_prints(PYTHON(PRELUDE "server = socket.gethostbyname('ok.test'), %u\n"
                                  "all = [socket.socket() for _ in range(768)]\n"
                                  "for s in all: s.setblocking(False); s.connect_ex(server)\n"
@@ -194,6 +195,7 @@ static void the_most_connections_work_at_once_and_one_more_is_refused(void **sta
                          echo_port),
                   "{'hi'}\nECONNREFUSED\n");
     assert_contains(told, "limit of 768 open connections");
+    assert_int_equal(visits - earlier_visits, 768); /* also if a slow guest sent first packets again */
     WAIT_UNTIL(counts[KILN_DISCONNECTED] == 768 && count_descriptors() <= descriptors);
 }
 
