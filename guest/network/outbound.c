@@ -59,8 +59,14 @@ static void refuse(struct attempt *attempt) {
     drop(attempt);
 }
 
+static void accept_admitted(struct gate *gate);
+
+/* In a busy guest the deadline can come first, though the handshake is over. */
 static void on_deadline(struct task *task) {
-    drop(CONTAINER_OF(task, struct attempt, deadline));
+    struct attempt *attempt = CONTAINER_OF(task, struct attempt, deadline);
+    struct path path = attempt->syn.path;
+    accept_admitted(attempt->gate);
+    if ((attempt = find_path(&path)) && attempt->host_fd >= 0) drop(attempt);
 }
 
 static void ask(struct attempt *attempt) {
