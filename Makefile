@@ -42,6 +42,7 @@ KEEPER_LIBS := -ljansson $(PROTOCOL_LIBS)
 PRIVATE_LIBS := -lcares $(LLHTTP_LIBS) $(KEEPER_LIBS)
 LIBRARY_LIBS := -luv $(PRIVATE_LIBS)
 CLI_LIBS := -lsqlite3 -lssl -lcrypto -lz $(LIBRARY_LIBS)
+BUILDER_LIBS := -larchive -lssl -lcrypto -lz $(LIBRARY_LIBS)
 SHARED := -shared -Xlinker -soname=$(SONAME) -z defs -z nodelete $(LIBRARY_LIBS)
 
 sources = $(wildcard $(addsuffix /*.c,$(1)))
@@ -53,12 +54,13 @@ GUEST := $(call sources,guest guest/network guest/workers)
 VSOCK := $(call sources,host/vsock)
 NOTARY := $(call sources,host/notary)
 KEEPER := $(call sources,host/disk host/keeper)
-LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(addprefix host/notary/,binding.c terms.c) $(call sources,host/disk host/vmm host/loop host/egress host/broker host/broker/cells host/broker/network host/broker/secrets) $(LLHTTP)
-SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/service host/api host/api/e2b host/api/own host/api/mcp host/api/ports) $(LLHTTP)
-CLI := $(call sources,host/cli host/cli/map host/cli/mcp host/cli/operator host/cli/remote) $(SERVER)
+LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(addprefix host/notary/,binding.c terms.c) $(call sources,host/disk host/vmm host/loop host/egress host/broker host/broker/cells host/broker/network host/broker/secrets host/broker/volumes) $(LLHTTP)
+SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/build/client host/service host/service/builds host/service/volumes host/api host/api/e2b host/api/own host/api/mcp host/api/ports) $(LLHTTP)
+BUILDER := $(call sources,host/build host/build/dockerfile host/build/oci)
+CLI := $(call sources,host/cli host/cli/image host/cli/map host/cli/mcp host/cli/operator host/cli/remote) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
-HELPER_FILES := $(addprefix $(HELPERS)/,kiln-init kiln-keeper kiln-notary kiln-vsock apparmor apparmor.in) $(RECIPES)
+HELPER_FILES := $(addprefix $(HELPERS)/,kiln-build kiln-init kiln-keeper kiln-notary kiln-vsock apparmor apparmor.in) $(RECIPES)
 EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(call sources,docs/examples))
 
 .DELETE_ON_ERROR:
@@ -110,6 +112,10 @@ link = mkdir -p $(@D) && $(LINK) $^ $(1) -o $@ && chmod 755 $@
 
 $(HELPERS)/kiln-init: $(call objects,obj,$(GUEST) $(PROTOCOL))
 	$(call link,-static -s $(PROTOCOL_LIBS))
+
+$(HELPERS)/kiln-build: $(call objects,obj,$(BUILDER) $(call sources,host/disk host/egress host/http host/loop) \
+    host/keeper/programs.c $(PROTOCOL) $(LLHTTP)) $(BUILD)/libkiln.a
+	$(call link,$(BUILDER_LIBS))
 
 $(HELPERS)/kiln-keeper: $(call objects,obj,$(KEEPER) $(PROTOCOL))
 	$(call link,-lseccomp $(KEEPER_LIBS))

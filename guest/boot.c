@@ -2,6 +2,7 @@
 
 #include "guest/kernel.h"
 #include "guest/mounts.h"
+#include "guest/stack.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/boot.h"
@@ -34,6 +35,18 @@ bool boot_look_for_disk(const char *serial, char device[static PATH_MAX]) {
     return false;
 }
 
+/* Its first mount lies hidden under the root. This one is attached nowhere, and ends with its last user. */
+int boot_open_writable_disk(void) {
+    char device[PATH_MAX];
+    if (!boot_look_for_disk(WRITABLE_SERIAL, device)) return -1;
+    AUTO_CLOSE int setup = fsopen("ext4", FSOPEN_CLOEXEC);
+    if (setup < 0 || fsconfig(setup, FSCONFIG_SET_STRING, "source", device, 0) < 0 ||
+        fsconfig(setup, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    int mount_fd = fsmount(setup, FSMOUNT_CLOEXEC, 0);
+    return mount_fd < 0 ? -1 : openat(mount_fd, ".", O_RDONLY | O_CLOEXEC);
+}
+
 static int find_disk(const char *serial, char device[static PATH_MAX], struct error *err) {
     for (uint64_t deadline_ms = monotonic_ms() + DISK_WAIT_MS; !boot_look_for_disk(serial, device);
          usleep(5000))
@@ -41,31 +54,20 @@ static int find_disk(const char *serial, char device[static PATH_MAX], struct er
     return 0;
 }
 
-/* ext4 would refuse a read-only device whose journal has not been replayed. */
-static bool try_image(const char *device) {
-    static const struct mount ways[] = {
-        {"squashfs", IMAGE, MS_RDONLY | MS_SILENT, NULL},
-        {"erofs", IMAGE, MS_RDONLY | MS_SILENT, NULL},
-        {"ext4", IMAGE, MS_RDONLY | MS_SILENT, NULL},
-        {"ext4", IMAGE, MS_RDONLY | MS_SILENT, "noload"},
-    };
-    struct error ignored;
-    for (size_t i = 0; i < COUNT_OF(ways); i++)
-        if (mount_one(device, &ways[i], &ignored) == 0) return true;
-    return false;
-}
-
-/* On a partitioned disk the root is the first partition that has an /sbin. */
-static int mount_image(struct error *err) {
+/* Returns 1 for a stack. On a partitioned disk the root is the first partition that has an /sbin. */
+static int mount_image(char lower[static STACK_LIST_BYTES], struct error *err) {
     char device[PATH_MAX], pattern[PATH_MAX + 8];
     if (find_disk(IMAGE_SERIAL, device, err) < 0) return -1;
-    if (try_image(device)) return 0;
+    int is_stack = stack_mount(device, STAGE, lower, err);
+    if (is_stack) return is_stack;
+    snprintf(lower, STACK_LIST_BYTES, IMAGE);
+    if (mount_read_only(device, IMAGE)) return 0;
 
     AUTO(globfree) glob_t partitions = {0};
     snprintf(pattern, sizeof pattern, "%s[0-9]*", device);
     glob(pattern, 0, NULL, &partitions);
     for (size_t i = 0; i < partitions.gl_pathc; i++) {
-        if (!try_image(partitions.gl_pathv[i])) continue;
+        if (!mount_read_only(partitions.gl_pathv[i], IMAGE)) continue;
         if (faccessat(AT_FDCWD, IMAGE "/sbin", F_OK, AT_SYMLINK_NOFOLLOW) == 0) return 0;
         umount(IMAGE);
     }
@@ -87,18 +89,20 @@ static int mount_writable_disk(struct error *err) {
 
 /* `lower` is NULL for the image on its own disk. Without the writable disk, changes stay in memory. */
 static int switch_to_overlay(const char *lower, bool has_disk, struct error *err) {
-    if (mount_one("tmpfs", &(struct mount){"tmpfs", STAGE, 0, "mode=755"}, err) < 0 ||
-        (!lower && mount_image(err) < 0) || (has_disk && mount_writable_disk(err) < 0))
-        return -1;
+    char image[STACK_LIST_BYTES];
+    if (mount_one("tmpfs", &(struct mount){"tmpfs", STAGE, 0, "mode=755"}, err) < 0) return -1;
+    int is_stack = lower ? 0 : mount_image(image, err);
+    if (is_stack < 0 || (has_disk && mount_writable_disk(err) < 0)) return -1;
     if (make_folders(DISK UPPER_LAYER, 0755) < 0 || make_folders(DISK "/work", 0755) < 0)
         return error_errno(err, "prepare the writable layer");
 
-    char options[128];
+    char options[STACK_LIST_BYTES + 128];
     snprintf(options, sizeof options,
              "lowerdir=%s,upperdir=" DISK UPPER_LAYER ",workdir=" DISK "/work,redirect_dir=on",
-             OR_DEFAULT(lower, IMAGE));
+             OR_DEFAULT(lower, image));
     if (mount_one("overlay", &(struct mount){"overlay", NEW_ROOT, MS_NOATIME, options}, err) < 0) return -1;
-    return mounts_switch_root(NEW_ROOT, err);
+    if (mounts_switch_root(NEW_ROOT, err) < 0) return -1;
+    return is_stack ? mounts_keep_run(err) : 0;
 }
 
 static bool is_in_kilns_initramfs(const struct statfs *root) {

@@ -18,3 +18,5 @@
 int boot_root(struct error *err);
 
 bool boot_look_for_disk(const char *serial, char device[static PATH_MAX]);
+/* For a worker: returns a descriptor of that disk's top folder, or -1. */
+int boot_open_writable_disk(void);

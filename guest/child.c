@@ -1,7 +1,7 @@
 #include "guest/child.h"
 
+#include "guest/bring_up.h"
 #include "guest/leases.h"
-#include "guest/user.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
@@ -116,7 +116,7 @@ static int enter_workdir(const struct start *start, const struct user *user, str
     return chdir(path) < 0 && start->workdir[0] ? error_errno(err, "working directory %s", path) : 0;
 }
 
-static int run_command(const struct start *start, const struct user *user, struct report *report) {
+int child_run_command(const struct start *start, const struct user *user, struct report *report) {
     struct error *err = &report->error;
     const char *program = start->argv[0];
     if (!program) return error_set(err, EINVAL, "no command was given");
@@ -140,10 +140,12 @@ static int run_command(const struct start *start, const struct user *user, struc
 static int run(const struct start *start, struct report *report) {
     struct error *err = &report->error;
     struct user user;
-    if (user_find(start->user, &user, err) < 0 || give_stdio(start, &user, err) < 0 ||
-        leases_hand_over(start, user.uid, err) < 0 || user_become(&user, err) < 0)
+    if (user_find(start->user, &user, err) < 0) return -1;
+    if (strcmp(start->operation, CAN_BRING_UP) == 0) return bring_up(start, &user, err);
+    if (give_stdio(start, &user, err) < 0 || leases_hand_over(start, user.uid, err) < 0 ||
+        user_become(&user, err) < 0)
         return -1;
-    if (strcmp(start->operation, "run") == 0) return run_command(start, &user, report);
+    if (strcmp(start->operation, "run") == 0) return child_run_command(start, &user, report);
     return worker_run(start, &user, err);
 }
 

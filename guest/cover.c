@@ -17,8 +17,8 @@ static int put_on(const struct cover *cover) {
 }
 
 void cover_set(struct cover *cover, const char *text) {
-    char line[128];
-    size_t len = (size_t)snprintf(line, sizeof line, "%.126s\n", text);
+    char line[256];
+    size_t len = (size_t)snprintf(line, sizeof line, "%.254s\n", text);
     if (cover->fd < 0) cover->fd = put_on(cover);
     if (cover->fd < 0 || pwrite(cover->fd, line, len, 0) < 0 ||
         (len < cover->len && ftruncate(cover->fd, (off_t)len) < 0))

@@ -10,9 +10,9 @@ struct cover {
 };
 
 #define COVER(path, name) \
-    { path, "/run/kiln-" name, .fd = -1 }
+    { path, "/dev/.kiln-" name, .fd = -1 }
 
-/* Makes the file this one line. */
+/* Makes the file this short text, and a newline. */
 void cover_set(struct cover *cover, const char *text);
 /* Shows the image's own file again. */
 void cover_lift(struct cover *cover);

@@ -6,10 +6,21 @@
 #include <linux/random.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <time.h>
 
 static struct cover hostname_file = COVER("/etc/hostname", "hostname");
 static struct cover machine_id_file = COVER("/etc/machine-id", "machine-id");
+static struct cover hosts_file = COVER("/etc/hosts", "hosts");
+
+/* An image that was made for containers expects to be given this file. */
+static void name_loopback(const char *hostname) {
+    struct stat own;
+    char text[160];
+    if (hosts_file.fd < 0 && stat(hosts_file.path, &own) == 0 && own.st_size > 0) return;
+    snprintf(text, sizeof text, "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 %.64s", hostname);
+    cover_set(&hosts_file, text);
+}
 
 static void add_entropy(struct bytes entropy) {
     struct {
@@ -32,5 +43,6 @@ void identity_adopt(const struct hello *hello) {
     if (hello->hostname[0] && sethostname(hello->hostname, strlen(hello->hostname)) < 0)
         perror("kiln-init: set the host name");
     if (hello->hostname[0]) cover_set(&hostname_file, hello->hostname);
+    if (hello->hostname[0]) name_loopback(hello->hostname);
     if (hello->machine_id[0]) cover_set(&machine_id_file, hello->machine_id);
 }

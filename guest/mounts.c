@@ -2,8 +2,8 @@
 
 #include "guest/kernel.h"
 #include "protocol/base/io.h"
+#include "protocol/message.h"
 #include <fcntl.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -54,6 +54,20 @@ int mount_one(const char *source, const struct mount *what, struct error *err) {
     return error_errno(err, "mount %s on %s", source, what->path);
 }
 
+/* ext4 would refuse a read-only device whose journal has not been replayed. */
+bool mount_read_only(const char *device, const char *path) {
+    const struct mount ways[] = {
+        {"squashfs", path, MS_RDONLY | MS_SILENT, NULL},
+        {"erofs", path, MS_RDONLY | MS_SILENT, NULL},
+        {"ext4", path, MS_RDONLY | MS_SILENT, NULL},
+        {"ext4", path, MS_RDONLY | MS_SILENT, "noload"},
+    };
+    struct error ignored;
+    for (size_t i = 0; i < COUNT_OF(ways); i++)
+        if (mount_one(device, &ways[i], &ignored) == 0) return true;
+    return false;
+}
+
 static bool is_mount_point(const char *path) {
     struct statx status;
     return statx(AT_FDCWD, path, 0, 0, &status) == 0 && status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
@@ -78,6 +92,12 @@ int mounts_switch_root(const char *folder, struct error *err) {
     if (mount(".", "/", NULL, MS_MOVE, NULL) < 0 || chroot(".") < 0 || chdir("/") < 0)
         return error_errno(err, "switch to the new root");
     return 0;
+}
+
+/* As a mount point it is passed over later, also by a baked supervisor. */
+int mounts_keep_run(struct error *err) {
+    if (mount_one("/run", &(struct mount){"none", "/run", MS_BIND, NULL}, err) < 0) return -1;
+    return mount_one("tmpfs", &(struct mount){"tmpfs", LEASE_FOLDER, PLAIN, "mode=711,size=10%"}, err);
 }
 
 int mounts_late(struct error *err) {

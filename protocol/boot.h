@@ -1,6 +1,8 @@
 /* What a host and a guest agree on before there is a link. */
 #pragma once
 
+#include <stdint.h>
+
 /* The serial numbers by which a guest finds the disks that kiln attached. */
 #define IMAGE_SERIAL "kiln-image"
 #define WRITABLE_SERIAL "kiln-disk"
@@ -15,3 +17,18 @@
 #define BAKED_SUPERVISOR "/sbin/kiln-init"
 #define BAKED_SERVICE "/etc/systemd/system/multi-user.target.wants/kiln-init.service"
 #define BAKED_SECRET "/etc/kiln/secret"
+
+/* The head of an image that is a stack of file systems, the lowest first. Numbers are little-endian. */
+#define STACK_MAGIC "kilnstk1"
+#define STACK_MAX_LAYERS 255
+#define STACK_ALIGNMENT 4096
+
+struct stack_head {
+    char magic[8];
+    uint64_t count;
+    struct stack_layer {
+        uint64_t offset, size_bytes; /* multiples of the alignment */
+    } layers[STACK_MAX_LAYERS];
+};
+
+_Static_assert(sizeof(struct stack_head) == STACK_ALIGNMENT, "the first layer follows the head");

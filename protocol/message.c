@@ -27,7 +27,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct start, max_processes), FIELD(struct start, path), FIELD(struct start, new_path),
         FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms),
         FIELD(struct start, quiet_start), FIELD(struct start, describe), FIELD(struct start, attribute_prefix),
-        FIELD(struct start, attributes), LEASE_FIELD(names), LEASE_FIELD(sizes), LEASE_FIELD(times_ms),
+        FIELD(struct start, attributes), FIELD(struct start, check), FIELD(struct start, patience_ms),
+        LEASE_FIELD(names), LEASE_FIELD(sizes), LEASE_FIELD(times_ms),
         LEASE_FIELD(masked), LEASE_FIELD(mask)),
     [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),
     [MSG_STARTED] = FIELDS(

@@ -24,7 +24,10 @@
 #define CAN_LEASE "lease"
 /* An operation; see trust.h. */
 #define CAN_TRUST "trust"
+/* An operation: like "run", but it leaves the command running, and ends once the start's `check` passes. */
+#define CAN_BRING_UP "bring_up"
 
+#define START_LOG "/var/log/kiln-start.log"
 #define LEASE_FOLDER "/run/kiln-leases/"
 
 #define MAX_OUTBOUND_TUNNELS 768
@@ -111,6 +114,8 @@ struct start {
     struct window_size size;
     uint64_t cpu_time_ms, max_memory_bytes, max_processes;
     struct leases leases;
+    const char *const *check;
+    uint64_t patience_ms; /* for that */
     /* For the others. */
     const char *path, *new_path;
     bool recursive, describe;

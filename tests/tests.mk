@@ -1,8 +1,8 @@
 # Tests and checks; part of the top Makefile.
 
 # Test programs take what they use from one archive of everything but the programs' main files.
-TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(NOTARY) $(VSOCK) $(CLI)) $(call sources,tests/support) guest/network/dns.c)
-TEST_LIBS := -lcmocka -lseccomp $(CLI_LIBS)
+TESTED := $(sort $(filter-out %/main.c,$(LIBRARY) $(NOTARY) $(VSOCK) $(BUILDER) $(CLI)) $(call sources,tests/support) guest/network/dns.c)
+TEST_LIBS := -lcmocka -lseccomp -larchive $(CLI_LIBS)
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/vm/test_*.c))
 TEST_DRIVERS := $(BUILD)/tests/scripted/driver
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
@@ -24,7 +24,7 @@ $(BUILD)/fuzz/%.o: %.c Makefile
 	clang $(COMMON) $(SANITIZERS) -fsanitize=fuzzer-no-link -c $< -o $@
 
 $(BUILD)/asan/tested.a: $(call objects,asan,$(TESTED))
-$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/egress/% host/notary/% guest/network/dns.c host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
+$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/egress/% host/notary/% host/build/dockerfile/parse.c host/build/dockerfile/words.c guest/network/dns.c host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
 $(BUILD)/asan/tested.a $(BUILD)/fuzz/tested.a:
 	rm -f $@ && $(AR) rcs $@ $^
 

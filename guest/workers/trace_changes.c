@@ -7,30 +7,14 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
-#include "protocol/boot.h"
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <linux/mount.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #define MERGE_MS 1000
 #define NAME_EVENTS (FAN_CREATE | FAN_DELETE | FAN_MOVE | FAN_ONDIR)
-
-/* Its first mount lies hidden under the root. This one is attached nowhere, and lasts as long as the worker.
- */
-static int open_writable_disk(void) {
-    char device[PATH_MAX];
-    if (!boot_look_for_disk(WRITABLE_SERIAL, device)) return -1;
-    AUTO_CLOSE int setup = (int)syscall(SYS_fsopen, "ext4", FSOPEN_CLOEXEC);
-    if (setup < 0 || syscall(SYS_fsconfig, setup, FSCONFIG_SET_STRING, "source", device, 0) < 0 ||
-        syscall(SYS_fsconfig, setup, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
-        return -1;
-    int mount_fd = (int)syscall(SYS_fsmount, setup, FSMOUNT_CLOEXEC, 0);
-    return mount_fd < 0 ? -1 : openat(mount_fd, ".", O_RDONLY | O_CLOEXEC);
-}
 
 int changes_open(struct changes *changes, struct error *err) {
     changes->writes_fd = events_open(0, FAN_CLOSE_WRITE, AT_FDCWD, "/", err);
@@ -39,7 +23,7 @@ int changes_open(struct changes *changes, struct error *err) {
     struct statfs root;
     bool is_overlay = statfs("/", &root) == 0 && root.f_type == OVERLAYFS_SUPER_MAGIC;
     changes->root = is_overlay ? UPPER_LAYER : "";
-    changes->disk_fd = is_overlay ? open_writable_disk() : open("/", O_RDONLY | O_CLOEXEC);
+    changes->disk_fd = is_overlay ? boot_open_writable_disk() : open("/", O_RDONLY | O_CLOEXEC);
     /* A root without such a disk, or without file handles, still shows its writes. */
     struct error ignored;
     changes->names_fd = events_open(FAN_REPORT_DFID_NAME, NAME_EVENTS, changes->disk_fd, ".", &ignored);

@@ -8,17 +8,20 @@ static const struct {
     const char *operation;
     worker *run;
 } workers[] = {
-    {"read", work_read},     {"write", work_write},   {"make_folder", work_make_folder},
-    {"move", work_move},     {"remove", work_remove}, {"stat", work_stat},
-    {"list", work_list},     {"pack", work_pack},     {"unpack", work_unpack},
-    {"watch", work_watch},   {"stats", work_stats},   {"trace", work_trace},
-    {CAN_TRUST, work_trust},
+    {"read", work_read},     {"write", work_write},     {"make_folder", work_make_folder},
+    {"move", work_move},     {"remove", work_remove},   {"stat", work_stat},
+    {"list", work_list},     {"pack", work_pack},       {"unpack", work_unpack},
+    {"watch", work_watch},   {"stats", work_stats},     {"trace", work_trace},
+    {CAN_TRUST, work_trust}, {"changes", work_changes}, {"gather", work_gather},
+    {"place", work_place},
 };
 
 const char *const *worker_capabilities(void) {
-    static const char *names[COUNT_OF(workers) + 6] = {"run", CAN_FREEZE, CAN_DESCRIBE, CAN_NETWORK,
-                                                       CAN_LEASE};
-    for (size_t i = 0; i < COUNT_OF(workers); i++) names[i + 5] = workers[i].operation;
+    static const char *const others[] = {"run",       CAN_FREEZE, CAN_DESCRIBE,
+                                         CAN_NETWORK, CAN_LEASE,  CAN_BRING_UP};
+    static const char *names[COUNT_OF(others) + COUNT_OF(workers) + 1];
+    memcpy(names, others, sizeof others);
+    for (size_t i = 0; i < COUNT_OF(workers); i++) names[COUNT_OF(others) + i] = workers[i].operation;
     return names;
 }
 

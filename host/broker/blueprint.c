@@ -76,8 +76,11 @@ static int check_bridge(const struct kiln_sandbox_options *options, struct error
 }
 
 static int check_flags(const struct kiln_sandbox_options *options, struct error *err) {
-    if (options->flags & ~(uint64_t)(KILN_SANDBOX_COLD | KILN_SANDBOX_RESUME | KILN_SANDBOX_DETACHED))
+    if (options->flags &
+        ~(uint64_t)(KILN_SANDBOX_COLD | KILN_SANDBOX_RESUME | KILN_SANDBOX_DETACHED | KILN_SANDBOX_IDLE))
         return error_set(err, ENOTSUP, "a sandbox flag is set that libkiln " KILN_VERSION " does not have");
+    if (options->flags & KILN_SANDBOX_IDLE && !(options->flags & KILN_SANDBOX_COLD))
+        return error_set(err, EINVAL, "KILN_SANDBOX_IDLE needs KILN_SANDBOX_COLD");
     if (options->flags & KILN_SANDBOX_RESUME && !options->snapshot)
         return error_set(err, EINVAL, "to resume a paused sandbox, give its id as the snapshot");
     return options->bridge ? check_bridge(options, err) : 0;

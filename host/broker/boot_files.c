@@ -55,7 +55,9 @@ int boot_files_find_kernel(struct boot_files *files, const struct paths *paths,
 int boot_files_find(struct boot_files *files, struct image *image, const struct paths *paths,
                     const struct kiln_sandbox_options *options, struct error *err) {
     if (!options->rootfs) {
-        if (image_open(image, paths->images, kiln_image_name(options->image), err) < 0) return -1;
+        if (image_open(image, OR_DEFAULT(options->images, paths->images), kiln_image_name(options->image),
+                       err) < 0)
+            return -1;
     } else if (find_own(image->root, "rootfs", options->rootfs, true, err) < 0 ||
                paths_find_helper(paths, "images/to-disk", files->converter, err) < 0) {
         return -1;

@@ -10,7 +10,7 @@ struct operation {
     const char *name;
     enum { AS_STREAM, AS_RECORDS, AS_PUT, AS_GET } form;
     enum { SHOWS_NOTHING_MORE, SHOWS_OUTCOME, SHOWS_CHANGED_ENTRIES } on_request;
-    bool has_input, has_other_path, sets_attributes;
+    bool has_input, has_no_path, has_other_path, sets_attributes;
 };
 
 static int check_attributes(const char *prefix, const char *const *attributes, struct error *err) {
@@ -34,7 +34,8 @@ static int check_attributes(const char *prefix, const char *const *attributes, s
 
 static int check_options(const struct operation *operation, const struct kiln_file_options *options,
                          struct error *err) {
-    if (!options->path || !options->path[0]) return error_set(err, EINVAL, "no path was given");
+    if (!operation->has_no_path && (!options->path || !options->path[0]))
+        return error_set(err, EINVAL, "no path was given");
     if (operation->has_other_path && (!options->other_path || !options->other_path[0]))
         return error_set(err, EINVAL, "no other_path was given");
     if (options->flags & ~(uint64_t)KILN_FILE_RECURSIVE)
@@ -120,3 +121,6 @@ FILE_CALL(kiln_file_put, "unpack", .form = AS_PUT, .has_input = true, .has_other
 FILE_CALL(kiln_file_get, "pack", .form = AS_GET, .has_other_path = true)
 FILE_CALL(kiln_file_pack, "pack", .form = AS_STREAM)
 FILE_CALL(kiln_file_unpack, "unpack", .form = AS_STREAM, .has_input = true)
+FILE_CALL(kiln_file_gather, "gather", .form = AS_STREAM)
+FILE_CALL(kiln_file_place, "place", .form = AS_STREAM, .has_input = true, .has_no_path = true)
+FILE_CALL(kiln_file_changes, "changes", .form = AS_STREAM, .has_no_path = true)

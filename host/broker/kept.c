@@ -1,6 +1,7 @@
 #include "host/broker/kept.h"
 
 #include "host/broker/adopt.h"
+#include "host/broker/bring_up.h"
 #include "host/broker/console.h"
 #include "host/broker/holding.h"
 #include "host/broker/jobs.h"
@@ -76,6 +77,8 @@ static void on_running(kiln_sandbox *sandbox, struct running how) {
     kept->how = how;
     alarm_close(&kept->knock_alarm);
     if (how.is_from_template) sandbox->origin = "template";
+    bool boots_services = session.len == 0 && !kept->was_adopted && bring_up_is_wanted(sandbox);
+    kept->services = boots_services ? OWES_BRINGING_UP : IS_UP;
     if (session.len == 0)
         link_start(&sandbox->link);
     else if (session_read(sandbox, &session, &err) == 0)
@@ -125,8 +128,23 @@ static void on_warm(kiln_sandbox *sandbox, bool is_warm) {
     link_cut(&sandbox->link);
 }
 
+static void on_brought_up(kiln_sandbox *sandbox, const struct error *failure) {
+    if (sandbox->is_ending || sandbox->kept.services != IS_BEING_BROUGHT_UP) return;
+    sandbox->kept.services = IS_UP;
+    if (failure)
+        sandbox_lose(sandbox, failure);
+    else
+        link_cut(&sandbox->link);
+}
+
 static bool is_ready(kiln_sandbox *sandbox) {
     struct kept *kept = &sandbox->kept;
+    struct error err;
+    if (kept->services == OWES_BRINGING_UP) {
+        kept->services = IS_BEING_BROUGHT_UP;
+        if (bring_up(sandbox, on_brought_up, &err) < 0) sandbox_lose(sandbox, &err);
+    }
+    if (kept->services != IS_UP) return false;
     if (kept->how.makes_template && sandbox->can_freeze && !kept->is_warming)
         kept->is_warming = warm_up(sandbox, on_warm) == 0;
     /* Once a caller may have used it, it must never become a template. */

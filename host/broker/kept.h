@@ -12,6 +12,7 @@ struct kept {
     struct running how;    /* the present VM started */
     struct buffer session; /* what it was saved with, until it runs */
     bool is_forked, was_adopted, is_background, distrusts_template, is_warming, told_keeper, is_settled;
+    enum { IS_UP, OWES_BRINGING_UP, IS_BEING_BROUGHT_UP } services; /* those of its image */
     struct error failure; /* for which the VM is being stopped, though the sandbox goes on */
 
     uint64_t life_left_ms;  /* 0 for no limit */

@@ -85,7 +85,8 @@ int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options 
     if (options_copy(&own, sizeof own, options, &fault) < 0 || blueprint_check_options(&own, &fault) < 0)
         return error_export(&fault, err);
     if (own.kernel || (own.snapshot && !(own.flags & KILN_SANDBOX_COLD))) return 0;
-    if (!own.rootfs && !own.snapshot) return kiln_image_prepare(broker, own.image, progress_fd, err);
+    if (!own.rootfs && !own.snapshot && !own.images)
+        return kiln_image_prepare(broker, own.image, progress_fd, err);
     return prepare_kernel(&broker->paths, progress_fd, &fault) < 0 ? error_export(&fault, err) : 0;
 }
 

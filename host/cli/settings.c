@@ -62,6 +62,7 @@ void settings_free(struct settings *settings) {
     words_free(&settings->remote.metadata);
     words_free(&settings->remote.removals);
     words_free(&settings->env);
+    words_free(&settings->image.arguments);
     words_free(&settings->puts);
     words_free(&settings->gets);
 }

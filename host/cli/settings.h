@@ -18,6 +18,14 @@ struct secret_choices {
     const char *header, *file, *fetch, *revoke;
 };
 
+/* Of `kiln image`. */
+struct image_choices {
+    const char *tag, *file, *target, *start, *ready, *login;
+    struct words arguments;
+    uint64_t unused_ms;
+    bool no_cache, pull, plain_http;
+};
+
 struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
@@ -25,6 +33,7 @@ struct settings {
     const char *attach, *kill_command, *secret_file;
     struct network_choices network;
     struct secret_choices secret;
+    struct image_choices image;
     struct map_choices map;
     struct operator_choices operating;
     struct remote_choices remote;

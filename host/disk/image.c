@@ -5,7 +5,7 @@
 #include "protocol/base/text.h"
 #include <string.h>
 
-#define FORMAT 1
+#define KERNEL_FORMAT 1
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
 bool is_plain_name(const char *name) {
@@ -31,10 +31,11 @@ static int find_part(char path[static PATH_MAX], const char *folder, const char 
     return damaged(folder, err);
 }
 
-static int load_manifest(json_t **manifest, const char *folder, const char *name, struct error *err) {
+static int load_manifest(json_t **manifest, const char *folder, const char *name, int format,
+                         struct error *err) {
     char path[PATH_MAX];
     if (find_part(path, folder, name, err) < 0) return -1;
-    if (document_load(manifest, path, FORMAT, err) == 0) return 0;
+    if (document_load(manifest, path, format, err) == 0) return 0;
     return err->code == EINVAL ? damaged(folder, err) : -1;
 }
 
@@ -71,6 +72,11 @@ static int read_settings(struct image *image, struct error *err) {
     image->memory_bytes = (uint64_t)memory_bytes;
     image->disk_bytes = (uint64_t)disk_bytes;
     if (read_texts(&image->env, env, "=", "\"env\" must be a list of \"NAME=value\"", err) < 0) return -1;
+    if (read_texts(&image->start, json_object_get(image->manifest, "start"), "",
+                   "\"start\" must be a list of arguments", err) < 0 ||
+        read_texts(&image->ready, json_object_get(image->manifest, "ready"), "",
+                   "\"ready\" must be a list of arguments", err) < 0)
+        return -1;
     if (image->warm_cells && !is_object_of_texts(image->warm_cells))
         return error_set(err, EINVAL, "\"warm_cells\" must be an object with code for each language");
     return read_texts(&image->warm, warm, "", "\"warm\" must be a list of shell lines", err);
@@ -91,7 +97,7 @@ int image_open(struct image *image, const char *images, const char *name, struct
         return error_remedy(
             err, "check the name and KILN_IMAGES; `kiln image prepare` builds \"" DEFAULT_IMAGE "\"");
     }
-    if (load_manifest(&image->manifest, folder, "image.json", err) < 0) return -1;
+    if (load_manifest(&image->manifest, folder, "image.json", IMAGE_FORMAT, err) < 0) return -1;
     if (read_settings(image, err) < 0) return error_wrap(err, "%s/image.json", folder);
     return find_part(image->root, folder, "root.img", err);
 }
@@ -100,6 +106,8 @@ void image_close(struct image *image) {
     json_decref(TAKE(image->manifest));
     free(TAKE(image->env));
     free(TAKE(image->warm));
+    free(TAKE(image->start));
+    free(TAKE(image->ready));
 }
 
 static int find_kernel_folder(char folder[static PATH_MAX], const char *images, const char *name) {
@@ -120,7 +128,7 @@ int kernel_find(struct kernel *kernel, const char *images, const char *name, str
     }
     kernel->is_tuned = strcmp(name, TUNED_KERNEL) == 0;
     json_auto_t *manifest = NULL;
-    if (load_manifest(&manifest, folder, "kernel.json", err) < 0 ||
+    if (load_manifest(&manifest, folder, "kernel.json", KERNEL_FORMAT, err) < 0 ||
         find_part(kernel->vmlinux, folder, "vmlinux", err) < 0)
         return -1;
     snprintf(kernel->release, sizeof kernel->release, "%s",

@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#define IMAGE_FORMAT 2 /* the first in which the root may be a stack */
 #define DEFAULT_IMAGE "base"
 #define DEBIAN_KERNEL "debian"
 #define TUNED_KERNEL "tuned"
@@ -16,9 +17,9 @@ struct image {
     char root[PATH_MAX];
     json_t *manifest; /* holds the strings below */
     const char *user, *workdir;
-    const char **env, **warm;                /* each ends with NULL */
-    json_t *warm_cells;                      /* code by language, or NULL */
-    uint64_t cpus, memory_bytes, disk_bytes; /* 0 where the image leaves them open */
+    const char **env, **warm, **start, **ready; /* each ends with NULL */
+    json_t *warm_cells;                         /* code by language, or NULL */
+    uint64_t cpus, memory_bytes, disk_bytes;    /* 0 where the image leaves them open */
 };
 
 struct kernel {

@@ -152,6 +152,8 @@ enum kiln_sandbox_flags {
     /* Once it is ready, the VM and its commands outlive this process, until kiln_sandbox_adopt finds them
      * again or the lifetime is over. */
     KILN_SANDBOX_DETACHED = 1 << 2,
+    /* With KILN_SANDBOX_COLD: leave out the image's start command, which otherwise follows each boot. */
+    KILN_SANDBOX_IDLE = 1 << 3,
 };
 
 struct kiln_sandbox_options {
@@ -194,6 +196,8 @@ struct kiln_sandbox_options {
     /* Gives the guest a network card on this bridge of the host's, to which no rule applies. Such a sandbox
      * always boots, and cannot be saved. Default: no card. */
     const char *bridge;
+
+    const char *images; /* the folder that holds `image`, if that is not the broker's */
 };
 
 /* Blocks to build what these options need, as kiln_image_prepare does. */
@@ -554,6 +558,12 @@ kiln_file_call kiln_file_get; /* guest to host; nothing is made set-id or writab
 /* The guest's halves of those two, for a caller that relays the bytes: a tree as docs/protocol.md has it. */
 kiln_file_call kiln_file_pack;   /* streams it to on_output */
 kiln_file_call kiln_file_unpack; /* feed it as for a write */
+
+/* What images are built with. These move files with their owners, links and capabilities, as the members of
+ * docs/protocol.md. Give root as the user. */
+kiln_file_call kiln_file_gather;  /* streams what the path matches as a pattern; of a folder, its content */
+kiln_file_call kiln_file_place;   /* feed it as for a write; the stream names its destinations */
+kiln_file_call kiln_file_changes; /* kills all else in the guest, and streams how it differs from its image */
 
 /* ---- Cells. A context is an interpreter that keeps its variables from one cell to the next, also through
  * pauses, snapshots, forks and adoption. It runs one cell at a time, and the others wait their turn. Each

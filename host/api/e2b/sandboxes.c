@@ -4,7 +4,6 @@
 #include "host/api/e2b/shapes.h"
 #include "host/api/fields.h"
 #include "host/api/router.h"
-#include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
 #include "host/store/values.h"
 #include "protocol/base/text.h"
@@ -162,23 +161,6 @@ static void snapshot(struct call *call) {
     order_snapshot(call->tenant, order);
 }
 
-static void on_snapshot_removed(void *data, const struct error *failure) {
-    struct call *call = data;
-    if (failure)
-        call_fail(call, failure);
-    else
-        call_confirm(call);
-    call_release(call);
-}
-
-static void remove_snapshot(struct call *call) {
-    json_t *keepsake = keepsake_find(call->service, call->caller.owner, call->segments[0]);
-    if (keepsake)
-        keepsake_remove(call->service, keepsake, call->caller.name, on_snapshot_removed, call_hold(call));
-    else
-        call_refuse(call, ENOENT, "there is no snapshot of yours called \"%.200s\"", call->segments[0]);
-}
-
 static void on_forked(struct call *call) {
     json_t *results = json_array();
     for (size_t i = 0; i < call->order.count; i++) {
@@ -220,8 +202,6 @@ const struct route e2b_sandbox_routes[] = {
     {"POST", "/v2/sandboxes/*/connect", connect_to, .access = FOR_OWNER, TAKES_JSON},
     {"POST", "/sandboxes/*/snapshots", snapshot, .access = FOR_OWNER, TAKES_JSON},
     {"POST", "/sandboxes/*/fork", fork_sandbox, .access = FOR_OWNER, TAKES_JSON},
-    {"DELETE", "/templates/tags", .missing = "template tags"},
-    {"DELETE", "/templates/*", remove_snapshot, .access = FOR_KEYS},
     {"GET", "/health", check_health, .access = FOR_TOKEN},
     {0},
 };

@@ -324,6 +324,11 @@ int outbound_start(struct network *network, const struct message *message, struc
         destination->port > UINT16_MAX || (!has_name && message->type == MSG_LOOKUP))
         return error_set(err, EPROTO, "an impossible destination");
 
+    /* What runs before then may go into a template, which must hold nothing of any caller's. */
+    if (!network->sandbox->is_ready) {
+        send_verdict(network, message->stream, EACCES);
+        return 0;
+    }
     bool is_sensible = message->type == MSG_LOOKUP || destination->port;
     struct outbound *outbound =
         is_sensible && pace_allows(&network->attempts, loop, ATTEMPTS_PER_S, ATTEMPT_BURST)

@@ -3,8 +3,8 @@
 #include "host/cli/command.h"
 #include "host/cli/inlet.h"
 #include "host/cli/interrupt.h"
-#include "host/cli/mcp/builder.h"
 #include "host/cli/mcp/local.h"
+#include "host/cli/mcp/preparer.h"
 #include "host/cli/outlet.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
@@ -96,8 +96,8 @@ static void on_patience_over(void *data) {
     struct local_chore *local = data;
     answer_fail(&local->chore.answer,
                 "the sandbox is not ready yet, so nothing was done. %s. Make the same call again",
-                builder_is_busy() ? "Its image is being built, which happens once and takes some minutes"
-                                  : "It is starting, which can take a minute the first time");
+                preparer_is_busy() ? "Its image is being built, which happens once and takes some minutes"
+                                   : "It is starting, which can take a minute the first time");
     chore_finish(&local->chore);
 }
 

@@ -2,7 +2,7 @@
 
 #include "host/cli/await.h"
 #include "host/cli/library.h"
-#include "host/cli/mcp/builder.h"
+#include "host/cli/mcp/preparer.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
 
@@ -37,7 +37,7 @@ static bool wait_until(const struct workshop *workshop, bool (*condition)(const 
 
 static bool is_built(const struct workshop *workshop) {
     (void)workshop;
-    return !builder_is_busy();
+    return !preparer_is_busy();
 }
 
 static bool has_started_or_ended(const struct workshop *workshop) {
@@ -92,9 +92,9 @@ static int check_running(const struct workshop *workshop, struct error *err) {
 static int start(struct workshop *workshop, struct error *err) {
     const struct settings *settings = workshop->settings;
     struct kiln_sandbox_options options = settings->sandbox;
-    if (builder_start(&options, settings->quiet ? -1 : STDERR_FILENO, err) < 0) return -1;
+    if (preparer_start(&options, settings->quiet ? -1 : STDERR_FILENO, err) < 0) return -1;
     if (!wait_until(workshop, is_built)) return 0;
-    if (builder_conclude(err) < 0) return -1;
+    if (preparer_conclude(err) < 0) return -1;
 
     options.on_ready = on_ready;
     options.on_end = on_end;

@@ -5,7 +5,7 @@
 #include <kiln.h>
 
 /* One at a time. What `options` points to must last as long as the program. */
-int builder_start(const struct kiln_sandbox_options *options, int progress_fd, struct error *err);
-bool builder_is_busy(void);
+int preparer_start(const struct kiln_sandbox_options *options, int progress_fd, struct error *err);
+bool preparer_is_busy(void);
 /* How the last build went. */
-int builder_conclude(struct error *err);
+int preparer_conclude(struct error *err);

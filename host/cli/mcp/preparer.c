@@ -1,4 +1,4 @@
-#include "host/cli/mcp/builder.h"
+#include "host/cli/mcp/preparer.h"
 
 #include "host/cli/library.h"
 #include "host/cli/worker.h"
@@ -41,7 +41,7 @@ static void *keep_building(void *data) {
     return data;
 }
 
-int builder_start(const struct kiln_sandbox_options *options, int progress_fd, struct error *err) {
+int preparer_start(const struct kiln_sandbox_options *options, int progress_fd, struct error *err) {
     if (!builder.has_thread) {
         sem_init(&builder.ordered, 0, 0);
         if (worker_start(keep_building, NULL, &builder.finished, NULL, err) < 0) return -1;
@@ -54,10 +54,10 @@ int builder_start(const struct kiln_sandbox_options *options, int progress_fd, s
     return 0;
 }
 
-bool builder_is_busy(void) {
+bool preparer_is_busy(void) {
     return builder.is_busy;
 }
 
-int builder_conclude(struct error *err) {
+int preparer_conclude(struct error *err) {
     return builder.status < 0 ? library_error(err, &builder.cause) : 0;
 }
