@@ -280,8 +280,10 @@ static void write_request(struct fetch *fetch, const struct fetch_options *optio
     await_reply(fetch, is_head);
 }
 
-static int begin(struct fetch *fetch, uv_loop_t *loop, const struct fetch_options *options,
+/* Takes the socket, if there is one, and else looks for the host. */
+static int begin(struct fetch *fetch, uv_loop_t *loop, int fd, const struct fetch_options *options,
                  struct error *err) {
+    AUTO_CLOSE int owned = fd;
     struct url url;
     SSL *tls = NULL;
     if (parse_url(fetch, options->url, &url, err) < 0) return -1;
@@ -289,6 +291,10 @@ static int begin(struct fetch *fetch, uv_loop_t *loop, const struct fetch_option
     fetch->request.stream = stream_open(loop, tls, on_turn, fetch);
     if (!fetch->request.stream) return error_no_memory(err);
     write_request(fetch, options, url.target);
+    if (fd >= 0)
+        return stream_start(fetch->request.stream, take_fd(&owned)) < 0
+                   ? error_errno(err, "cannot talk to %s", fetch->origin)
+                   : 0;
 
     const char *usual_port = url.is_secure ? "443" : "80";
     errno = -uv_getaddrinfo(loop, &fetch->lookup, on_looked_up, url.address.host,
@@ -299,17 +305,23 @@ static int begin(struct fetch *fetch, uv_loop_t *loop, const struct fetch_option
     return 0;
 }
 
-int fetch_start(uv_loop_t *loop, const struct fetch_options *options, struct fetch **fetch,
-                struct error *err) {
+int fetch_start_over(uv_loop_t *loop, int fd, const struct fetch_options *options, struct fetch **fetch,
+                     struct error *err) {
+    AUTO_CLOSE int owned = fd;
     struct fetch *made = calloc(1, sizeof *made);
     if (!made) return error_no_memory(err);
     made->options = *options;
-    if (begin(made, loop, options, err) < 0) {
+    if (begin(made, loop, take_fd(&owned), options, err) < 0) {
         fetch_cancel(made);
         return -1;
     }
     *fetch = made;
     return 0;
+}
+
+int fetch_start(uv_loop_t *loop, const struct fetch_options *options, struct fetch **fetch,
+                struct error *err) {
+    return fetch_start_over(loop, -1, options, fetch, err);
 }
 
 int fetch_start_on(uv_loop_t *loop, int fd, const char *peer, const struct fetch_options *options,

@@ -31,7 +31,10 @@ struct fetch_options {
 /* Copies the options. */
 int fetch_start(uv_loop_t *loop, const struct fetch_options *options, struct fetch **fetch,
                 struct error *err);
-/* The same on a connected socket, which it takes even on failure. `url` is then only the path and the query,
+/* The same on a socket that is connected to the URL's host, which it takes even on failure. */
+int fetch_start_over(uv_loop_t *loop, int fd, const struct fetch_options *options, struct fetch **fetch,
+                     struct error *err);
+/* The same on any connected socket, without TLS. `url` is then only the path and the query,
  * and `peer` is what errors call the other end. */
 int fetch_start_on(uv_loop_t *loop, int fd, const char *peer, const struct fetch_options *options,
                    struct fetch **fetch, struct error *err);

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pytest
 
-pytest.register_assert_rewrite("cli_support")
+pytest.register_assert_rewrite("cli_support", "build_support")
 
-from cli_support import PROGRAM, Kiln, Terminal  # noqa: E402 - must follow the line above
+from build_support import builder  # noqa: E402, F401 - a fixture
+from cli_support import PROGRAM, Kiln, Terminal  # noqa: E402 - must follow the rewrite
 
 
 @pytest.fixture(scope="session")

@@ -6,7 +6,7 @@
  *   build      context (a folder), file (default: its Dockerfile), target, arguments {NAME: VALUE}
  *   template   template (the body that starts an E2B build), uploads (a folder of archives, each named by its
  *              filesHash), base (an image's folder; in place of the body's fromImage and fromTemplate)
- *   import     source (a path, or an image in a registry)
+ *   import     source (a path, or an image in a registry), target (which of its images)
  *   commit     snapshot
  *   export     path
  *   check      path (an archive; fails if a build would refuse it)
@@ -22,10 +22,11 @@
  *   start, ready                       shell lines, in place of the image's; empty for none
  *   backend, cpus, memory_bytes, disk_bytes   for the steps' VMs, and as the image's default size
  *   timeout_ms                         for each step
- *   login, plain_http                  "USER:PASSWORD" for the registry of the last FROM; allow it without
- * TLS network                            allow, deny, ceiling {allow, deny}, own_port, resolver, proxy,
- *                                      max_connections, max_bytes, authority: as in kiln.h, for steps and
- * pulls
+ *   login, login_file                  "USER:PASSWORD" for any registry; else Docker's file of logins
+ *   plain_http                         registries need no TLS, as those on loopback never do
+ *   network                            allow, deny, ceiling {allow, deny}, own_port, resolver, proxy,
+ *                                      max_connections, max_bytes, authority: as in kiln.h. Pulls obey its
+ *                                      rules if it has a ceiling, or the task a template
  *
  * An event is an object with a `kind`, and a `text` that is safe to print:
  *

@@ -1,5 +1,5 @@
 /* `kiln image`: manages the images that sandboxes start from. */
-#include "host/cli/command.h"
+#include "host/cli/image/commands.h"
 #include "host/cli/library.h"
 #include "host/cli/say.h"
 #include "protocol/base/cleanup.h"
@@ -52,5 +52,9 @@ static const struct command command_image_bake = {
 const struct command command_image = {
     .path = "kiln image",
     .summary = "Manage the images that microVMs start from",
-    .subcommands = (const struct command *const[]){&command_image_prepare, &command_image_bake, NULL},
+    .subcommands =
+        (const struct command *const[]){&command_image_build, &command_image_import, &command_image_commit,
+                                        &command_image_ls, &command_image_rm, &command_image_prune,
+                                        &command_image_export, &command_image_prepare, &command_image_bake,
+                                        NULL},
 };
