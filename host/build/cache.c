@@ -122,8 +122,10 @@ uint64_t cache_prune(struct build *build, uint64_t unused_ms) {
         text_format(path, sizeof path, "%s/" CACHES, kiln_broker_home(build->broker)) < 0 ? NULL
                                                                                           : opendir(path);
     for (struct dirent *entry; caches && (entry = readdir(caches));) {
-        AUTO_CLOSE int fd =
-            entry->d_name[0] == '.' ? -1 : openat(dirfd(caches), entry->d_name, O_PATH | O_CLOEXEC);
+        bool is_spared = flag_at(build->task, "spares_local") && strcmp(entry->d_name, "local") == 0;
+        AUTO_CLOSE int fd = entry->d_name[0] == '.' || is_spared
+                                ? -1
+                                : openat(dirfd(caches), entry->d_name, O_PATH | O_CLOEXEC);
         if (fd >= 0)
             freed_bytes += evict(fd, unused_ms ? UINT64_MAX : 0, time(NULL) - (time_t)(unused_ms / 1000));
     }

@@ -12,7 +12,7 @@
  *   check      path (an archive; fails if a build would refuse it)
  *   list       its result has `images`
  *   remove
- *   prune      unused_ms (default: all of the cache); its result has `freed_bytes`
+ *   prune      unused_ms (default: all of the cache), spares_local (that cache); its result has `freed_bytes`
  *
  * Any of them may have:
  *
