@@ -17,19 +17,18 @@ bool gate_is_offered(const struct service *service) {
 
 /* ---- Refusals ---- */
 
-void gate_word_refusal(const struct tenant *tenant, const json_t *entry, char message[static REFUSAL_BYTES]) {
-    const char *rule = json_string_value(json_object_get(entry, "rule"));
-    size_t len = (size_t)snprintf(message, REFUSAL_BYTES, "%.400s",
-                                  OR_DEFAULT(json_string_value(json_object_get(entry, "error")), ""));
+static const char *text_of(const json_t *entry, const char *member) {
+    return json_string_value(json_object_get(entry, member));
+}
+
+void gate_word_ceiling(const struct service *service, const json_t *entry,
+                       char message[static REFUSAL_BYTES]) {
+    const char *rule = text_of(entry, "rule");
+    size_t len = (size_t)snprintf(message, REFUSAL_BYTES, "%.400s", OR_DEFAULT(text_of(entry, "error"), ""));
     char *rest = message + len;
     if (!rule) return;
     const char *quote = strpbrk(rule, "*[") ? "'" : "";
-    if (!json_is_true(json_object_get(entry, "needs_operator")))
-        snprintf(rest, REFUSAL_BYTES - len,
-                 "; to allow it, add \"%.270s\" to the sandbox's allowOut, or run `kiln network %s --allow "
-                 "%s%.270s%s`",
-                 rule, tenant->id, quote, rule, quote);
-    else if (gate_is_offered(tenant->service))
+    if (gate_is_offered(service))
         snprintf(rest, REFUSAL_BYTES - len,
                  "; only the server's operator can allow it, with `kiln serve --allow %s%.270s%s`", quote,
                  rule, quote);
@@ -38,6 +37,18 @@ void gate_word_refusal(const struct tenant *tenant, const json_t *entry, char me
                  "; this server gives sandboxes no network, until its operator starts it with `kiln serve "
                  "--allow %s%.270s%s` or `--network nat`",
                  quote, rule, quote);
+}
+
+void gate_word_refusal(const struct tenant *tenant, const json_t *entry, char message[static REFUSAL_BYTES]) {
+    const char *rule = text_of(entry, "rule"), *quote = rule && strpbrk(rule, "*[") ? "'" : "";
+    if (!rule || json_is_true(json_object_get(entry, "needs_operator")))
+        gate_word_ceiling(tenant->service, entry, message);
+    else
+        snprintf(
+            message, REFUSAL_BYTES,
+            "%.400s; to allow it, add \"%.270s\" to the sandbox's allowOut, or run `kiln network %s --allow "
+            "%s%.270s%s`",
+            OR_DEFAULT(text_of(entry, "error"), ""), rule, tenant->id, quote, rule, quote);
 }
 
 struct hearing hearing_begin(const struct tenant *tenant) {
@@ -68,15 +79,19 @@ void hearing_end(struct hearing *hearing) {
 
 /* ---- The VM ---- */
 
-/* No rule lifts a limit, so its option is named in place of one. */
+void gate_name_limit(const struct kiln_connection *connection, kiln_error *error) {
+    const char *option = error->code == EDQUOT                       ? "max-traffic"
+                         : error->code == EAGAIN && connection->port ? "max-outbound"
+                                                                     : NULL;
+    size_t len = strnlen(error->message, 300);
+    if (option && connection->passage != KILN_UNREACHABLE)
+        snprintf(error->message + len, sizeof error->message - len,
+                 "; the operator sets that with `kiln serve --%s`", option);
+}
+
 static void note_failure(struct tenant *tenant, struct kiln_connection connection) {
     kiln_error error = *connection.error;
-    const char *option = error.code == EDQUOT                      ? "max-traffic"
-                         : error.code == EAGAIN && connection.port ? "max-outbound"
-                                                                   : NULL;
-    if (option && connection.passage != KILN_UNREACHABLE)
-        snprintf(error.message, sizeof error.message, "%.300s; the operator sets that with `kiln serve --%s`",
-                 connection.error->message, option);
+    gate_name_limit(&connection, &error);
     connection.error = &error;
     refusals_note(&tenant->refusals, &connection);
 }

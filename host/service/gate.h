@@ -21,5 +21,9 @@ void hearing_catch_up(struct hearing *hearing, const struct tenant *tenant,
                       void (*tell)(void *data, const char *message), void *data);
 void hearing_end(struct hearing *hearing);
 
-/* For an entry of the tenant's `refusals`. */
+/* For an entry of the tenant's `refusals`; and of a build's, which has no rules but the operator's. */
+void gate_word_ceiling(const struct service *service, const json_t *entry,
+                       char message[static REFUSAL_BYTES]);
 void gate_word_refusal(const struct tenant *tenant, const json_t *entry, char message[static REFUSAL_BYTES]);
+/* No rule lifts a limit, so this adds its option to a copy of the connection's error, if that is of one. */
+void gate_name_limit(const struct kiln_connection *connection, kiln_error *error);

@@ -1,5 +1,6 @@
 #include "host/service/keepsakes.h"
 
+#include "host/service/builds/catalogue.h"
 #include "host/service/order.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -9,7 +10,7 @@
 #define DOCUMENT_FORMAT 1
 #define ID_PREFIX "snap"
 #define ID_DIGITS 16
-#define DEFAULT_TAG ":default" /* which E2B's clients may add to a name */
+#define DEFAULT_SUFFIX ":" DEFAULT_TAG /* which E2B's clients may add to a name */
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-:/"
 
 const char *keepsake_text(const json_t *keepsake, const char *member) {
@@ -20,7 +21,7 @@ static bool is_called(const json_t *keepsake, const char *member, const char *wa
     const char *name = keepsake_text(keepsake, member);
     size_t len = name ? strlen(name) : 0;
     return name && strncmp(name, wanted, len) == 0 &&
-           (!wanted[len] || strcmp(wanted + len, DEFAULT_TAG) == 0);
+           (!wanted[len] || strcmp(wanted + len, DEFAULT_SUFFIX) == 0);
 }
 
 json_t *keepsake_find(const struct service *service, const char *owner, const char *name) {
@@ -122,6 +123,10 @@ static int check_order(const struct order *order, struct error *err) {
     if (name && (!name[0] || strlen(name) > TEMPLATE_NAME_BYTES || name[strspn(name, NAME_LETTERS)])) {
         error_format(err, EINVAL, "\"%.200s\" is not a snapshot name", name);
         return error_remedy(err, "use up to %d letters, digits and ._-:/", TEMPLATE_NAME_BYTES);
+    }
+    if (name && template_find(service->yard, order->tenant->owner, name)) {
+        error_format(err, EEXIST, "\"%s\" is the name of a template of yours", name);
+        return error_remedy(err, "delete that, or give the snapshot another name");
     }
     if (json_object_size(service->keepsakes) >= MAX_KEEPSAKES) {
         error_format(err, EAGAIN, "the server keeps its limit of %d snapshots", MAX_KEEPSAKES);

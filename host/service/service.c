@@ -1,5 +1,6 @@
 #include "host/service/service.h"
 
+#include "host/service/builds/yard.h"
 #include "host/service/gate.h"
 #include "host/service/lifecycle.h"
 #include "host/service/recovery.h"
@@ -152,6 +153,7 @@ int service_open(struct service *service, uint64_t descriptors, int progress_fd,
     if (admission_open(&service->admission, service->loop, service->terms, home, descriptors, err) < 0)
         return -1;
     if (service->terms->template_count) note_capacity(service, descriptors);
+    if (yard_open(service, err) < 0) return -1;
     return revising_open(service, err) < 0 ? -1 : recovery_begin(service, err);
 }
 
@@ -164,6 +166,7 @@ void service_release(struct service *service) {
     if (service->clerk) clerk_close(service->clerk);
     if (service->keyring) keyring_close(service->keyring);
     json_decref(service->keepsakes);
+    yard_free(service->yard);
     service->events->on_closed(service->data);
 }
 
@@ -175,6 +178,7 @@ void service_close(struct service *service) {
     service->is_closing = true;
     for (size_t i = 0; i < MAX_TEMPLATES; i++) kiln_pool_close(TAKE(service->templates[i].pool));
     revising_close(service);
+    yard_close(service->yard);
     admission_close(&service->admission, &STOPPING_ERROR);
     let_go_of_all(&service->tenants);
     let_go_of_all(&service->ended);

@@ -43,6 +43,7 @@ struct service {
     size_t tenant_count, ended_count;
     void *tenants_by_id; /* a tsearch tree of both */
     json_t *keepsakes;   /* by id */
+    struct yard *yard;   /* where owners' templates are built and kept */
 
     uv_fs_poll_t store_poll; /* of the secrets */
     struct alarm *retry;     /* for tenants that lack theirs */

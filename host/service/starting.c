@@ -1,4 +1,6 @@
 /* The orders that start VMs: create, connect and fork. */
+#include "host/service/builds/catalogue.h"
+#include "host/service/builds/janitor.h"
 #include "host/service/gate.h"
 #include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
@@ -41,10 +43,16 @@ static struct kiln_sandbox_options options_to_create(const struct order *order) 
     struct tenant *tenant = order->tenant;
     struct kiln_sandbox_options options = sized_options(tenant);
     json_t *keepsake = keepsake_find(tenant->service, tenant->owner, tenant->wishes.template);
-    if (keepsake)
+    struct error unused;
+    json_t *built = template_resolve(tenant->service->yard, tenant->owner, tenant->wishes.template, &unused);
+    if (keepsake) {
         options.snapshot = keepsake_text(keepsake, "id");
-    else
+    } else if (built) {
+        options.image = member_text(built, "id");
+        options.images = tenant->service->yard->images;
+    } else {
         options.image = tenant->wishes.template;
+    }
     if (order->is_disk_only || json_is_false(json_object_get(keepsake, "has_memory")))
         options.flags |= KILN_SANDBOX_COLD;
     service_apply_terms(tenant->service, &options);
@@ -62,25 +70,51 @@ static void on_furnished(void *data, const struct error *failure) {
 
 /* The commands that fetch secrets are told the sandbox's id, so they come after its start. */
 static void on_created(struct order *order, struct tenant *tenant, const struct error *failure) {
+    struct yard *yard = tenant->service->yard;
+    if (janitor_release(yard->janitor, tenant) && !failure)
+        template_count_spawn(yard, tenant->owner, tenant->wishes.template);
     if (failure)
         order_finish(order, failure);
     else
         custody_renew(tenant, tenant->wishes.licence, on_furnished, order);
 }
 
-static void create_in_room(struct order *order) {
-    struct kiln_sandbox_options options = options_to_create(order);
-    order->on_launched = on_created;
-    launch(order, &options);
-}
-
 /* The library's own words would show the server's folders. */
 static void refuse_template(struct order *order) {
+    const struct tenant *tenant = order->tenant;
+    const struct yard *yard = tenant->service->yard;
     struct error err;
-    error_format(&err, ENOENT, "there is no template or snapshot of yours called \"%s\"",
-                 order->tenant->wishes.template);
-    error_format_remedy(&err, "use \"base\", or have the server's operator add it to --templates");
+    if (!template_find(yard, tenant->owner, tenant->wishes.template) ||
+        template_resolve(yard, tenant->owner, tenant->wishes.template, &err)) {
+        error_format(&err, ENOENT, "there is no template or snapshot of yours called \"%s\"",
+                     tenant->wishes.template);
+        error_format_remedy(&err,
+                            "use \"base\", build it, or have the server's operator add it to --templates");
+    }
     order_finish(order, &err);
+}
+
+/* An image of the server's cannot be called as an owner's template with a tag is. */
+static bool is_missing(const struct kiln_sandbox_options *options, const kiln_error *cause) {
+    return options->image && (cause->code == ENOENT || strpbrk(options->image, ":/"));
+}
+
+/* Its tag may have moved while it waited, and may move again before its keeper has opened the image. */
+static void create_in_room(struct order *order) {
+    struct tenant *tenant = order->tenant;
+    struct kiln_sandbox_options options = options_to_create(order);
+    kiln_sandbox *sandbox;
+    kiln_error cause;
+    order->on_launched = on_created;
+    if (kiln_sandbox_create(tenant->service->broker, &options, &sandbox, &cause) == 0) {
+        if (options.images) janitor_spare(tenant->service->yard->janitor, tenant, options.image);
+        lifecycle_launch(tenant, sandbox, order);
+    } else if (is_missing(&options, &cause)) {
+        admission_give_back(&tenant->service->admission, order->claim.room);
+        refuse_template(order);
+    } else {
+        give_up(order, &cause);
+    }
 }
 
 static void on_vetted(void *data, const struct error *failure) {
@@ -93,7 +127,7 @@ static void on_vetted(void *data, const struct error *failure) {
     } else if (kiln_sandbox_measure(tenant->service->broker, &options, &cause) == 0) {
         take_size(tenant, &options);
         order_claim(order, tenant_room(tenant, 1), create_in_room);
-    } else if (cause.code == ENOENT && options.image) {
+    } else if (is_missing(&options, &cause)) {
         refuse_template(order);
     } else {
         order_fail(order, &cause);

@@ -15,6 +15,15 @@ struct template_terms {
     bool is_optional;            /* the server starts even if its image cannot be built */
 };
 
+/* For the templates that owners build. */
+struct build_terms {
+    uint64_t max_running; /* 0 for no builds */
+    uint64_t timeout_ms, max_upload_bytes, max_log_bytes;
+    uint64_t retention_ms;        /* of uploads and cached layers that no build has used */
+    const char *plain_registries; /* HOST[:PORT] that need no TLS, with commas between them; may be NULL */
+    const char *url;              /* at which clients reach the server, if the operator has said */
+};
+
 /* Defaults are the caller's to fill in; zero means what is said here. */
 struct terms {
     struct template_terms templates[MAX_TEMPLATES]; /* other images are served too, with no pool */
@@ -42,4 +51,5 @@ struct terms {
     uint64_t queue_length, queue_wait_ms;
 
     struct clerk_options audit;
+    struct build_terms builds;
 };

@@ -199,11 +199,9 @@ def test_create_refuses_by_name_what_it_cannot_do(sdk, options, name):
 
 
 def test_services_that_are_not_there_are_refused_by_name(sdk):
-    template = e2b.Template().from_base_image()
     for name, call in [
         ("volume", lambda: sdk.Volume.create("data")),
         ("volume", sdk.Volume.list),
-        ("template", lambda: sdk.Template.build(template, "mine")),
     ]:
         with pytest.raises(Exception, match=f"(?i)501: .*{name}"):
             call()

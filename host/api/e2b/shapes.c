@@ -13,8 +13,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* The SDKs choose by this which features to use, and it opens them all. */
-#define ENVD_VERSION "0.6.4"
 #define NEVER_MS 253402214400000 /* the last day of the year 9999 */
 #define LAST_S (NEVER_MS / 1000)
 

@@ -3,6 +3,8 @@
 
 #include "host/api/call.h"
 
+/* The SDKs choose by this which features to use, and it opens them all. */
+#define ENVD_VERSION "0.6.4"
 /* Of the extended attributes that hold a file's metadata. */
 #define METADATA_PREFIX "user.e2b."
 

@@ -228,8 +228,8 @@ const struct command command_audit = {
     .details = "Events are listed oldest first, and with --json one to a line. Each WORD must be\n"
                "in an event's text, details or output, in any case. The kinds are sandbox,\n"
                "command, terminal, cell, context, file, connection, network, port, secret,\n"
-               "snapshot, key, process, change and gap. WHEN is a time ago, such as 2h, or is\n"
-               "like 2026-01-31 or 2026-01-31T14:00, in UTC by default.\n"
+               "snapshot, template, build, key, process, change and gap. WHEN is a time ago,\n"
+               "such as 2h, or is like 2026-01-31 or 2026-01-31T14:00, in UTC by default.\n"
                "\n"
                "Example:\n"
                "  kiln audit --since 1d --kind command --output traceback\n",

@@ -256,6 +256,7 @@ int config_load(struct config *config, const struct settings *typed, const char 
     for (size_t i = 0; api->domain[i]; i++) config->domain[i] = (char)tolower((unsigned char)api->domain[i]);
     api->domain = config->domain;
     api->terms.soft_timeout_ms = config->settled.operating.template.soft_timeout_ms;
+    api->terms.builds.url = config->settled.operating.url;
     if (precheck_settle(&config->settled.precheck, err) < 0 ||
         ceiling_settle(&config->ceiling, &config->settled, &api->terms, err) < 0)
         return -1;

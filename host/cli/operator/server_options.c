@@ -130,6 +130,22 @@ static const struct option_spec template_specs[] = {
     {0},
 };
 
+static const struct option_spec build_specs[] = {
+    {"max-builds", "N", BY_DEFAULT("most that run at once; 0 for no builds", "4"),
+     LIMIT(TERMS(builds.max_running), quantity_count, 1)},
+    {"build-timeout", "TIME", BY_DEFAULT("the longest that one may take", "1h"),
+     NUMBER(TERMS(builds.timeout_ms), quantity_ms, 1)},
+    {"build-log", "SIZE", BY_DEFAULT("output kept of each", "4M"),
+     NUMBER(TERMS(builds.max_log_bytes), read_output_cap, KIB)},
+    {"max-upload", "SIZE", BY_DEFAULT("the largest archive of one COPY", "4G"),
+     NUMBER(TERMS(builds.max_upload_bytes), quantity_bytes, KIB)},
+    {"build-retention", "TIME", BY_DEFAULT("remove uploads and layers unused this long", "7d"),
+     NUMBER(TERMS(builds.retention_ms), read_retention, 1000)},
+    {"plain-registries", "LIST", "registries, as HOST[:PORT], that may be asked without TLS",
+     TEXT(TERMS(builds.plain_registries))},
+    {0},
+};
+
 static const struct option_spec capacity_specs[] = {
     {"max-sandboxes", "N", "most that run at once (default: as many as fit)",
      LIMIT(TERMS(max_sandboxes), quantity_count, 1)},
@@ -175,6 +191,7 @@ const struct option_group server_listening = {"Listening", listening_specs};
 const struct option_group server_sandboxes = {"Sandboxes", sandbox_specs};
 const struct option_group server_network = {"The most that any sandbox may reach", network_specs};
 const struct option_group server_templates = {"Templates", template_specs};
+const struct option_group server_builds = {"Builds of owners' templates", build_specs};
 const struct option_group server_capacity = {"Capacity", capacity_specs};
 const struct option_group server_requests = {"Requests", request_specs};
 const struct option_group server_audit = {"The audit log", audit_specs};

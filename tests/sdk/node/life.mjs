@@ -93,5 +93,4 @@ test("what cannot be done is refused by name", async () => {
 
 testLatest("services that are not there are refused by name", async () => {
   await fails(e2b.Volume.create("data"), Error, /501: .*volume/i);
-  await fails(e2b.Template.build(e2b.Template().fromBaseImage(), "mine"), Error, /501: .*template/i);
 });
