@@ -6,6 +6,7 @@
 /* The serial numbers by which a guest finds the disks that kiln attached. */
 #define IMAGE_SERIAL "kiln-image"
 #define WRITABLE_SERIAL "kiln-disk"
+#define VOLUME_SERIAL "kiln-volume-%zu" /* of its place among the sandbox's mounts, from 0 */
 
 /* On the kernel's command line: kiln itself started this VM. */
 #define STARTED_BY_KILN "kiln.owned"

@@ -28,6 +28,8 @@ static const struct field *const fields[MSG_COUNT] = {
         FIELD(struct start, recursive), FIELD(struct start, depth), FIELD(struct start, interval_ms),
         FIELD(struct start, quiet_start), FIELD(struct start, describe), FIELD(struct start, attribute_prefix),
         FIELD(struct start, attributes), FIELD(struct start, check), FIELD(struct start, patience_ms),
+        FIELD(struct start, paths), FIELD(struct start, mount), FIELD(struct start, exclusive),
+        FIELD(struct start, no_parents), FIELD(struct start, uid), FIELD(struct start, gid), FIELD(struct start, mode),
         LEASE_FIELD(names), LEASE_FIELD(sizes), LEASE_FIELD(times_ms),
         LEASE_FIELD(masked), LEASE_FIELD(mask)),
     [MSG_ATTACH] = FIELDS(FIELD(struct attach, stdout_offset), FIELD(struct attach, stderr_offset)),

@@ -26,6 +26,8 @@
 #define CAN_TRUST "trust"
 /* An operation: like "run", but it leaves the command running, and ends once the start's `check` passes. */
 #define CAN_BRING_UP "bring_up"
+/* An operation, which mounts volumes. A guest that has it also takes the `mount` of a start. */
+#define CAN_MOUNT "mount"
 
 #define START_LOG "/var/log/kiln-start.log"
 #define LEASE_FOLDER "/run/kiln-leases/"
@@ -122,6 +124,12 @@ struct start {
     uint64_t depth, interval_ms;
     const char *attribute_prefix;
     const char *const *attributes;
+    /* For "mount", with patience_ms. */
+    const char *const *paths;
+    /* For work in a volume. */
+    const char *mount;
+    bool exclusive, no_parents;
+    int64_t uid, gid, mode; /* -1 for none */
 };
 
 struct attach {

@@ -1,5 +1,6 @@
 #include "guest/workers/workers.h"
 
+#include "guest/workers/in_volume.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <sched.h>
@@ -13,7 +14,7 @@ static const struct {
     {"list", work_list},     {"pack", work_pack},       {"unpack", work_unpack},
     {"watch", work_watch},   {"stats", work_stats},     {"trace", work_trace},
     {CAN_TRUST, work_trust}, {"changes", work_changes}, {"gather", work_gather},
-    {"place", work_place},
+    {"place", work_place},   {CAN_MOUNT, work_mount},
 };
 
 const char *const *worker_capabilities(void) {
@@ -55,6 +56,7 @@ static int run(worker *chosen, const struct start *start, const struct user *use
 }
 
 int worker_run(const struct start *start, const struct user *user, struct error *err) {
+    if (start->mount[0]) return run(work_in_volume, start, &(struct user){.home = "/"}, err);
     for (size_t i = 0; i < COUNT_OF(workers); i++)
         if (strcmp(start->operation, workers[i].operation) == 0) return run(workers[i].run, start, user, err);
     return error_set(err, ENOSYS, "this supervisor has no operation \"%s\"", start->operation);

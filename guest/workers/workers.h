@@ -28,4 +28,5 @@ worker work_stat, work_list;
 worker work_pack, work_unpack;
 worker work_watch, work_trust;
 worker work_stats, work_trace;
+worker work_mount;
 worker work_changes, work_gather, work_place;

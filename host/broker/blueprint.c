@@ -3,6 +3,7 @@
 #include "host/broker/boundary.h"
 #include "host/broker/cells/languages.h"
 #include "host/broker/snapshots.h"
+#include "host/broker/volumes/choice.h"
 #include "host/keeper/control.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
@@ -88,7 +89,8 @@ static int check_flags(const struct kiln_sandbox_options *options, struct error 
 
 int blueprint_check_options(const struct kiln_sandbox_options *options, struct error *err) {
     struct shape shape = choose_shape(options, &(struct image){0}, &(struct boot_files){0});
-    if (check_flags(options, err) < 0 || boot_files_check(options, err) < 0) return -1;
+    if (check_flags(options, err) < 0 || boot_files_check(options, err) < 0 || mounts_check(options, err) < 0)
+        return -1;
     return backend_choose(OR_DEFAULT(options->backend, "auto"), err) ? check_shape(&shape, err) : -1;
 }
 
@@ -203,7 +205,7 @@ int blueprint_make(struct blueprint *blueprint, const struct paths *paths,
     if (check_flags(options, err) < 0 || boot_files_check(options, err) < 0 ||
         (options->snapshot ? from_snapshot(blueprint, paths, options, shelf, err)
                            : from_image(blueprint, paths, options, err)) < 0 ||
-        check_shape(&blueprint->make.shape, err) < 0)
+        check_shape(&blueprint->make.shape, err) < 0 || mounts_choose(blueprint, paths, options, err) < 0)
         return -1;
     if (paths_find_helper(paths, "kiln-keeper", blueprint->keeper, err) < 0 ||
         paths_find_helper(paths, "kiln-init", blueprint->init, err) < 0 ||

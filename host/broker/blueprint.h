@@ -3,6 +3,7 @@
 
 #include "host/broker/boot_files.h"
 #include "host/disk/manifest.h"
+#include "host/disk/mount_table.h"
 #include "host/vmm/backend.h"
 
 /* What is left of a blueprint once its VM runs. */
@@ -23,6 +24,8 @@ struct blueprint {
     char snapshot[PATH_MAX]; /* its folder, or empty */
     struct manifest manifest;
     uint64_t flags;
+    struct mount_table mounts;
+    bool is_mounted; /* the snapshot's memory has those already */
 };
 
 /* A snapshot that the options name is looked for on `shelf`. Close the blueprint even if this fails. */

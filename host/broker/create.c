@@ -61,7 +61,8 @@ static int create(kiln_broker *broker, const struct kiln_sandbox_options *given,
     struct error fault;
     if (request_open(&request, broker, given, &fault) < 0) return error_export(&fault, err);
 
-    kiln_sandbox *pooled = is_background ? NULL : pools_take(broker, &request.blueprint.make);
+    kiln_sandbox *pooled =
+        is_background || request.blueprint.mounts.count ? NULL : pools_take(broker, &request.blueprint.make);
     if (!pooled) return sandbox_new(broker, start, &request, out, err);
     pooled->origin = "pool";
     sandbox_hand_over(pooled, options);

@@ -5,12 +5,14 @@
 #include <linux/limits.h>
 
 #define MAX_ATTRIBUTES_BYTES (4 * KIB) /* ext4 keeps all of a file's in one block */
+#define VOLUME_FLAGS (KILN_FILE_EXCLUSIVE | KILN_FILE_NO_PARENTS)
 
 struct operation {
     const char *name;
     enum { AS_STREAM, AS_RECORDS, AS_PUT, AS_GET } form;
     enum { SHOWS_NOTHING_MORE, SHOWS_OUTCOME, SHOWS_CHANGED_ENTRIES } on_request;
     bool has_input, has_no_path, has_other_path, sets_attributes;
+    enum { NOT_IN_VOLUMES, ALSO_IN_VOLUMES, ONLY_IN_VOLUMES } place;
 };
 
 static int check_attributes(const char *prefix, const char *const *attributes, struct error *err) {
@@ -32,14 +34,36 @@ static int check_attributes(const char *prefix, const char *const *attributes, s
     return error_remedy(err, "use fewer or shorter ones");
 }
 
+static int check_permissions(const struct kiln_permissions *given, struct error *err) {
+    if (MIN(given->uid, given->gid) < -1 || MAX(given->uid, given->gid) >= UINT32_MAX)
+        return error_set(err, EINVAL, "a uid or a gid must be from 0 to %u", UINT32_MAX - 1);
+    if (given->mode >= -1 && given->mode <= ALLPERMS) return 0;
+    return error_set(err, EINVAL, "a mode must be from 0 to %d, which is 0%o in octal", ALLPERMS, ALLPERMS);
+}
+
+static int check_place(const struct operation *operation, const struct kiln_file_options *options,
+                       struct error *err) {
+    if (!options->mount) {
+        bool needs_one =
+            operation->place == ONLY_IN_VOLUMES || options->permissions || options->flags & VOLUME_FLAGS;
+        return needs_one ? error_set(err, EINVAL, "that is done only in a volume, and no mount was given")
+                         : 0;
+    }
+    if (options->mount[0] != '/') return error_set(err, EINVAL, "a mount's path must be absolute");
+    if (operation->place == NOT_IN_VOLUMES || options->user || options->attributes)
+        return error_set(err, EINVAL, "a mount goes with neither that operation, a user, nor attributes");
+    return options->permissions ? check_permissions(options->permissions, err) : 0;
+}
+
 static int check_options(const struct operation *operation, const struct kiln_file_options *options,
                          struct error *err) {
     if (!operation->has_no_path && (!options->path || !options->path[0]))
         return error_set(err, EINVAL, "no path was given");
     if (operation->has_other_path && (!options->other_path || !options->other_path[0]))
         return error_set(err, EINVAL, "no other_path was given");
-    if (options->flags & ~(uint64_t)KILN_FILE_RECURSIVE)
+    if (options->flags & ~(uint64_t)(KILN_FILE_RECURSIVE | VOLUME_FLAGS))
         return error_set(err, ENOTSUP, "a file flag is set that libkiln " KILN_VERSION " does not have");
+    if (check_place(operation, options, err) < 0) return -1;
     return operation->sets_attributes ? check_attributes(options->attribute_prefix, options->attributes, err)
                                       : 0;
 }
@@ -70,6 +94,18 @@ static struct start start_of(const struct operation *operation, const struct kil
     };
 }
 
+static void confine_to_volume(struct start *start, const struct kiln_file_options *options) {
+    struct kiln_permissions wanted =
+        options->permissions ? *options->permissions : (struct kiln_permissions){-1, -1, -1};
+    start->user = "0";
+    start->mount = options->mount;
+    start->exclusive = options->flags & KILN_FILE_EXCLUSIVE;
+    start->no_parents = options->flags & KILN_FILE_NO_PARENTS;
+    start->uid = wanted.uid;
+    start->gid = wanted.gid;
+    start->mode = wanted.mode;
+}
+
 static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
                      const struct kiln_file_options *given, kiln_job **job, struct error *err) {
     struct kiln_file_options options;
@@ -77,8 +113,10 @@ static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
         return -1;
 
     struct start start = start_of(operation, &options);
+    if (options.mount) confine_to_volume(&start, &options);
     struct job_setup setup = {
         .kind = &stream_kind,
+        .needs_mount = options.mount,
         .needs_describe = start.describe || (start.attribute_prefix && start.attribute_prefix[0]),
         .timeout_ms = options.timeout_ms,
         .max_output_bytes = options.max_bytes,
@@ -108,14 +146,17 @@ static int start_job(kiln_sandbox *sandbox, const struct operation *operation,
                    : 0;                                                                          \
     }
 
-FILE_CALL(kiln_file_read, "read", .form = AS_STREAM)
+FILE_CALL(kiln_file_read, "read", .form = AS_STREAM, .place = ALSO_IN_VOLUMES)
 FILE_CALL(kiln_file_write, "write", .form = AS_STREAM, .on_request = SHOWS_OUTCOME, .has_input = true,
-          .sets_attributes = true)
-FILE_CALL(kiln_file_make_folder, "make_folder", .form = AS_STREAM, .on_request = SHOWS_OUTCOME)
+          .sets_attributes = true, .place = ALSO_IN_VOLUMES)
+FILE_CALL(kiln_file_make_folder, "make_folder", .form = AS_STREAM, .on_request = SHOWS_OUTCOME,
+          .place = ALSO_IN_VOLUMES)
 FILE_CALL(kiln_file_move, "move", .form = AS_STREAM, .on_request = SHOWS_OUTCOME, .has_other_path = true)
-FILE_CALL(kiln_file_remove, "remove", .form = AS_STREAM)
-FILE_CALL(kiln_file_stat, "stat", .form = AS_RECORDS)
-FILE_CALL(kiln_file_list, "list", .form = AS_RECORDS)
+FILE_CALL(kiln_file_remove, "remove", .form = AS_STREAM, .place = ALSO_IN_VOLUMES)
+FILE_CALL(kiln_file_stat, "stat", .form = AS_RECORDS, .place = ALSO_IN_VOLUMES)
+FILE_CALL(kiln_file_list, "list", .form = AS_RECORDS, .place = ALSO_IN_VOLUMES)
+FILE_CALL(kiln_file_permit, "permit", .form = AS_STREAM, .on_request = SHOWS_OUTCOME,
+          .place = ONLY_IN_VOLUMES)
 FILE_CALL(kiln_file_watch, "watch", .form = AS_RECORDS, .on_request = SHOWS_CHANGED_ENTRIES)
 FILE_CALL(kiln_file_put, "unpack", .form = AS_PUT, .has_input = true, .has_other_path = true)
 FILE_CALL(kiln_file_get, "pack", .form = AS_GET, .has_other_path = true)

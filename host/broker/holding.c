@@ -15,6 +15,7 @@ struct held_make {
     uint64_t cpus, memory_bytes, disk_bytes, disk_bytes_per_s, disk_ops_per_s;
     bool is_forked;
     const char *wanted_backend, *kernel, *initrd, *kernel_args;
+    const char *mounts; /* a mount table as text, or empty */
 };
 
 struct make_frame {
@@ -30,7 +31,7 @@ static const struct field *const fields[FRAME_COUNT] = {
     [FRAME_MAKE] = FIELDS(
         OF_MAKE(backend), OF_MAKE(image), OF_MAKE(release), OF_MAKE(settings), OF_MAKE(cpus), OF_MAKE(memory_bytes),
         OF_MAKE(disk_bytes), OF_MAKE(disk_bytes_per_s), OF_MAKE(disk_ops_per_s), OF_MAKE(is_forked),
-        OF_MAKE(wanted_backend), OF_MAKE(kernel), OF_MAKE(initrd), OF_MAKE(kernel_args)),
+        OF_MAKE(wanted_backend), OF_MAKE(kernel), OF_MAKE(initrd), OF_MAKE(kernel_args), OF_MAKE(mounts)),
 };
 /* clang-format on */
 
@@ -41,6 +42,8 @@ static int write_make(const kiln_sandbox *sandbox, struct buffer *out, struct er
     AUTO_FREE char *settings =
         sandbox->image.manifest ? json_dumps(sandbox->image.manifest, JSON_COMPACT) : NULL;
     if (sandbox->image.manifest && !settings) return error_no_memory(err);
+    AUTO_FREE char *mounts = sandbox->mounting ? mount_table_format(&sandbox->mounting->table) : NULL;
+    if (sandbox->mounting && !mounts) return error_no_memory(err);
     struct held_make held = {
         .backend = make->backend->name,
         .image = make->image,
@@ -56,6 +59,7 @@ static int write_make(const kiln_sandbox *sandbox, struct buffer *out, struct er
         .kernel = sandbox->options.kernel,
         .initrd = sandbox->options.initrd,
         .kernel_args = sandbox->options.kernel_args,
+        .mounts = mounts,
     };
     return frame_write(out, &vocabulary, &(struct make_frame){FRAME_MAKE, .make = held}, err);
 }
@@ -76,6 +80,12 @@ static int take_options(kiln_sandbox *sandbox, const struct held_make *held, str
     return sandbox->strings ? 0 : error_no_memory(err);
 }
 
+static int take_mounts(kiln_sandbox *sandbox, const char *text, struct error *err) {
+    struct mount_table table;
+    if (!text[0]) return 0;
+    return mount_table_parse(&table, text, err) < 0 ? -1 : mounting_set(sandbox, &table, true, err);
+}
+
 static int take_make(kiln_sandbox *sandbox, const struct held_make *held, struct error *err) {
     struct make make = {
         .backend = backend_named(held->backend),
@@ -90,6 +100,7 @@ static int take_make(kiln_sandbox *sandbox, const struct held_make *held, struct
     snprintf(make.kernel, sizeof make.kernel, "%s", held->release);
     kept_set_make(sandbox, &make);
     sandbox->kept.is_forked = held->is_forked;
+    if (take_mounts(sandbox, held->mounts, err) < 0) return -1;
 
     json_auto_t *settings = held->settings[0] ? json_loads(held->settings, 0, NULL) : NULL;
     if (held->settings[0] && !settings) return error_no_memory(err);

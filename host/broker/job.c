@@ -115,7 +115,7 @@ void job_claim(kiln_job *job, const struct kiln_job_options *options) {
 bool job_may_start(const kiln_job *job) {
     const struct saving *saving = &job->sandbox->saving;
     bool is_too_late = saving->phase == FREEZING && job->id > saving->last_job_id;
-    return job->is_own || (job->sandbox->is_ready && !is_too_late);
+    return job->is_own || (job->sandbox->is_ready && mounting_is_done(job->sandbox) && !is_too_late);
 }
 
 void job_wake(kiln_job *job) {

@@ -32,7 +32,7 @@ struct job_setup {
     void *state; /* the kind's own */
     uint64_t id; /* one that was kept for it; 0 for the sandbox's next */
     /* The capabilities, without which a guest would skip a part of the job unsaid, or not say what to do. */
-    bool needs_describe, needs_lease, needs_trust;
+    bool needs_describe, needs_lease, needs_trust, needs_mount;
     bool is_confirmed_by_caller;
     uint64_t soft_timeout_ms, soft_signal, timeout_ms, max_output_bytes;
     kiln_job_cb on_start, on_writable, on_soft_timeout;

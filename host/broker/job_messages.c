@@ -150,6 +150,7 @@ static const char *missing_capability(const kiln_job *job) {
     if (job->setup.needs_describe && !sandbox->can_describe)
         return "\"" CAN_DESCRIBE "\", for extended attributes and the entries of changed files";
     if (job->setup.needs_lease && !sandbox->can_lease) return "\"" CAN_LEASE "\", for leased secrets";
+    if (job->setup.needs_mount && !sandbox->can_mount) return "\"" CAN_MOUNT "\", for volumes";
     return job->setup.needs_trust && !sandbox->can_trust ? "\"" CAN_TRUST "\"" : NULL;
 }
 

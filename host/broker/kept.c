@@ -150,6 +150,8 @@ static bool is_ready(kiln_sandbox *sandbox) {
     /* Once a caller may have used it, it must never become a template. */
     kept->how.makes_template &= kept->is_warming;
     if (kept->how.makes_template) return false;
+    mounting_begin(sandbox);
+    if (!mounting_is_done(sandbox)) return false;
     /* One order, so that no death can come between the removal of a pause and the VM's detaching. */
     holding_begin(sandbox);
     if (!kept->told_keeper && !kept->vm.is_detached)
@@ -187,8 +189,7 @@ static void let_go(kiln_sandbox *sandbox) {
         sandbox_wake(sandbox);
         return;
     }
-    sandbox_end(sandbox, KILN_CANCELLED, NULL);
-    jobs_cancel(sandbox);
+    sandbox_cancel(sandbox);
 }
 
 /* A save goes to its end first, since only the greeting after it thaws the jobs. */
@@ -302,11 +303,19 @@ int kept_adopt(kiln_sandbox *sandbox, int fd, struct error *err) {
                : vm_adopt(&sandbox->kept.vm, sandbox->broker->loop, take_fd(&owned), err);
 }
 
+/* A VM that is sure to boot, and to become no template, needs no hot-plug for them. */
+static bool has_volume_devices(const struct blueprint *blueprint) {
+    bool restores = blueprint->snapshot[0] && !(blueprint->flags & KILN_SANDBOX_COLD);
+    return restores ? blueprint->is_mounted : !blueprint->make.template[0];
+}
+
 static int write_command_line(struct arguments *args, const struct blueprint *blueprint, bool boots,
                               struct error *err) {
     struct shape shape = blueprint->make.shape;
     if (!boots) shape.start = START_FROM_STATE;
     if (boots && !blueprint->make.backend->uses_kvm) shape.tsc_khz = tsc_khz();
+    shape.mounts = &blueprint->mounts;
+    shape.has_volume_devices = has_volume_devices(blueprint);
     ARGUMENTS_ADD(args, blueprint->vmm);
     blueprint->make.backend->add_arguments(blueprint->make.backend, &shape, args);
     return arguments_check(args, err);
@@ -347,6 +356,8 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
         .snapshot = blueprint->snapshot,
         .is_cold = blueprint->flags & KILN_SANDBOX_COLD,
         .consumes_snapshot = resumes,
+        .volumes = paths->volumes,
+        .has_volume_devices = has_volume_devices(blueprint),
     };
 }
 
@@ -358,7 +369,12 @@ int kept_launch(kiln_sandbox *sandbox, struct blueprint *blueprint, struct error
         write_command_line(&restoring, blueprint, false, err) < 0 || expect_vm(sandbox, err) < 0)
         return -1;
 
+    AUTO_FREE char *mounts = blueprint->mounts.count ? mount_table_format(&blueprint->mounts) : NULL;
+    if (blueprint->mounts.count && !mounts) return error_no_memory(err);
+    if (mounting_set(sandbox, &blueprint->mounts, blueprint->is_mounted, err) < 0) return -1;
+
     struct plan plan = plan_of(sandbox, blueprint);
+    plan.mounts = mounts;
     plan.vmm = booting.argv;
     plan.restoring_vmm = restoring.argv;
     if (vm_start(&kept->vm, broker->loop, blueprint->keeper, &plan, err) < 0) return -1;

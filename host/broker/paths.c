@@ -112,6 +112,7 @@ int paths_resolve(struct paths *paths, const struct kiln_broker_options *options
         path_absolute(paths->sandboxes, paths->home, "/sandboxes", err) < 0 ||
         path_absolute(paths->snapshots, paths->home, "/snapshots", err) < 0 ||
         path_absolute(paths->templates, paths->home, "/templates", err) < 0 ||
+        path_absolute(paths->volumes, paths->home, "/volumes", err) < 0 ||
         choose_kernel(paths, options->kernel, err) < 0 ||
         choose_quota(paths, options->template_bytes, err) < 0)
         return -1;

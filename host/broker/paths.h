@@ -8,7 +8,7 @@
 /* All absolute; the cgroup may be empty. */
 struct paths {
     char home[PATH_MAX], images[PATH_MAX], helpers[PATH_MAX], cgroup[PATH_MAX];
-    char sandboxes[PATH_MAX], snapshots[PATH_MAX], templates[PATH_MAX];
+    char sandboxes[PATH_MAX], snapshots[PATH_MAX], templates[PATH_MAX], volumes[PATH_MAX];
     const char *kernel; /* among the images; NULL for the best that is there */
     uint64_t template_quota_bytes;
 };

@@ -42,6 +42,35 @@ void sandbox_end(kiln_sandbox *sandbox, enum kiln_reason reason, const struct er
     sandbox->owner->kill(sandbox);
 }
 
+/* A freeze stops the jobs and writes out the disks. With the link down, the shutdown that follows the next
+ * greeting does as much. */
+static void begin_last_flush(kiln_sandbox *sandbox) {
+    struct link *link = &sandbox->link;
+    struct error ignored;
+    if (link->phase == LINK_UP &&
+        wire_send(&link->wire, &(struct message){MSG_FREEZE, .freeze.flush = true}, &ignored) < 0)
+        link_cut(link);
+    sandbox->last_flush = AWAITS_LAST_FLUSH;
+    begin_ending(sandbox, KILN_CANCELLED, NULL);
+    alarm_set(sandbox->grace, sandbox->options.grace_ms);
+}
+
+static int on_frozen(kiln_sandbox *sandbox, struct error *err) {
+    if (sandbox->last_flush == NO_LAST_FLUSH) return saving_on_frozen(sandbox, err);
+    if (sandbox->last_flush == AWAITS_LAST_FLUSH) alarm_set(sandbox->grace, 0);
+    sandbox->last_flush = HAS_FLUSHED;
+    return 0;
+}
+
+void sandbox_cancel(kiln_sandbox *sandbox) {
+    if (mounting_written(sandbox) && sandbox->is_ready && !sandbox->is_ending &&
+        sandbox->saving.phase == NOT_SAVING)
+        begin_last_flush(sandbox);
+    else if (sandbox->last_flush == NO_LAST_FLUSH)
+        sandbox_end(sandbox, KILN_CANCELLED, NULL);
+    jobs_cancel(sandbox);
+}
+
 /* What keeps a sandbox from ever becoming ready is a failure to start, not a loss. */
 void sandbox_lose(kiln_sandbox *sandbox, const struct error *err) {
     if (!sandbox->is_ending && sandbox->owner->recover && sandbox->owner->recover(sandbox, err)) return;
@@ -60,6 +89,7 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
     sandbox->can_describe = hello_offers(hello, CAN_DESCRIBE);
     sandbox->can_lease = hello_offers(hello, CAN_LEASE);
     sandbox->can_trust = hello_offers(hello, CAN_TRUST);
+    sandbox->can_mount = hello_offers(hello, CAN_MOUNT);
     sandbox_wake(sandbox);
     /* A sandbox that is ending keeps its link only to be shut down. */
     if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);
@@ -76,7 +106,7 @@ static int on_message(struct link *link, const struct message *message, struct e
     kiln_sandbox *sandbox = CONTAINER_OF(link, kiln_sandbox, link);
     if (message->type == MSG_LOOKUP || message->type == MSG_CONNECT)
         return network_receive(sandbox, message, err);
-    return message->type == MSG_FROZEN ? saving_on_frozen(sandbox, err) : jobs_receive(sandbox, message, err);
+    return message->type == MSG_FROZEN ? on_frozen(sandbox, err) : jobs_receive(sandbox, message, err);
 }
 
 static bool may_dial(struct link *link) {
@@ -110,8 +140,11 @@ static void on_link_failure(struct link *link, const struct error *err) {
 
 static void on_grace_over(void *data) {
     kiln_sandbox *sandbox = data;
-    sandbox->reason = KILN_TIMEOUT;
-    error_format(&sandbox->error, ETIMEDOUT, "the guest did not power off in time, so its VM was killed");
+    if (sandbox->last_flush != HAS_FLUSHED) {
+        sandbox->reason = KILN_TIMEOUT;
+        error_format(&sandbox->error, ETIMEDOUT, "the guest did not %s in time, so its VM was killed",
+                     sandbox->last_flush == AWAITS_LAST_FLUSH ? "write out its volumes" : "power off");
+    }
     sandbox_end(sandbox, KILN_TIMEOUT, NULL);
 }
 
@@ -149,6 +182,8 @@ int sandbox_configure(kiln_sandbox *sandbox, const struct kiln_sandbox_options *
         .wire.codec = &broker->codec,
     };
     sandbox->options = *options;
+    sandbox->options.mounts = NULL; /* see mounting_set */
+    sandbox->options.volume_owner = NULL;
     take_terms(sandbox, options);
     sandbox->strings = options_keep_strings(&sandbox->options);
     sandbox->grace = alarm_open(broker->loop, on_grace_over, sandbox);
@@ -181,6 +216,7 @@ static void sandbox_free(kiln_sandbox *sandbox) {
     alarm_close(&sandbox->kept.life_alarm);
     alarm_close(&sandbox->kept.knock_alarm);
     buffer_free(&sandbox->kept.session);
+    free(sandbox->mounting);
     free(sandbox->strings);
     free(sandbox->console);
     free(sandbox);
@@ -306,8 +342,7 @@ void kiln_sandbox_shutdown(kiln_sandbox *sandbox) {
 
 void kiln_sandbox_kill(kiln_sandbox *sandbox) {
     sandbox->saving.discards_pause = true;
-    sandbox_end(sandbox, KILN_CANCELLED, NULL);
-    jobs_cancel(sandbox);
+    sandbox_cancel(sandbox);
 }
 
 void kiln_sandbox_close(kiln_sandbox *sandbox) {

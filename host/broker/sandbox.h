@@ -9,6 +9,7 @@
 #include "host/broker/kept.h"
 #include "host/broker/link.h"
 #include "host/broker/saving.h"
+#include "host/broker/volumes/mounting.h"
 
 #define SANDBOX_ID_LEN 16
 
@@ -47,9 +48,10 @@ struct kiln_sandbox {
     struct kept kept;
     struct attachment attachment;
     struct link link;
-    struct alarm *grace; /* for a shutdown */
+    struct alarm *grace; /* for a shutdown, or the last flush */
+    enum { NO_LAST_FLUSH, AWAITS_LAST_FLUSH, HAS_FLUSHED } last_flush;
     struct saving saving;
-    bool has_own_silence, can_freeze, can_describe, can_network, can_lease, can_trust;
+    bool has_own_silence, can_freeze, can_describe, can_network, can_lease, can_trust, can_mount;
     bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;
@@ -60,9 +62,10 @@ struct kiln_sandbox {
     uint64_t last_job_id;
     struct list contexts;
 
-    struct network *network; /* NULL until it is needed */
-    char *capture_fault;     /* why the guest cannot catch its traffic; or NULL */
-    struct secrets *secrets; /* NULL until some are set */
+    struct network *network;   /* NULL until it is needed */
+    char *capture_fault;       /* why the guest cannot catch its traffic; or NULL */
+    struct secrets *secrets;   /* NULL until some are set */
+    struct mounting *mounting; /* NULL without volumes */
 };
 
 /* Fails unless it takes new work. */
@@ -73,6 +76,8 @@ void sandbox_serve(kiln_sandbox *sandbox);
 /* Ends the jobs and kills the VM. `err` is NULL if the caller asked for it. */
 void sandbox_end(kiln_sandbox *sandbox, enum kiln_reason reason, const struct error *err);
 
+/* Ends it as the caller has asked, and cancels the jobs. */
+void sandbox_cancel(kiln_sandbox *sandbox);
 /* Ends it because its VM failed or was lost. */
 void sandbox_lose(kiln_sandbox *sandbox, const struct error *err);
 /* Ends it because its lifetime is over. */

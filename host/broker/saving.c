@@ -171,7 +171,7 @@ int saving_check(const kiln_sandbox *sandbox, struct error *err) {
         error_format(err, ENOTSUP, "a sandbox on a bridge cannot be saved");
         return error_remedy(err, "use network rules in place of the bridge");
     }
-    if (!sandbox->is_ready) {
+    if (!sandbox->is_ready || (sandbox->saving.phase == NOT_SAVING && !mounting_is_done(sandbox))) {
         error_format(err, EBUSY, "the sandbox is still starting");
         return error_remedy(err, "wait for on_ready");
     }
@@ -292,6 +292,8 @@ static int save(kiln_sandbox *sandbox, enum purpose purpose, const char *name, k
         (purpose != FOR_PAUSE && snapshots_check_free(sandbox->broker->paths.snapshots, name, err) < 0) ||
         saving_begin(sandbox, purpose, name, err) < 0)
         return -1;
+    /* The memory of a writer that runs on would know its volume as that never is again. */
+    sandbox->saving.is_of_disk_alone = purpose == FOR_SNAPSHOT && mounting_written(sandbox);
     sandbox->saving.on_saved = on_done;
     sandbox->saving.data = data;
     return 0;

@@ -156,6 +156,21 @@ enum kiln_sandbox_flags {
     KILN_SANDBOX_IDLE = 1 << 3,
 };
 
+#define KILN_MAX_MOUNTS 8
+
+enum kiln_mount_flags {
+    KILN_MOUNT_READ_ONLY = 1 << 0,
+    /* For a short visit: a sandbox that needs the volume waits for this one to end, for up to its silence_ms,
+     * and the volume can be removed. The caller watches its holders, and makes way. */
+    KILN_MOUNT_YIELDS = 1 << 1,
+};
+
+struct kiln_mount {
+    const char *volume; /* its name */
+    const char *path;   /* in the guest: absolute, and neither in nor above another mount */
+    uint64_t flags;     /* enum kiln_mount_flags */
+};
+
 struct kiln_sandbox_options {
     size_t size;
     const char *image;   /* default: "base" */
@@ -198,6 +213,12 @@ struct kiln_sandbox_options {
     const char *bridge;
 
     const char *images; /* the folder that holds `image`, if that is not the broker's */
+
+    /* Are mounted before the first job. A volume has one writer or any number of readers, and a sandbox that
+     * cannot have it ends as KILN_FAILED, with EBUSY. The list ends with a NULL volume. Default: those of a
+     * pause, or of a snapshot whose memory is restored; else none. */
+    const struct kiln_mount *mounts;
+    const char *volume_owner; /* as in kiln_volume_options */
 };
 
 /* Blocks to build what these options need, as kiln_image_prepare does. */
@@ -259,6 +280,8 @@ const char *kiln_sandbox_backend(const kiln_sandbox *sandbox);
 /* How it started, once it is ready: "boot", "template", "pool", "snapshot", "fork", "adopted" or "attached".
  */
 const char *kiln_sandbox_origin(const kiln_sandbox *sandbox);
+/* Its volumes, once it is ready. The list ends with a NULL volume, and lasts until its next resume. */
+const struct kiln_mount *kiln_sandbox_mounts(const kiln_sandbox *sandbox);
 /* Replaces the `data` that its callbacks get. */
 void kiln_sandbox_set_data(kiln_sandbox *sandbox, void *data);
 
@@ -267,7 +290,8 @@ int kiln_sandbox_set_lifetime(kiln_sandbox *sandbox, uint64_t lifetime_ms, kiln_
 /* Cancels the jobs and asks the guest to power off; kills the VM if it has not within the grace, and at once
  * if it is being saved. */
 void kiln_sandbox_shutdown(kiln_sandbox *sandbox);
-/* Cancels the jobs and kills the VM now. Of a paused sandbox, this and a shutdown remove the snapshot. */
+/* Cancels the jobs and kills the VM now. Of a paused sandbox, this and a shutdown remove the snapshot. A
+ * guest that writes a volume first has the grace to write it out, and ends as KILN_TIMEOUT if it does not. */
 void kiln_sandbox_kill(kiln_sandbox *sandbox);
 /* Cancels the jobs and lets go. An attached VM runs on once it has confirmed that, and a paused sandbox stays
  * on disk. A detached one runs on with its commands, of which only the handles are cancelled, once a save
@@ -320,7 +344,8 @@ typedef void (*kiln_saved_cb)(kiln_sandbox *sandbox, const struct kiln_snapshot 
                               const kiln_error *error, void *data);
 typedef void (*kiln_sandbox_cb)(kiln_sandbox *sandbox, const kiln_error *error, void *data);
 
-/* Saves memory, processes and disk under a name that is not taken: letters, digits, '.', '_' and '-'. */
+/* Saves memory, processes and disk under a name that is not taken: letters, digits, '.', '_' and '-'. Of a
+ * sandbox that writes a volume, only its own disk is saved. */
 int kiln_sandbox_snapshot(kiln_sandbox *sandbox, const char *name, kiln_saved_cb on_done, void *data,
                           kiln_error *err);
 
@@ -337,7 +362,7 @@ int kiln_sandbox_resume(kiln_sandbox *sandbox, uint64_t flags, kiln_sandbox_cb o
 
 /* Makes `count` copies, at most 256, and puts them in `copies`, which may be NULL. Each is a sandbox like any
  * other, with the source's sizes, and the times, callbacks and KILN_SANDBOX_DETACHED of `options`. If the
- * source cannot be saved they end as KILN_FAILED. */
+ * source cannot be saved they end as KILN_FAILED. One that writes a volume is refused, with EBUSY. */
 int kiln_sandbox_fork(kiln_sandbox *sandbox, const struct kiln_sandbox_options *options, size_t count,
                       kiln_sandbox **copies, kiln_error *err);
 
@@ -347,6 +372,43 @@ int kiln_snapshot_list(kiln_broker *broker,
                        void (*on_snapshot)(const struct kiln_snapshot *snapshot, void *data), void *data,
                        kiln_error *err);
 int kiln_snapshot_remove(kiln_broker *broker, const char *name, kiln_error *err);
+
+/* ---- Volumes: disks that outlive sandboxes. These calls block, and may be made from any thread. ---- */
+
+struct kiln_holder {
+    const char *sandbox_id;
+    uint64_t flags; /* enum kiln_mount_flags */
+    bool is_paused; /* a paused sandbox keeps its volumes */
+};
+
+struct kiln_volume {
+    const char *name;
+    const char *id;     /* tells it from others that have had its name */
+    const char *secret; /* random text that stays with it, for a server to make tokens of */
+    int64_t created_s;  /* since 1970 */
+    uint64_t size_bytes;
+    uint64_t stored_bytes;             /* on the host's disk */
+    const struct kiln_holder *holders; /* ends with a NULL id */
+    const kiln_error *error; /* in a listing: why this one cannot be read, and then only `name` is set */
+};
+
+typedef void (*kiln_volume_cb)(const struct kiln_volume *volume, void *data);
+
+struct kiln_volume_options {
+    size_t size;
+    const char *name;         /* letters, digits, '.', '_' and '-' */
+    const char *owner;        /* each has names of its own; default: "default" */
+    uint64_t size_bytes;      /* create: from 16 MiB to 1 TiB; default: 10 GiB */
+    kiln_volume_cb on_volume; /* create, list: runs before the call returns */
+    void *data;
+};
+
+/* Fails with EEXIST if the name is taken. */
+int kiln_volume_create(kiln_broker *broker, const struct kiln_volume_options *options, kiln_error *err);
+/* The owner's volumes, in the order of their names. With a name: that one, or else ENOENT. */
+int kiln_volume_list(kiln_broker *broker, const struct kiln_volume_options *options, kiln_error *err);
+/* With all that it holds. Fails with EBUSY while a sandbox has it. */
+int kiln_volume_remove(kiln_broker *broker, const struct kiln_volume_options *options, kiln_error *err);
 
 /* ---- Jobs ---- */
 
@@ -504,6 +566,14 @@ enum kiln_change { KILN_CREATED = 1, KILN_WRITTEN, KILN_REMOVED, KILN_RENAMED, K
 
 enum kiln_file_flags {
     KILN_FILE_RECURSIVE = 1 << 0, /* remove, watch: all that is below the path too */
+    /* These two are for volumes. */
+    KILN_FILE_EXCLUSIVE = 1 << 1,  /* write: EEXIST if the path is taken */
+    KILN_FILE_NO_PARENTS = 1 << 2, /* write, make_folder: ENOENT if the folder above is missing */
+};
+
+/* -1 leaves one as it is, or as it would be. */
+struct kiln_permissions {
+    int64_t uid, gid, mode;
 };
 
 struct kiln_file_options {
@@ -535,6 +605,13 @@ struct kiln_file_options {
     /* watch: like on_change, with the entry as it is by then, or NULL if there is none */
     void (*on_changed_entry)(kiln_job *job, enum kiln_change change, const char *path,
                              const struct kiln_entry *entry, void *data);
+
+    /* For read, write, stat, list, make_folder, remove and permit: the path of a volume's mount. The work is
+     * then done as root, with the volume for "/", so that neither ".." nor a symlink leads out of it. A file
+     * is replaced only by a whole one, and changes are synced before on_done. */
+    const char *mount;
+    /* There, for write, make_folder and permit. Parents that are made get the owner and the group. */
+    const struct kiln_permissions *permissions;
 };
 
 typedef int kiln_file_call(kiln_sandbox *sandbox, const struct kiln_file_options *options, kiln_job **job,
@@ -547,7 +624,8 @@ kiln_file_call kiln_file_list;
 kiln_file_call kiln_file_make_folder; /* makes parents; EEXIST, after on_entry, if the path is taken */
 kiln_file_call kiln_file_move;        /* makes parents */
 kiln_file_call kiln_file_remove;
-kiln_file_call kiln_file_watch; /* runs until it is cancelled */
+kiln_file_call kiln_file_watch;  /* runs until it is cancelled */
+kiln_file_call kiln_file_permit; /* sets `permissions`, in a volume; on_entry follows */
 
 /* Copy a file or a whole folder, with modes, times and symlinks, so that the destination path becomes the
  * copy. Parents are made, a folder merges into one that exists, and a file is replaced only by a whole one.

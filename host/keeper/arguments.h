@@ -7,7 +7,7 @@
 struct arguments {
     const char *argv[192]; /* ends with NULL */
     size_t count, text_used;
-    char text[4096];
+    char text[8192];
     bool overflowed;
 };
 

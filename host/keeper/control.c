@@ -18,7 +18,8 @@ static const struct field *const fields[CONTROL_COUNT] = {
         FIELD(struct plan, is_background), FIELD(struct plan, patience_ms), FIELD(struct plan, snapshots),
         FIELD(struct plan, templates), FIELD(struct plan, template), FIELD(struct plan, fingerprint),
         FIELD(struct plan, template_quota_bytes), FIELD(struct plan, distrusts_template),
-        FIELD(struct plan, snapshot), FIELD(struct plan, is_cold), FIELD(struct plan, consumes_snapshot)),
+        FIELD(struct plan, snapshot), FIELD(struct plan, is_cold), FIELD(struct plan, consumes_snapshot),
+        FIELD(struct plan, volumes), FIELD(struct plan, mounts), FIELD(struct plan, has_volume_devices)),
     [CONTROL_RUNNING] = FIELDS(FIELD(struct running, is_from_template), FIELD(struct running, makes_template)),
     [CONTROL_SESSION] = FIELDS(FIELD(struct piece, bytes)),
     [CONTROL_SAVE] = FIELDS(

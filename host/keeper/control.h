@@ -14,15 +14,29 @@
 #define CONSOLE_BYTES (16 * KIB)
 
 /* Descriptors that the VMM inherits. */
-enum { VMM_VSOCK_FD = 3, VMM_RAM_FD, VMM_DISK_FD, VMM_INITRAMFS_FD, VMM_MONITOR_FD, VMM_CARD_FD };
+enum {
+    VMM_VSOCK_FD = 3,
+    VMM_RAM_FD,
+    VMM_DISK_FD,
+    VMM_INITRAMFS_FD,
+    VMM_MONITOR_FD,
+    VMM_CARD_FD,
+    VMM_FIRST_VOLUME_FD, /* for those that it writes */
+};
 /* Read-only files in the VMM's jail. */
 #define VMM_KERNEL_PATH "/kiln/kernel"
 #define VMM_IMAGE_PATH "/kiln/image"
 #define VMM_INITRD_PATH "/kiln/initrd"
+#define VMM_VOLUME_PATH "/kiln/volume-%zu"
 /* The names of the vsock device, which a VM has to do without while it is saved or restored. */
 #define VMM_LINK_DRIVER "vhost-user-vsock-pci"
 #define VMM_LINK_ID "link"
 #define VMM_LINK_SOCKET "vsock"
+/* A volume's device has a PCI slot of its own, so that it is the same whether it was there from the start or
+ * plugged in later. */
+#define VMM_VOLUME_DRIVER "virtio-blk-pci"
+#define VMM_VOLUME_DRIVE "volume-%zu"
+#define VMM_FIRST_VOLUME_SLOT 16
 
 #define SESSION_PIECE_BYTES (64 * KIB)
 #define COLD_REMEDY "boot from its disk alone, with --cold or KILN_SANDBOX_COLD"
@@ -43,6 +57,7 @@ enum control_type {
     CONTROL_KILL,     /* to it */
     CONTROL_KNOCK,    /* to its socket, first */
     CONTROL_ANSWER,   /* from it. It then hangs up, unless the visitor has become its broker. */
+    CONTROL_PLUG,     /* to it, if its plan has volumes: the guest is to get them now */
     CONTROL_COUNT
 };
 
@@ -67,6 +82,9 @@ struct plan {
     /* If given, the folder that the VM is restored from, or with `is_cold` just its disk. */
     const char *snapshot;
     bool is_cold, consumes_snapshot;
+
+    const char *volumes, *mounts; /* their shelf, and a mount table as text; the latter may be empty */
+    bool has_volume_devices;      /* on the VMM's command lines, so that none is left to plug in */
 };
 
 struct running {

@@ -84,6 +84,8 @@ static int enter(const struct jail *jail, int fds[static FD_COUNT], pid_t keeper
     if (!jail->uses_kvm) prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){jail->max_file_bytes, jail->max_file_bytes});
+    if (jail->max_memory_bytes)
+        setrlimit(RLIMIT_AS, &(struct rlimit){jail->max_memory_bytes, jail->max_memory_bytes});
     if (setpgid(0, 0) < 0 || arrange_fds(fds) < 0 ||
         (geteuid() == 0 && leave_root(jail->uses_kvm, keeper) < 0))
         return -1;

@@ -7,8 +7,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#define JAIL_MAX_FDS 9
-#define JAIL_MAX_FILES 4
+#define JAIL_MAX_FDS 17
+#define JAIL_MAX_FILES 12
 
 #define JAIL_REMEDY \
     "allow unprivileged user namespaces, which bubblewrap needs; `kiln doctor` names the setting in the way"
@@ -24,7 +24,8 @@ struct jail {
     struct jail_file files[JAIL_MAX_FILES];
     bool uses_kvm;
     uint64_t max_file_bytes;
-    int cgroup_fd; /* of a cgroup.procs to join, or -1 */
+    uint64_t max_memory_bytes; /* of address space; 0 for no limit */
+    int cgroup_fd;             /* of a cgroup.procs to join, or -1 */
 };
 
 /* Returns the id of the jail's process group, which dies with the calling process. If the jail cannot be

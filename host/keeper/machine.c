@@ -6,6 +6,7 @@
 #include "host/keeper/rootfs.h"
 #include "host/keeper/storage.h"
 #include "host/keeper/strays.h"
+#include "host/keeper/volumes.h"
 #include "protocol/base/cleanup.h"
 #include <fcntl.h>
 #include <signal.h>
@@ -62,7 +63,8 @@ int machine_open(struct machine *machine, const struct plan *plan, struct error 
         (machine->door_fd = listen_in(&machine->folder, KEEPER_SOCKET, err)) < 0 ||
         (plan->cgroup[0] && (machine->cgroup_fd = cgroup_create(plan, err)) < 0) ||
         (machine->ram_fd = storage_ram(plan->memory_bytes, err)) < 0 ||
-        (machine->disk_fd = storage_disk(machine->folder.fd, plan->disk_bytes, err)) < 0)
+        (machine->disk_fd = storage_disk(machine->folder.fd, plan->disk_bytes, err)) < 0 ||
+        volumes_take(machine, err) < 0)
         return -1;
     machine->is_users_image = plan->converter[0] && strcmp(machine->image, plan->image) == 0;
     machine->image_fd = open(machine->image, O_RDONLY | O_CLOEXEC);
@@ -105,6 +107,7 @@ static pid_t start_vmm(struct machine *machine, struct jail jail, int vsock_fd, 
     jail.fds[VMM_CARD_FD] = card;
     jail.uses_kvm = plan->uses_kvm;
     jail.max_file_bytes = plan->disk_bytes;
+    volumes_add_to_jail(machine->volumes, &jail);
     return jail_start(&jail, err);
 }
 
@@ -150,6 +153,11 @@ static int explain(struct machine *machine, const char *who, int status, struct 
 int machine_check(struct machine *machine, struct error *err) {
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        if (pid == machine->mender) {
+            killpg(pid, SIGKILL);
+            machine->mender = 0;
+            machine->mender_status = status;
+        }
         if (pid != machine->vmm && pid != machine->device) continue;
         killpg(pid, SIGKILL);
         if (pid == machine->vmm) {
@@ -166,8 +174,10 @@ int machine_check(struct machine *machine, struct error *err) {
 void machine_stop(struct machine *machine) {
     if (machine->vmm > 0) killpg(machine->vmm, SIGKILL);
     if (machine->device > 0) killpg(machine->device, SIGKILL);
+    if (machine->mender > 0) killpg(machine->mender, SIGKILL);
     while (wait(NULL) > 0) continue;
     drain_console(machine);
+    volumes_release(TAKE(machine->volumes));
     close_fd(&machine->ram_fd);
     close_fd(&machine->disk_fd);
     if (machine->folder.fd >= 0) cgroup_remove(machine->plan->cgroup, machine->plan->id);

@@ -13,10 +13,13 @@ struct machine {
     char image[PATH_MAX];
     bool is_users_image; /* the very file that the user gave as a rootfs */
     int ram_fd, disk_fd, image_fd, cgroup_fd, door_fd;
-    pid_t vmm, device; /* 0 when not running */
+    struct volumes *volumes;   /* NULL if it has none */
+    pid_t vmm, device, mender; /* 0 when not running; the last replays a volume's journal */
+    int mender_status;
 };
 
-/* Makes its folder, and its memory and disk, both empty. Stop the machine even if this fails. */
+/* Makes its folder, and its memory and disk, both empty, and takes its volumes. Stop the machine even if this
+ * fails. */
 int machine_open(struct machine *machine, const struct plan *plan, struct error *err);
 /* A VMM that does not boot waits for a state to load. */
 int machine_start(struct machine *machine, bool boots, struct error *err);

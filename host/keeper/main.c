@@ -13,6 +13,7 @@
 #include "host/keeper/start.h"
 #include "host/keeper/storage.h"
 #include "host/keeper/vigil.h"
+#include "host/keeper/volumes.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <malloc.h>
@@ -25,6 +26,7 @@ static struct {
     struct machine machine;
     struct running how;
     int claim_fd;
+    bool owes_plug;
 
     /* A save, from its first order on. */
     int session_fd;
@@ -46,6 +48,10 @@ static void on_order(const struct control *order, struct frame_reader *reader) {
     case CONTROL_SESSION: add_to_session(order->session.bytes); break;
     case CONTROL_PROMOTE: priority_restore(plan); break;
     case CONTROL_KILL: vigil_end(ENDING_STOPPED, NULL); break;
+    case CONTROL_PLUG:
+        close_fd(&keeper.claim_fd); /* no template may know a volume */
+        keeper.owes_plug = true;
+        break;
     case CONTROL_HOLD:
         if (held_change(&order->hold, &err) < 0) vigil_end(ENDING_FAULT, &err);
         break;
@@ -92,6 +98,8 @@ static void keep(struct error *err) {
         int has_news = vigil_poll(monitor->is_open ? monitor->qmp.fd : -1, POLLIN, FOR_EVER, err);
         if (has_news < 0 || (has_news && monitor_tend(monitor, err) < 0)) return;
         if (keeper.owes_save) carry_out_save();
+        if (keeper.owes_plug && volumes_plug(&keeper.machine, err) < 0) return;
+        keeper.owes_plug = false;
         if (!vigil_is_alone()) continue;
         close_fd(&keeper.session_fd); /* of a save that was never ordered */
         save_let_go(&keeper.plan);

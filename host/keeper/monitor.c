@@ -3,6 +3,7 @@
 #include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include "protocol/boot.h"
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/sendfile.h>
@@ -136,6 +137,15 @@ int monitor_go_on(struct monitor *monitor, struct error *err) {
     if (!monitor->is_unplugged) return 0;
     monitor->is_unplugged = monitor->awaits_unplug = false;
     return call(monitor, "device_add", link, err);
+}
+
+int monitor_plug_volume(struct monitor *monitor, size_t index, struct error *err) {
+    char device[192];
+    snprintf(device, sizeof device,
+             "\"driver\": \"" VMM_VOLUME_DRIVER "\", \"drive\": \"" VMM_VOLUME_DRIVE
+             "\", \"serial\": \"" VOLUME_SERIAL "\", \"addr\": \"%zx\"",
+             index, index, VMM_FIRST_VOLUME_SLOT + index);
+    return call(monitor, "device_add", device, err);
 }
 
 int monitor_tend(struct monitor *monitor, struct error *err) {

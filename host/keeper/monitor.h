@@ -24,6 +24,8 @@ int monitor_save(struct monitor *monitor, int to, struct error *err);
 int monitor_load(struct monitor *monitor, int from, struct error *err);
 /* Undoes a stop and an unplug. */
 int monitor_go_on(struct monitor *monitor, struct error *err);
+/* Gives the guest the volume that has this place among its mounts. */
+int monitor_plug_volume(struct monitor *monitor, size_t index, struct error *err);
 /* Call when an open monitor is readable between saves. A guest may let go of its device long after it was
  * asked. */
 int monitor_tend(struct monitor *monitor, struct error *err);

@@ -6,6 +6,7 @@
 #include "host/keeper/storage.h"
 #include "host/keeper/strays.h"
 #include "host/keeper/vigil.h"
+#include "host/keeper/volumes.h"
 #include "protocol/base/cleanup.h"
 
 struct task {
@@ -62,6 +63,9 @@ static int write_parts(struct task *task, struct error *err) {
     const int sources[PART_COUNT] = {machine->disk_fd, machine->ram_fd, devices, task->session_fd};
     for (enum part part = 0; part < (has_memory ? PART_COUNT : PART_DISK + 1); part++)
         if (snapshot_write_part(&task->draft, part, sources[part], &packing, err) < 0) return -1;
+    if (task->order->purpose != FOR_TEMPLATE &&
+        volumes_record(machine->volumes, &task->manifest, &task->draft, err) < 0)
+        return -1;
     task->stored_bytes = snapshot_stored_bytes(task->draft.fd, ".");
     task->manifest.image_digest = snapshot_digest_image(machine->image_fd);
     return snapshot_write_manifest(&task->draft, &task->manifest, task->order->settings, err);

@@ -18,6 +18,9 @@ struct shape {
     const char *kernel_args;
     uint64_t card_address; /* random bits for its MAC address; 0 for no network card */
     uint64_t tsc_khz;      /* a measurement, so set only in a shape that is started, and in no fingerprint */
+    /* These too are in none: a template is saved before its guest is given any volume. */
+    const struct mount_table *mounts; /* may be NULL */
+    bool has_volume_devices;          /* or else only the drives, for devices that are plugged in later */
 };
 
 struct backend {

@@ -1,4 +1,5 @@
 /* QEMU, on KVM or on its own emulator, TCG. */
+#include "host/disk/mount_table.h"
 #include "host/keeper/control.h"
 #include "host/vmm/backend.h"
 #include "protocol/boot.h"
@@ -90,6 +91,26 @@ static void add_disks(struct arguments *args, const struct shape *shape) {
     ARGUMENTS_ADD(args, "-device", "virtio-blk-pci,drive=disk,serial=" WRITABLE_SERIAL);
 }
 
+/* Flushes are honoured, and the rates are shared with the writable disk. */
+static void add_volume(struct arguments *args, const struct shape *shape, size_t index) {
+    const char *file =
+        shape->mounts->rows[index].is_read_only
+            ? arguments_format(args, VMM_VOLUME_PATH ",readonly=on", index)
+            : arguments_format(args, "/proc/self/fd/%zu,discard=unmap", VMM_FIRST_VOLUME_FD + index);
+    ARGUMENTS_ADD(args, "-drive",
+                  arguments_format(args,
+                                   "id=" VMM_VOLUME_DRIVE
+                                   ",if=none,format=raw,file.locking=off,cache=writeback,"
+                                   "werror=report,throttling.group=disk,throttling.bps-total=%" PRIu64
+                                   ",throttling.iops-total=%" PRIu64 ",file=%s",
+                                   index, shape->disk_bytes_per_s, shape->disk_ops_per_s, file));
+    if (!shape->has_volume_devices) return;
+    ARGUMENTS_ADD(args, "-device",
+                  arguments_format(
+                      args, VMM_VOLUME_DRIVER ",drive=" VMM_VOLUME_DRIVE ",serial=" VOLUME_SERIAL ",addr=%zx",
+                      index, index, VMM_FIRST_VOLUME_SLOT + index));
+}
+
 static void add_card(struct arguments *args, uint64_t address) {
     const uint8_t *bytes = (const uint8_t *)&address;
     ARGUMENTS_ADD(args, "-netdev", arguments_format(args, "tap,id=card,fd=%d", VMM_CARD_FD), "-device",
@@ -101,6 +122,7 @@ static void add_card(struct arguments *args, uint64_t address) {
 static void add_arguments(const struct backend *backend, const struct shape *shape, struct arguments *args) {
     add_machine(args, shape, backend->uses_kvm);
     add_disks(args, shape);
+    for (size_t i = 0; shape->mounts && i < shape->mounts->count; i++) add_volume(args, shape, i);
     if (shape->card_address) add_card(args, shape->card_address);
     ARGUMENTS_ADD(args, "-device", "virtio-balloon-pci,free-page-reporting=on");
     ARGUMENTS_ADD(args, "-chardev", arguments_format(args, "socket,id=monitor,fd=%d", VMM_MONITOR_FD), "-mon",
