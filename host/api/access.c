@@ -7,6 +7,7 @@
 #include "host/api/ports/pass.h"
 #include "host/api/verdict.h"
 #include "host/http/encoding.h"
+#include "host/service/volumes/catalogue.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
@@ -187,6 +188,36 @@ static int check_signature(struct call *call, const char *id, const char *given,
     return admit_to(call, tenant, "signature", err);
 }
 
+/* ---- Volumes. A token is "SECRET.NAME@OWNER", which says where to look. ---- */
+
+json_t *access_volume_token(const struct kiln_volume *volume, const char *owner) {
+    return json_sprintf("%s.%s@%s", volume->secret, volume->name, owner);
+}
+
+/* All failures look alike, so that nobody learns of others' volumes. */
+json_t *access_find_volume(struct call *call, struct error *err) {
+    AUTO_FREE char *token = strdup(OR_DEFAULT(credentials(call, "Bearer "), ""));
+    char secret[VOLUME_SECRET_BYTES + 1], *owner = token;
+    const char *given = strsep(&owner, "."), *name = strsep(&owner, "@");
+    json_auto_t *volume = owner ? volume_find(call->service->broker, owner, name, secret, err) : NULL;
+    if (volume && strlen(given) == strlen(secret) && CRYPTO_memcmp(given, secret, strlen(secret)) == 0 &&
+        strcmp(json_string_value(json_object_get(volume, "id")), call->segments[0]) == 0 &&
+        keyring_has_owner(call->service->keyring, owner)) {
+        snprintf(call->caller.name, sizeof call->caller.name, "token");
+        snprintf(call->caller.owner, sizeof call->caller.owner, "%s", owner);
+        return json_incref(volume);
+    }
+    error_format(err, EUNAUTHORIZED,
+                 "that is not the volume's token, or the volume is removed, or its owner's keys are revoked");
+    error_format_remedy(err, "send the token from GET /volumes/ID, as Authorization: Bearer TOKEN");
+    return NULL;
+}
+
+static int check_volume_token(struct call *call, struct error *err) {
+    json_auto_t *volume = access_find_volume(call, err);
+    return volume ? 0 : -1;
+}
+
 /* ---- Ports, which are refused with 403 as by E2B ---- */
 
 static int check_entry(const struct call *call, const struct tenant *tenant, uint32_t port,
@@ -226,6 +257,7 @@ int access_grant(struct call *call, struct error *err) {
     enum access access = call->route->access;
     if (access == FOR_ALL) return 0;
     if (access == FOR_KEYS) return check_key(call, err);
+    if (access == FOR_VOLUME) return check_volume_token(call, err);
     struct destination to = destination_of(call->api, call->exchange);
     if (access == FOR_VISITORS || access == FOR_LINK) return check_visitor(call, to, err);
     if (read_user(call, err) < 0) return -1;

@@ -13,3 +13,7 @@ bool access_is_credential(const struct call *call, const struct http_header *hea
 
 /* A weaker token, which follows from the sandbox's own, and is all that E2B's SDKs send for contexts. */
 void traffic_token_of(const struct tenant *tenant, char token[static TOKEN_BYTES + 1]);
+
+json_t *access_volume_token(const struct kiln_volume *volume, const char *owner);
+/* For an open call with FOR_VOLUME: its volume as that is now, in the form of value_of_volume; or NULL. */
+json_t *access_find_volume(struct call *call, struct error *err);

@@ -42,6 +42,7 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
     *api = (struct api){*options,
                         .service = {loop, broker, &api->options.terms, .events = &events, .data = api}};
     list_init(&api->mcp.visits);
+    porters_open(&api->porters, &api->service);
 
     /* Clients get at most half of the descriptors, so that they cannot starve the sandboxes. */
     uint64_t descriptors = spare_descriptors();
@@ -67,6 +68,7 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
 /* The service goes first, so that its callers are told why. */
 void api_close(struct api *api) {
     struct http_server *server = api->server;
+    porters_close(&api->porters);
     service_close(&api->service);
     http_server_close(server);
 }

@@ -1,11 +1,15 @@
 #include "host/api/creation.h"
 
+#include "host/api/fields.h"
 #include "host/service/lifecycle.h"
+#include "host/service/volumes/catalogue.h"
+#include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <string.h>
 
 #define MAX_METADATA_BYTES (64 * KIB)
 #define MAX_ENV_BYTES (512 * KIB)
+#define READ_ONLY_SUFFIX ":ro" /* for E2B's SDKs, which pass on only a name and a path */
 
 bool check_lifetime(struct call *call, uint64_t *lifetime_ms) {
     struct error err;
@@ -40,6 +44,36 @@ static int check_wishes(const struct service *service, const struct wishes *wish
     json_object_foreach(wishes->env, name, value) if (!name[0] || strchr(name, '=')) return error_set(
         err, EINVAL, "\"%.100s\" is no variable's name", name);
     return 0;
+}
+
+static bool read_mount(struct call *call, json_t *mount) {
+    const char *given = NULL, *path = NULL;
+    bool is_read_only = false;
+    if (!read_object(call, mount,
+                     FIELDS(TEXT("name", &given), TEXT("path", &path), FLAG("read_only", &is_read_only))) ||
+        !require(call, given && path, "a name and a path for each volume"))
+        return false;
+    bool has_suffix = strcmp(strchrnul(given, ':'), READ_ONLY_SUFFIX) == 0;
+    AUTO_FREE char *name = strndup(given, strlen(given) - (has_suffix ? strlen(READ_ONLY_SUFFIX) : 0));
+    struct error err = NO_MEMORY;
+    json_auto_t *volume =
+        name ? volume_find(call->service->broker, call->caller.owner, name, NULL, &err) : NULL;
+    if (volume && json_object_update_new(mount, json_pack("{ss sb}", "name", name, "read_only",
+                                                          is_read_only || has_suffix)) == 0)
+        return true;
+    call_fail(call, &err);
+    return false;
+}
+
+bool creation_read_mounts(struct call *call, json_t *mounts, struct wishes *wishes) {
+    if (json_array_size(mounts) > KILN_MAX_MOUNTS) {
+        call_refuse(call, EINVAL, "a sandbox may mount at most %d volumes", KILN_MAX_MOUNTS);
+        return false;
+    }
+    for (size_t i = 0; i < json_array_size(mounts); i++)
+        if (!read_mount(call, json_array_get(mounts, i))) return false;
+    wishes->mounts = mounts;
+    return true;
 }
 
 void creation_order(struct call *call, const char *template, struct wishes *wishes, bool is_cold,

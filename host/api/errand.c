@@ -14,7 +14,7 @@
 
 struct error failure_of_job(struct tenant *tenant, const struct kiln_result *result) {
     struct error failure;
-    if (lifecycle_explains(tenant, result, &failure)) return failure;
+    if (tenant && lifecycle_explains(tenant, result, &failure)) return failure;
     if (result->error)
         error_import(&failure, result->error);
     else
@@ -57,7 +57,7 @@ static void on_done(kiln_job *job, const struct kiln_result *result, void *data)
 static bool prepare(struct call *call, struct errand_plan plan, const char *path, const char *other_path) {
     struct error err = NO_MEMORY;
     if (!call->errand) call->errand = calloc(1, sizeof *call->errand);
-    if (!call->errand || tenant_check(call->tenant, &err) < 0 ||
+    if (!call->errand || (call->tenant && tenant_check(call->tenant, &err) < 0) ||
         (plan.action && service_check_load(call->service, &err) < 0)) {
         call_fail(call, &err);
         return false;
@@ -84,6 +84,16 @@ bool errand_on_file(struct call *call, kiln_file_call *operation, struct kiln_fi
     options.data = call;
     return prepare(call, plan, options.path, options.other_path) &&
            has_started(call, operation(call->tenant->sandbox, &options, &call->errand->job, &cause), &cause);
+}
+
+bool errand_in_volume(struct call *call, kiln_sandbox *sandbox, kiln_file_call *operation,
+                      struct kiln_file_options options, struct errand_plan plan) {
+    kiln_error cause;
+    options.size = sizeof options;
+    options.on_done = on_done;
+    options.data = call;
+    return prepare(call, plan, options.path, NULL) &&
+           has_started(call, operation(sandbox, &options, &call->errand->job, &cause), &cause);
 }
 
 bool errand_run(struct call *call, const char *path, struct kiln_job_options options,

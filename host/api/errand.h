@@ -23,6 +23,9 @@ struct errand {
  * another. */
 bool errand_on_file(struct call *call, kiln_file_call *operation, struct kiln_file_options options,
                     struct errand_plan plan);
+/* In a sandbox that need not be a tenant's. The plan has no action. */
+bool errand_in_volume(struct call *call, kiln_sandbox *sandbox, kiln_file_call *operation,
+                      struct kiln_file_options options, struct errand_plan plan);
 bool errand_run(struct call *call, const char *path, struct kiln_job_options options,
                 struct errand_plan plan);
 bool errand_watch_stats(struct call *call, struct kiln_stats_options options, struct errand_plan plan);

@@ -15,6 +15,12 @@ static bool has_only_strings(json_t *container) {
     return true;
 }
 
+static bool has_only_objects(const json_t *array) {
+    for (size_t i = 0; i < json_array_size(array); i++)
+        if (!json_is_object(json_array_get(array, i))) return false;
+    return json_is_array(array);
+}
+
 static uint64_t most_of(const struct field *field) {
     return OR_DEFAULT(field->most, MAX_COUNT);
 }
@@ -30,6 +36,7 @@ static bool take_value(const struct field *field, json_t *value) {
     case FIELD_TEXT: *(const char **)field->into = json_string_value(value); return json_is_string(value);
     case FIELD_FLAG: *(bool *)field->into = json_is_true(value); return json_is_boolean(value);
     case FIELD_COUNT: return json_is_number(value) && take_count(field, json_number_value(value));
+    case FIELD_LIST: *(json_t **)field->into = value; return has_only_objects(value);
     default:
         *(json_t **)field->into = value;
         return (field->kind == FIELD_WORDS ? json_is_array(value) : json_is_object(value)) &&
@@ -44,6 +51,7 @@ static bool refuse_value(struct call *call, const struct field *field) {
         [FIELD_OBJECT] = "an object",
         [FIELD_TEXTS] = "an object of strings",
         [FIELD_WORDS] = "an array of strings",
+        [FIELD_LIST] = "an array of objects",
     };
     if (field->kind == FIELD_COUNT)
         call_refuse(call, EINVAL, "%s must be a whole number from 0 to %" PRIu64, field->name,

@@ -7,7 +7,7 @@
 /* No product of this and a unit overflows. */
 #define MAX_COUNT (1ULL << 43)
 
-enum field_kind { FIELD_TEXT, FIELD_COUNT, FIELD_FLAG, FIELD_OBJECT, FIELD_TEXTS, FIELD_WORDS };
+enum field_kind { FIELD_TEXT, FIELD_COUNT, FIELD_FLAG, FIELD_OBJECT, FIELD_TEXTS, FIELD_WORDS, FIELD_LIST };
 
 struct field {
     const char *name;
@@ -23,8 +23,9 @@ struct field {
 #define COUNT(name, into) FIELD_OF(FIELD_COUNT, uint64_t, name, into, 0)
 #define COUNT_UP_TO(most, name, into) FIELD_OF(FIELD_COUNT, uint64_t, name, into, most)
 #define OBJECT(name, into) FIELD_OF(FIELD_OBJECT, json_t *, name, into, 0)
-#define TEXTS(name, into) FIELD_OF(FIELD_TEXTS, json_t *, name, into, 0) /* an object of strings */
-#define WORDS(name, into) FIELD_OF(FIELD_WORDS, json_t *, name, into, 0) /* an array of them */
+#define TEXTS(name, into) FIELD_OF(FIELD_TEXTS, json_t *, name, into, 0)  /* an object of strings */
+#define WORDS(name, into) FIELD_OF(FIELD_WORDS, json_t *, name, into, 0)  /* an array of them */
+#define OBJECTS(name, into) FIELD_OF(FIELD_LIST, json_t *, name, into, 0) /* an array of objects */
 
 #define FIELDS(...) ((const struct field[]){__VA_ARGS__, {0}})
 

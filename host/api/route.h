@@ -8,6 +8,7 @@ struct call;
 enum access {
     FOR_ALL,
     FOR_KEYS,
+    FOR_VOLUME,    /* the token of the volume that the path names */
     FOR_OWNER,     /* of the sandbox that the path names first */
     FOR_TOKEN,     /* of the sandbox that the headers name, or for its owner */
     FOR_SIGNATURE, /* or as FOR_TOKEN */

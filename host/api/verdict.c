@@ -28,6 +28,7 @@ struct verdict verdict_on(int code, bool is_inside) {
     case EWRONG_METHOD: return (struct verdict){405, "unimplemented"};
     case EEXIST: return (struct verdict){409, "already_exists"};
     case EBUSY:
+    case ESTALE:
     case ETXTBSY: return conflict;
     case EMSGSIZE: return (struct verdict){413, "invalid_argument"};
     case EREUSED_KEY: return (struct verdict){422, "invalid_argument"};

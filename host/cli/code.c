@@ -234,9 +234,9 @@ const struct command command_code = {
                "\n"
                "Example:\n"
                "  kiln code --put sales.csv analyse.py\n",
-    .options = OPTIONS(&cell_options, &settings_precheck, &settings_sandbox, &settings_machine,
-                       &settings_copies, NETWORK_OPTIONS, &settings_own, &settings_audit, &settings_help,
-                       &settings_json, &settings_reporting, &settings_quiet),
+    .options = OPTIONS(&cell_options, &settings_precheck, &settings_sandbox, &settings_mounts,
+                       &settings_machine, &settings_copies, NETWORK_OPTIONS, &settings_own, &settings_audit,
+                       &settings_help, &settings_json, &settings_reporting, &settings_quiet),
     .least_operands = 1,
     .most_operands = ANY_OPERANDS,
     .run = run_code,

@@ -32,8 +32,8 @@ struct command {
 };
 
 extern const struct command command_kiln, command_run, command_shell, command_code, command_map, command_mcp,
-    command_doctor, command_image, command_serve, command_env, command_key, command_secret, command_audit,
-    command_help, command_completion;
+    command_doctor, command_image, command_volume, command_serve, command_env, command_key, command_secret,
+    command_audit, command_help, command_completion;
 
 /* Returns NULL, and suggests the nearest, if `parent` has no such subcommand. */
 const struct command *command_find(const struct command *parent, const char *name, struct error *err);

@@ -53,6 +53,8 @@ static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end 
     struct run *run = data;
     run->sandbox = NULL;
     outfit_note_end(&run->outfit);
+    if (end->reason == KILN_TIMEOUT && mount_choices_written(&run->settings->mounts))
+        say("warning: what was not synced may be missing from the volumes: %s", end->error->message);
     bool is_lost = run->is_vm_lost || end->reason == KILN_VM_LOST || end->reason == KILN_FAILED;
     if (is_lost && end->console[0]) run->outcome.console = strdup(end->console);
 }

@@ -55,6 +55,7 @@ bool settings_has(const struct settings *settings, const char *option) {
 }
 
 void settings_free(struct settings *settings) {
+    mount_choices_free(&settings->mounts);
     precheck_free(&settings->precheck);
     network_choices_free(&settings->network);
     words_free(&settings->secret.hosts);
@@ -173,7 +174,17 @@ const struct option_group settings_json = {NULL, json_specs};
 const struct option_group settings_version = {NULL, version_specs};
 
 const struct option_group *const settings_one_shot[] = {
-    &settings_sandbox, &settings_machine,   &settings_job,   &settings_limits,
-    &settings_copies,  NETWORK_OPTIONS,     &settings_own,   &settings_audit,
-    &settings_help,    &settings_reporting, &settings_quiet, NULL,
+    &settings_sandbox,
+    &settings_mounts,
+    &settings_machine,
+    &settings_job,
+    &settings_limits,
+    &settings_copies,
+    NETWORK_OPTIONS,
+    &settings_own,
+    &settings_audit,
+    &settings_help,
+    &settings_reporting,
+    &settings_quiet,
+    NULL,
 };

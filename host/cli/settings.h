@@ -2,6 +2,7 @@
 #pragma once
 
 #include "host/cli/map/choices.h"
+#include "host/cli/mounts.h"
 #include "host/cli/network.h"
 #include "host/cli/operator/choices.h"
 #include "host/cli/options.h"
@@ -31,6 +32,9 @@ struct settings {
     bool cold;
     uint64_t start_wait_ms;
     const char *attach, *kill_command, *secret_file;
+    struct mount_choices mounts;
+    uint64_t volume_bytes;
+    const char *volume_owner;
     struct network_choices network;
     struct secret_choices secret;
     struct image_choices image;

@@ -40,9 +40,9 @@ const struct command command_shell = {
                "\n"
                "With an ID, " DETACH_KEYS " leaves the shell running, as does a hang-up, and the same\n"
                "command leads back to it. Only the options for the command then apply.\n",
-    .options = OPTIONS(&settings_sandbox, &settings_machine, &settings_job, &settings_limits,
-                       &settings_copies, NETWORK_OPTIONS, &settings_own, &settings_audit, &lasting_shell,
-                       &settings_help, &settings_reporting, &settings_quiet),
+    .options = OPTIONS(&settings_sandbox, &settings_mounts, &settings_machine, &settings_job,
+                       &settings_limits, &settings_copies, NETWORK_OPTIONS, &settings_own, &settings_audit,
+                       &lasting_shell, &settings_help, &settings_reporting, &settings_quiet),
     .most_operands = 1,
     .run = run_shell,
 };

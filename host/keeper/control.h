@@ -83,8 +83,8 @@ struct plan {
     const char *snapshot;
     bool is_cold, consumes_snapshot;
 
-    const char *volumes, *mounts; /* their shelf, and a mount table as text; the latter may be empty */
     bool has_volume_devices;      /* on the VMM's command lines, so that none is left to plug in */
+    const char *volumes, *mounts; /* their shelf, and a mount table as text; the latter may be empty */
 };
 
 struct running {

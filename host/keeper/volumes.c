@@ -44,7 +44,7 @@ static int find_rival(const struct held_volume *held, struct holder *rival, stru
     if (holders_list(&held->holders, &list, err) < 0) return -1;
     const struct holder *others = (const struct holder *)buffer_bytes(&list).data;
     bool has_rival = false;
-    for (size_t i = 0; i < list.len / sizeof *others; i++) {
+    for (size_t i = 0; others && i < list.len / sizeof *others; i++) {
         if (strcmp(others[i].sandbox_id, held->own.sandbox_id) == 0) continue;
         if (others[i].is_read_only && held->own.is_read_only) continue;
         if (!has_rival || !others[i].yields) *rival = others[i];

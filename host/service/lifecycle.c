@@ -4,6 +4,7 @@
 #include "host/service/keepsakes.h"
 #include "host/service/process.h"
 #include "host/service/revising.h"
+#include "host/service/volumes/catalogue.h"
 #include "host/store/audit_trace.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -139,6 +140,7 @@ static void audit_birth(const struct tenant *tenant, const char *actor) {
                   (json_int_t)wishes->cpus, "memory_bytes", (json_int_t)wishes->memory_bytes, "disk_bytes",
                   (json_int_t)wishes->disk_bytes, "lifetime_ms", (json_int_t)wishes->lifetime_ms, "metadata",
                   wishes->metadata, "network", licence_describe(wishes->licence, false));
+    if (tenant->mounts[0].volume) json_object_set(detail, "volumes", wishes->mounts);
     audit_record(tenant->service->clerk,
                  &(struct audit_event){TENANT_KIND, tenant->owner, actor, tenant->id,
                                        .text = wishes->template, .detail = detail, .is_open = true});
@@ -177,6 +179,8 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
     tenant->origin = kiln_sandbox_origin(sandbox);
     if (is_new) {
         tenant->started_ms = time_now_ms();
+        tenant_set_mounts(tenant,
+                          value_of_mounts(kiln_sandbox_mounts(sandbox))); /* a snapshot may bring some */
         audit_birth(tenant, tenant->launcher->actor);
     }
     processes_inherit(tenant, !is_new);
@@ -248,6 +252,9 @@ struct kiln_sandbox_options lifecycle_options(struct tenant *tenant) {
         .on_end = on_end,
         .data = tenant,
         .bridge = licence_bridge(tenant->wishes.licence),
+        /* A pause, a fork and an adoption bring their own. */
+        .mounts = !tenant->started_ms && tenant->mounts[0].volume ? tenant->mounts : NULL,
+        .volume_owner = tenant->owner,
     };
 }
 

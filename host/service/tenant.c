@@ -1,5 +1,6 @@
 #include "host/service/tenant.h"
 
+#include "host/service/volumes/catalogue.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <search.h>
@@ -29,6 +30,8 @@ struct tenant *tenant_new(struct service *service, const char *owner, const stru
     tenant->wishes.env = OR_DEFAULT(json_incref(wishes->env), json_object());
     tenant->wishes.metadata = OR_DEFAULT(json_incref(wishes->metadata), json_object());
     tenant->wishes.licence = OR_DEFAULT(json_incref(wishes->licence), json_object());
+    tenant->wishes.mounts = NULL;
+    tenant_set_mounts(tenant, OR_DEFAULT(json_incref(wishes->mounts), json_array()));
     tenant->leased = json_object();
     list_init(&tenant->processes);
     list_init(&tenant->cells);
@@ -52,6 +55,7 @@ void tenant_release(struct tenant *tenant) {
     json_decref(tenant->wishes.env);
     json_decref(tenant->wishes.metadata);
     json_decref(tenant->wishes.licence);
+    json_decref(tenant->wishes.mounts);
     json_decref(tenant->leased);
     refusals_free(&tenant->refusals);
     free((char *)tenant->wishes.mask_host);
@@ -140,6 +144,19 @@ struct room tenant_room(const struct tenant *tenant, uint64_t count) {
     return room_for(count, tenant->wishes.cpus, tenant->wishes.memory_bytes, tenant->wishes.disk_bytes);
 }
 
+void tenant_set_mounts(struct tenant *tenant, json_t *mounts) {
+    if (!mounts) return;
+    json_decref(tenant->wishes.mounts);
+    tenant->wishes.mounts = mounts;
+    mounts_from_value(tenant->mounts, mounts);
+}
+
+bool tenant_writes_a_volume(const struct tenant *tenant) {
+    for (const struct kiln_mount *mount = tenant->mounts; mount->volume; mount++)
+        if (!(mount->flags & KILN_MOUNT_READ_ONLY)) return true;
+    return false;
+}
+
 void tenant_audit(const struct tenant *tenant, const char *actor, const char *kind, const char *text,
                   json_t *detail) {
     audit_record(tenant->service->clerk, &(struct audit_event){kind, tenant->owner, actor, tenant->id,
@@ -180,6 +197,7 @@ static json_t *document_of(const struct tenant *tenant) {
     int failed = json_object_update_new(document, json_pack("{ss sO so}", "seed", tenant->seed, "licence",
                                                             tenant->wishes.licence, "leased",
                                                             json_copy(tenant->leased)));
+    if (tenant->mounts[0].volume) failed |= json_object_set(document, "mounts", tenant->wishes.mounts);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         failed |= json_object_set_new(document, numbers[i].name,
                                       json_integer(*(const int64_t *)(base + numbers[i].offset)));
@@ -208,6 +226,7 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
     }
     wishes.mask_host = json_string_value(json_object_get(document, "mask_host"));
     wishes.licence = json_object_get(document, "licence");
+    wishes.mounts = json_object_get(document, "mounts");
     snprintf(wishes.template, sizeof wishes.template, "%s", template);
     struct tenant *tenant = tenant_new(service, owner, &wishes, err);
     if (!tenant) return NULL;

@@ -27,6 +27,7 @@ struct wishes {
     json_t *licence;       /* see licence.h; a create may leave it NULL, or without `allow` */
     bool is_private;       /* its ports need its traffic token */
     const char *mask_host; /* the Host that its ports are given, with any "${PORT}" in it; may be NULL */
+    json_t *mounts;        /* see volumes/catalogue.h; a create may leave it NULL */
 };
 
 /* Something of the API's that goes when the tenant's VM does. */
@@ -58,6 +59,7 @@ struct tenant {
     struct alarm *alarm; /* for the first sample, or the end of its retention */
     struct metrics metrics;
     struct list processes, cells, belongings;
+    struct kiln_mount mounts[KILN_MAX_MOUNTS + 1]; /* those of its wishes, as the library takes them */
     struct custody custody;
     json_t *installed;  /* what its VM's secrets and headers were made of; NULL if it has none */
     bool lacks_secrets; /* they could not be had */
@@ -91,6 +93,10 @@ int tenant_check(const struct tenant *tenant, struct error *err);
 /* For a resume that names none: that of its last start, within the default and the most that is allowed. */
 uint64_t tenant_next_lifetime_ms(const struct tenant *tenant);
 struct room tenant_room(const struct tenant *tenant, uint64_t count);
+
+/* Takes the array, unless that is NULL. */
+void tenant_set_mounts(struct tenant *tenant, json_t *mounts);
+bool tenant_writes_a_volume(const struct tenant *tenant);
 
 /* Its stored form. */
 void tenant_store(const struct tenant *tenant, clerk_done *done, void *data);

@@ -184,7 +184,7 @@ def test_lost_vm_is_told_to_a_running_command_and_to_later_calls(sdk, server):
     [
         ({"network": {"egress_proxy": {"address": "proxy.test:1080"}}}, "egressProxy"),
         ({"network": {"dns_servers": ["127.0.0.1"]}}, "dnsServers"),
-        ({"volume_mounts": {"/data": "data"}}, "volumeMounts"),
+        ({"volume_mounts": {"/data": "data"}}, 'no volume "data"'),
         ({"mcp": {"fetch": {}}}, "mcp"),
         ({"iam": {"tokens": {"a": {"audience": "ok.test", "token_type": "JWT-SVID"}}}}, "iam"),
         ({"template": "no-such-image"}, "no-such-image"),
@@ -198,13 +198,8 @@ def test_create_refuses_by_name_what_it_cannot_do(sdk, options, name):
     assert listed(sdk.Sandbox.list()) == []
 
 
-def test_services_that_are_not_there_are_refused_by_name(sdk):
-    for name, call in [
-        ("volume", lambda: sdk.Volume.create("data")),
-        ("volume", sdk.Volume.list),
-    ]:
-        with pytest.raises(Exception, match=f"(?i)501: .*{name}"):
-            call()
+def test_services_that_are_not_there_are_refused_by_name(server):
+    server.request("GET", "/teams").expect(501, "does not have teams")
 
 
 def test_with_no_ceiling_a_sandbox_gets_nothing_and_is_told_the_switch(sdk):

@@ -5,7 +5,6 @@ const struct route e2b_missing_routes[] = {
     {NULL, "/sandboxes/*/logs", .missing = "E2B's sandbox logs; see `kiln logs` and `kiln audit`"},
     {NULL, "/v2/sandboxes/*/logs", .missing = "E2B's sandbox logs; see `kiln logs` and `kiln audit`"},
     {NULL, "/unstable/**", .missing = "E2B's unstable routes"},
-    {NULL, "/volume**", .missing = "volumes"},
     {NULL, "/default-templates", .missing = "E2B's list of templates; see /kiln/v1/status"},
     {NULL, "/teams**", .missing = "teams; see `kiln key`"},
     {NULL, "/files/compose", .missing = "the joining of files; use a command"},

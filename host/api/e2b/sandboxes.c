@@ -26,16 +26,16 @@ static void create(struct call *call) {
     const char *template = NULL;
     uint64_t timeout_s = 0, memory_mib = 0, retention_s = 0;
     bool is_secure, wants_internet, pauses_memory = true;
-    json_t *network = NULL, *auto_resume = NULL;
+    json_t *network = NULL, *auto_resume = NULL, *mounts = NULL;
     if (!READ_BODY(call, TEXT("templateID", &template), COUNT("timeout", &timeout_s),
                    COUNT("cpuCount", &wishes.cpus), COUNT("memoryMB", &memory_mib),
                    TEXTS("envVars", &wishes.env), TEXTS("metadata", &wishes.metadata),
                    FLAG("autoPause", &wishes.auto_pause), FLAG("autoPauseMemory", &pauses_memory),
                    OBJECT("autoResume", &auto_resume), COUNT("pausedRetentionSeconds", &retention_s),
                    FLAG("secure", &is_secure), FLAG("allow_internet_access", &wants_internet),
-                   OBJECT("network", &network)) ||
+                   OBJECT("network", &network), OBJECTS("volumeMounts", &mounts)) ||
         !read_object(call, auto_resume, FIELDS(FLAG("enabled", &wishes.auto_resume))) ||
-        !e2b_read_network(call, network, &wishes))
+        !creation_read_mounts(call, mounts, &wishes) || !e2b_read_network(call, network, &wishes))
         return;
     wishes.lifetime_ms = lifetime_ms_of(call, timeout_s);
     if (!timeout_s && !text_starts_with(call->route->path, "/v2/"))
@@ -157,7 +157,7 @@ static void snapshot(struct call *call) {
     if (!READ_BODY(call, TEXT("name", &name), FLAG("memory", &keeps_memory))) return;
     struct order *order = call_order(call, on_snapshot);
     order->name = name;
-    order->is_disk_only = !keeps_memory;
+    order->is_disk_only = !keeps_memory || tenant_writes_a_volume(call->tenant); /* as the library would */
     order_snapshot(call->tenant, order);
 }
 

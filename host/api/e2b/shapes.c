@@ -49,6 +49,13 @@ json_t *e2b_sandbox(const struct call *call, const struct tenant *tenant) {
                             traffic_token, "domain", domain_of(call)));
 }
 
+static json_t *mounts_of(const struct tenant *tenant) {
+    json_t *mounts = json_array();
+    for (const struct kiln_mount *mount = tenant->mounts; mount->volume; mount++)
+        json_array_append_new(mounts, json_pack("{ss ss}", "name", mount->volume, "path", mount->path));
+    return mounts;
+}
+
 json_t *e2b_listed_sandbox(const struct tenant *tenant) {
     const struct wishes *wishes = &tenant->wishes;
     int64_t expiry_ms = lifecycle_expiry_ms(tenant);
@@ -60,7 +67,7 @@ json_t *e2b_listed_sandbox(const struct tenant *tenant) {
         {"memoryMB", value_of_count(wishes->memory_bytes / MIB)},
         {"diskSizeMB", value_of_count(wishes->disk_bytes / MIB)},
         {"metadata", json_incref(wishes->metadata)},
-        {"volumeMounts", json_array()},
+        {"volumeMounts", mounts_of(tenant)},
         {"pausedRetentionSeconds",
          wishes->retention_ms ? value_of_count(wishes->retention_ms / 1000) : json_null()},
         {"expiresAt", expiry_ms ? value_of_time(MIN(expiry_ms, NEVER_MS)) : json_null()},
@@ -136,6 +143,10 @@ static json_t *target_of(const struct kiln_entry *entry) {
     return value_of_text(target);
 }
 
+static json_t *modified_time_of(const struct kiln_entry *entry) {
+    return value_of_time(MIN(MAX(entry->modified_s, 0), LAST_S) * 1000 + entry->modified_ns / 1000000 % 1000);
+}
+
 /* A symlink is described by what it leads to, if anything. */
 json_t *e2b_entry(const struct kiln_entry *entry) {
     enum kiln_file_type type = OR_DEFAULT(entry->target_type, entry->type);
@@ -150,13 +161,35 @@ json_t *e2b_entry(const struct kiln_entry *entry) {
         {"permissions", permissions_of(entry)},
         {"owner", value_of_text(entry->owner)},
         {"group", value_of_text(entry->group)},
-        {"modifiedTime",
-         value_of_time(MIN(MAX(entry->modified_s, 0), LAST_S) * 1000 + entry->modified_ns / 1000000 % 1000)},
+        {"modifiedTime", modified_time_of(entry)},
         {"isSymlink", json_boolean(entry->type == KILN_SYMLINK)},
         {"symlinkTarget", target_of(entry)},
         {"metadata", metadata_of(entry)},
     };
     return value_of_members(members, COUNT_OF(members));
+}
+
+/* The clients need all three times, and an entry has one. */
+json_t *e2b_volume_entry(const struct kiln_entry *entry) {
+    static const char *const types[] = {[KILN_FILE] = "file",
+                                        [KILN_FOLDER] = "directory",
+                                        [KILN_SYMLINK] = "symlink",
+                                        [KILN_SPECIAL] = "unknown"};
+    const struct member members[] = {
+        {"name", name_of(entry)},
+        {"path", value_of_text(entry->path)},
+        {"type", json_string(types[entry->type])},
+        {"size", value_of_count(entry->size_bytes)},
+        {"mode", json_integer(entry->mode)},
+        {"uid", json_integer(entry->uid)},
+        {"gid", json_integer(entry->gid)},
+        {"atime", modified_time_of(entry)},
+        {"mtime", modified_time_of(entry)},
+        {"ctime", modified_time_of(entry)},
+    };
+    return merged(
+        value_of_members(members, COUNT_OF(members)),
+        json_pack("{so*}", "target", entry->type == KILN_SYMLINK ? value_of_text(entry->target) : NULL));
 }
 
 json_t *e2b_written_file(const struct kiln_entry *entry) {

@@ -15,6 +15,7 @@ json_t *e2b_metric(const struct tenant *tenant, const struct sample *sample);
 json_t *e2b_snapshot(const json_t *keepsake);
 
 json_t *e2b_entry(const struct kiln_entry *entry);
+json_t *e2b_volume_entry(const struct kiln_entry *entry);
 json_t *e2b_written_file(const struct kiln_entry *entry);
 /* `entry` may be NULL. */
 json_t *e2b_change(enum kiln_change change, const char *path, const struct kiln_entry *entry);

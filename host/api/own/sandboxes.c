@@ -29,6 +29,7 @@ static json_t *describe(const struct tenant *tenant) {
         {"auto_resume", json_boolean(wishes->auto_resume)},
         {"trace", json_boolean(wishes->traces)},
         {"private_ports", json_boolean(wishes->is_private)},
+        {"volumes", json_incref(wishes->mounts)},
         {"origin", value_of_text(tenant->origin[0] ? tenant->origin : NULL)},
         {"end", tenant->state != TENANT_ENDED
                     ? json_null()
@@ -46,7 +47,7 @@ static void on_created(struct call *call) {
 static void create(struct call *call) {
     struct wishes wishes = {.lifetime_ms = service_default_lifetime_ms(call->service)};
     const char *template = NULL, *bridge = NULL;
-    json_t *network = NULL;
+    json_t *network = NULL, *mounts = NULL;
     bool is_cold = false;
     if (!READ_BODY(call, TEXT("template", &template), COUNT("cpus", &wishes.cpus),
                    COUNT("memory_bytes", &wishes.memory_bytes), COUNT("disk_bytes", &wishes.disk_bytes),
@@ -55,9 +56,10 @@ static void create(struct call *call) {
                    TEXTS("env", &wishes.env), TEXTS("metadata", &wishes.metadata),
                    FLAG("auto_pause", &wishes.auto_pause), FLAG("auto_resume", &wishes.auto_resume),
                    FLAG("trace", &wishes.traces), FLAG("cold", &is_cold), OBJECT("network", &network),
-                   TEXT("bridge", &bridge), FLAG("private_ports", &wishes.is_private)))
+                   TEXT("bridge", &bridge), FLAG("private_ports", &wishes.is_private),
+                   OBJECTS("volumes", &mounts)))
         return;
-    if (own_read_network(call, network, bridge, &wishes))
+    if (creation_read_mounts(call, mounts, &wishes) && own_read_network(call, network, bridge, &wishes))
         creation_order(call, template, &wishes, is_cold, on_created);
 }
 

@@ -39,7 +39,7 @@ static int tell(const struct volume *volume, const struct paths *paths,
     AUTO(buffer_free) struct buffer list = {0};
     if (holders_open(&holders, err) < 0 || holders_list(&holders, &list, err) < 0) return -1;
     const struct holder *each = (const struct holder *)buffer_bytes(&list).data;
-    size_t count = list.len / sizeof *each;
+    size_t count = each ? list.len / sizeof *each : 0;
     AUTO_FREE struct kiln_holder *shown = calloc(count + 1, sizeof *shown);
     if (!shown) return error_no_memory(err);
     for (size_t i = 0; i < count; i++)
@@ -151,7 +151,7 @@ static int check_free(struct holders *holders, struct error *err) {
     AUTO(buffer_free) struct buffer list = {0};
     if (holders_list(holders, &list, err) < 0) return -1;
     const struct holder *each = (const struct holder *)buffer_bytes(&list).data;
-    for (size_t i = 0; i < list.len / sizeof *each; i++) {
+    for (size_t i = 0; each && i < list.len / sizeof *each; i++) {
         if (each[i].yields && !each[i].is_paused) continue;
         holders_refuse(holders, &each[i], err);
         return error_remedy(err, "end that sandbox first");

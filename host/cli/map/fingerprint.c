@@ -67,6 +67,13 @@ static int add_put(uint64_t *digest, const struct planned_copy *put, const struc
 
 /* ---- The task ---- */
 
+static uint64_t digest_mounts(const struct mount_choices *mounts) {
+    uint64_t digest = 0;
+    for (size_t i = 0; i < mounts->count; i++)
+        digest = add_text(add_text(digest, mounts->list[i].volume), mounts->list[i].path);
+    return digest;
+}
+
 static json_t *part(uint64_t digest) {
     return json_sprintf("%016" PRIx64, digest);
 }
@@ -94,6 +101,10 @@ json_t *fingerprint_task(const struct task *task, const char *journal_path, stru
         {"--with-settings", part(settings->map.with_settings)},
     };
     json_t *object = value_of_members(parts, COUNT_OF(parts));
+    /* Only if there are any, as journals from before there were volumes have no such part. */
+    if (object && settings->mounts.count &&
+        json_object_set_new(object, "--volume", part(digest_mounts(&settings->mounts))) < 0)
+        json_decref(TAKE(object));
     if (!object) *err = NO_MEMORY;
     return object;
 }
@@ -104,5 +115,5 @@ const char *fingerprint_find_change(const json_t *earlier, json_t *now) {
     json_object_foreach(now, name, digest) {
         if (!json_equal(digest, json_object_get(earlier, name))) return name;
     }
-    return NULL;
+    return json_object_get(earlier, "--volume") && !json_object_get(now, "--volume") ? "--volume" : NULL;
 }

@@ -234,7 +234,7 @@ const struct command command_map = {
                NUMBER(map.kept_output_bytes, quantity_bytes, 0)},
               {"journal", "FILE", "also keep them here, for --resume", TEXT(map.journal)},
               {"resume", NULL, "run only the items that the journal has no result for", FLAG(map.resumes)}),
-        &settings_sandbox, &settings_machine,
+        &settings_sandbox, &settings_mounts, &settings_machine,
         GROUP(NULL, {"rootfs", "PATH", "boot this disk image, folder or tarball in place of an image",
                      TEXT(sandbox.rootfs)}),
         &settings_limits, &settings_map_copies,

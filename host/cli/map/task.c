@@ -59,6 +59,13 @@ static int settle_choices(struct settings *settings, bool has_command, struct er
     if (map->kept_output_bytes > MAX_KEPT_OUTPUT_BYTES)
         return refuse("--keep-output is more than 64M", "write more than that to a file, and --get it", err);
 
+    if (mount_choices_written(&settings->mounts)) {
+        if (map->concurrency > 1)
+            return refuse("a volume has one writer at a time",
+                          "add :ro to --volume, or leave --concurrency out", err);
+        map->concurrency = 1;
+    }
+
     map->per_sandbox = OR_DEFAULT(map->per_sandbox, 1);
     if (!settings_has(settings, "retries")) map->retries = DEFAULT_RETRIES;
     if (!settings_has(settings, "keep-output")) map->kept_output_bytes = DEFAULT_KEPT_OUTPUT_BYTES;

@@ -278,7 +278,7 @@ const struct command command_mcp = {
                "\n"
                "In a client's config file:\n"
                "  {\"mcpServers\": {\"kiln\": {\"command\": \"kiln\", \"args\": [\"mcp\"]}}}\n",
-    .options = OPTIONS(&settings_sandbox, &settings_machine,
+    .options = OPTIONS(&settings_sandbox, &settings_mounts, &settings_machine,
                        GROUP("The tools",
                              {"env", "NAME[=VALUE]", "set a variable, or pass on the host's; repeatable",
                               INTO(env, settings_store_variable)},

@@ -5,6 +5,7 @@
 #include "host/cli/remote/network_body.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/service/volumes/catalogue.h"
 #include "protocol/base/cleanup.h"
 
 static int store_pair(const struct option_spec *spec, const char *value, void *field, struct error *err) {
@@ -20,6 +21,7 @@ static void describe(const struct settings *settings, struct body *body) {
     body_count(body, "memory_bytes", sandbox->memory_bytes);
     body_count(body, "disk_bytes", sandbox->disk_bytes);
     body_flag(body, "cold", settings->cold);
+    if (settings->mounts.count) body_value(body, "volumes", value_of_mounts(settings->mounts.list));
     ask_for_lifetime(settings, body);
     body_count(body, "soft_timeout_ms", settings->job.soft_timeout_ms);
     body_pairs(body, "env", settings->env.items);
@@ -83,7 +85,7 @@ const struct command command_create = {
                "  id=$(kiln create --memory 1G --lifetime 1h)\n"
                "  kiln exec $id -- python3 -c 'print(6 * 7)'\n"
                "  kiln kill $id\n",
-    .options = OPTIONS(&settings_sandbox, &(const struct option_group){NULL, create_specs},
+    .options = OPTIONS(&settings_sandbox, &settings_mounts, &(const struct option_group){NULL, create_specs},
                        &(const struct option_group){"The network", network_specs}, &settings_secrets,
                        &settings_admission, &settings_help, &settings_json, &settings_quiet),
     .run = run_create,

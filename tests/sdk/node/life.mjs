@@ -90,7 +90,3 @@ test("what cannot be done is refused by name", async () => {
   await fails(Sandbox.create({ apiKey: `e2b_${"0".repeat(40)}` }), e2b.AuthenticationError, /key/);
   assert.deepEqual(await listed(Sandbox.list()), []);
 });
-
-testLatest("services that are not there are refused by name", async () => {
-  await fails(e2b.Volume.create("data"), Error, /501: .*volume/i);
-});
