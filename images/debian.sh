@@ -129,3 +129,9 @@ bootstrap() {
     write_keyring >&2
     run_mmdebstrap "$@"
 }
+
+# Turns the tarball on stdin into root.img. Extended attributes are dropped, as the only ones would be the host's
+# security labels. Of the compressors that the kernel reads, LZ4 costs an emulated CPU least.
+pack_root() {
+    tar2sqfs --quiet --no-skip --no-xattr --compressor lz4 --block-size 65536 root.img
+}
