@@ -47,11 +47,11 @@ static int check_wishes(const struct service *service, const struct wishes *wish
 }
 
 static bool read_mount(struct call *call, json_t *mount) {
-    const char *given = NULL, *path = NULL;
+    const char *given = "", *path = NULL;
     bool is_read_only = false;
     if (!read_object(call, mount,
                      FIELDS(TEXT("name", &given), TEXT("path", &path), FLAG("read_only", &is_read_only))) ||
-        !require(call, given && path, "a name and a path for each volume"))
+        !require(call, given[0] && path, "a name and a path for each volume"))
         return false;
     bool has_suffix = strcmp(strchrnul(given, ':'), READ_ONLY_SUFFIX) == 0;
     AUTO_FREE char *name = strndup(given, strlen(given) - (has_suffix ? strlen(READ_ONLY_SUFFIX) : 0));

@@ -62,9 +62,9 @@ def test_data_is_carried_across_sandboxes_and_a_killed_server(server):
     readers = [create(mnt="data:ro") for _ in range(2)]
     assert {output(each, "cat /mnt/second /mnt/third") for each in readers} == {"meanwhile\nunsynced"}
     assert e2b.Volume.connect(volume.volume_id).read_file("/third") == "unsynced\n"
-    with pytest.raises(e2b.VolumeException, match="409: .* reads it"):
+    with pytest.raises(e2b.VolumeException, match=r"409: .* reads it"):
         volume.write_file("/third", "no")
-    with pytest.raises(e2b.VolumeException, match="409: .* reads it"):
+    with pytest.raises(e2b.VolumeException, match=r"409: .* reads it"):
         e2b.Volume.destroy(volume.volume_id)
 
 
