@@ -89,8 +89,10 @@ static void word_reason(struct build *build, struct error failure) {
     const char *refusal = build->why_cancelled.code ? "" : build->chronicle.last_refusal;
     if (refusal[0]) failure.remedy[0] = '\0';
     failure_word(build->reason, &failure);
-    size_t len = strlen(build->reason);
-    if (refusal[0]) snprintf(build->reason + len, sizeof build->reason - len, "; in that step, %s", refusal);
+    size_t len = strlen(build->reason), cause_len = strcspn(refusal, ";");
+    bool has_cause = cause_len == 0 || memmem(build->reason, len, refusal, cause_len);
+    snprintf(build->reason + len, sizeof build->reason - len, "%s%s", has_cause ? "" : "; in that step, ",
+             refusal + (has_cause ? cause_len : 0));
     yard_hide_folders(build->yard, build->reason);
 }
 

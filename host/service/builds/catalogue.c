@@ -195,7 +195,7 @@ void template_remove(struct yard *yard, json_t *template, const char *actor, yar
     yard->template_count--;
     json_object_clear(json_object_get(template, "tags"));
     builds_cancel(yard, template, &removed);
-    template_store(yard, template, done, data);
+    template_store(yard, held, done, data);
 }
 
 static int check_room_for_tags(const json_t *template, const json_t *tags, struct error *err) {

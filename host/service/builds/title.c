@@ -42,11 +42,12 @@ int title_parse_name(struct title *title, const char *text, struct error *err) {
 }
 
 static bool is_like_build_id(const char *tag) {
-    return strspn(tag, "0123456789abcdef-") == BUILD_ID_BYTES && !tag[BUILD_ID_BYTES] && tag[8] == '-';
+    return strlen(tag) == BUILD_ID_BYTES && strspn(tag, "0123456789abcdef-") == BUILD_ID_BYTES &&
+           tag[8] == '-';
 }
 
 static int add_tag(json_t *tags, const char *text, struct error *err) {
-    char tag[TITLE_TAG_BYTES + 1];
+    char tag[TITLE_TAG_BYTES + 1] = "";
     if (fold_tag(tag, text, err) < 0) return -1;
     if (is_like_build_id(tag))
         return error_set(err, EINVAL, "the tag %s would be taken for a build's id", tag);
