@@ -182,7 +182,7 @@ def test_oldest_python_sdk(server, image, tmp_path):
         from e2b import Sandbox, Template
         template = Template(file_context_path={str(tmp_path)!r}).from_image({image!r}).copy("note", "note")
         Template.build(template, alias="oldest", cpu_count=1, memory_mb=512)
-        print(Sandbox.create("oldest").commands.run("cat note").stdout)"""
+        print(Sandbox.create("oldest", request_timeout={PATIENCE_SECONDS}).commands.run("cat note").stdout)"""
     assert run(server, BUILD / "clients/oldest/bin/python", "-c", program) == "from the oldest\n"
 
 

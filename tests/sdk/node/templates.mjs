@@ -13,7 +13,7 @@ const folder = mkdtempSync(join(tmpdir(), "kiln-context-"));
 after(() => rmSync(folder, { recursive: true }));
 
 async function ask(template, command) {
-  const sandbox = await Sandbox.create(template);
+  const sandbox = await Sandbox.create(template, { requestTimeoutMs: 180_000 });
   return output(sandbox, command).finally(() => sandbox.kill());
 }
 
