@@ -75,6 +75,10 @@ static int take_run(struct stage *stage, const json_t *step, struct error *err) 
 static int take_workdir(struct stage *stage, const json_t *step, struct error *err) {
     json_auto_t *path = expand(stage, argument(step, 0), err);
     if (!path) return -1;
+    /* The SDKs put these two around every Dockerfile, and to make sure of them would take a VM. */
+    if (strcmp(json_string_value(path), "/") == 0 ||
+        strcmp(json_string_value(path), "/home/" TEMPLATE_USER) == 0)
+        return stage_set(stage, "workdir", TAKE(path), err);
     if (!text_at(stage->settings, "workdir") && stage_set(stage, "workdir", json_string("/"), err) < 0)
         return -1;
     return stage_set_workdir(stage, json_string_value(path), err);
