@@ -7,7 +7,7 @@ import pytest
 from building import Asked, build, context
 from flavours import Sync, output
 
-SERVE_OPTIONS = ("--build-log", "16K")
+SERVE_OPTIONS = ("--build-log", "4K")
 pytestmark = pytest.mark.usefixtures("tidy")
 
 
