@@ -15,9 +15,11 @@ static struct cover hosts_file = COVER("/etc/hosts", "hosts");
 
 /* An image that was made for containers expects to be given this file. */
 static void name_loopback(const char *hostname) {
+    static bool has_own;
     struct stat own;
     char text[160];
-    if (hosts_file.fd < 0 && stat(hosts_file.path, &own) == 0 && own.st_size > 0) return;
+    has_own = has_own || (hosts_file.fd < 0 && stat(hosts_file.path, &own) == 0 && own.st_size > 0);
+    if (has_own) return;
     snprintf(text, sizeof text, "127.0.0.1 localhost\n::1 localhost\n127.0.1.1 %.64s", hostname);
     cover_set(&hosts_file, text);
 }

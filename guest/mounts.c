@@ -4,6 +4,7 @@
 #include "protocol/base/io.h"
 #include "protocol/message.h"
 #include <fcntl.h>
+#include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -105,5 +106,15 @@ int mounts_late(struct error *err) {
     for (size_t i = 0; i < COUNT_OF(symlinks); i++)
         if (symlink(symlinks[i].target, symlinks[i].path) < 0 && errno != EEXIST)
             return error_errno(err, "make %s", symlinks[i].path);
+    return 0;
+}
+
+/* A name cannot be replaced while anything in the caller's namespace is mounted on it. The copy of the root
+ * lasts as long as its descriptor. */
+int mounts_enter_bare_root(struct error *err) {
+    int fd = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    if (fd < 0 || unshare(CLONE_NEWNS) < 0 || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        umount2("/", MNT_DETACH) < 0 || fchdir(fd) < 0 || chroot(".") < 0)
+        return error_errno(err, "enter the root");
     return 0;
 }

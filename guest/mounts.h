@@ -23,3 +23,6 @@ int mounts_switch_root(const char *folder, struct error *err);
 int mounts_keep_run(struct error *err);
 /* The rest of what programs expect. */
 int mounts_late(struct error *err);
+
+/* For a worker: from now on it sees the root alone, without what is mounted on it. */
+int mounts_enter_bare_root(struct error *err);

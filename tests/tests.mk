@@ -6,6 +6,8 @@ TEST_LIBS := -lcmocka -lseccomp -larchive $(CLI_LIBS)
 C_TESTS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c tests/vm/test_*.c))
 TEST_DRIVERS := $(BUILD)/tests/scripted/driver
 FUZZERS := $(patsubst %.c,$(BUILD)/%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZED_BUILDER := $(addprefix host/build/,calling_off.c digest.c members.c roster.c tarball.c \
+    $(addprefix dockerfile/,ignore.c parse.c words.c))
 
 $(BUILD)/asan/%.o: %.c Makefile
 	@mkdir -p $(@D)
@@ -24,7 +26,7 @@ $(BUILD)/fuzz/%.o: %.c Makefile
 	clang $(COMMON) $(SANITIZERS) -fsanitize=fuzzer-no-link -c $< -o $@
 
 $(BUILD)/asan/tested.a: $(call objects,asan,$(TESTED))
-$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/egress/% host/notary/% host/build/dockerfile/parse.c host/build/dockerfile/words.c guest/network/dns.c host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
+$(BUILD)/fuzz/tested.a: $(call objects,fuzz,$(filter protocol/% host/loop/% host/http/% host/egress/% host/notary/% $(FUZZED_BUILDER) guest/network/dns.c host/broker/cells/splitter.c llhttp/% host/vsock/% tests/support/vsock_%,$(TESTED)))
 $(BUILD)/asan/tested.a $(BUILD)/fuzz/tested.a:
 	rm -f $@ && $(AR) rcs $@ $^
 
@@ -52,7 +54,8 @@ test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS) $(BUILD)/asan/kiln
 # These compile kiln again, boot other systems or run installers under emulation: minutes each.
 SLOW_TESTS := tests/test_package.py tests/test_base_image.py tests/vm/test_bake_boot.py tests/vm/test_bake_service.py
 # These take minutes too, and quicker files cover the same features through the server or the library.
-SLOW_TESTS += $(addprefix tests/vm/test_,adopt.c pause.c secrets.c snapshots.c cli_network.py templates.py) \
+SLOW_TESTS += $(addprefix tests/vm/test_,adopt.c pause.c secrets.c snapshots.c cli_network.py templates.py \
+    image_dockerfile.py image_import.py) \
     tests/sdk/test_libraries.py
 
 test: ## run all tests but the slowest, or with ONLY='WORD...' the files with a WORD in their path

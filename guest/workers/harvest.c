@@ -2,6 +2,7 @@
  */
 #include "guest/boot.h"
 #include "guest/child.h"
+#include "guest/mounts.h"
 #include "guest/workers/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
@@ -9,14 +10,7 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <sys/xattr.h>
-
-static int enter_bare_root(struct error *err) {
-    /* The mount lasts as long as its descriptor. */
-    int fd = open_tree(AT_FDCWD, "/", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    return fd < 0 || fchdir(fd) < 0 || chroot(".") < 0 ? error_errno(err, "enter the root") : 0;
-}
 
 static int send_match(struct sending *sending, const char *path, struct error *err) {
     struct stat status;
@@ -29,7 +23,7 @@ static int send_match(struct sending *sending, const char *path, struct error *e
 int work_gather(struct work *work, struct error *err) {
     struct sending sending = {.work = work};
     AUTO(globfree) glob_t found = {0};
-    if (enter_bare_root(err) < 0) return -1;
+    if (mounts_enter_bare_root(err) < 0) return -1;
     child_report_ready();
     glob(work->path, GLOB_PERIOD | GLOB_NOMAGIC, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
@@ -65,7 +59,7 @@ int work_changes(struct work *work, struct error *err) {
     kill(-1, SIGKILL);
     AUTO_CLOSE int disk_fd = boot_open_writable_disk();
     if (disk_fd < 0) return error_errno(err, "open the writable disk");
-    if (enter_bare_root(err) < 0) return -1;
+    if (mounts_enter_bare_root(err) < 0) return -1;
     if (fchdir(disk_fd) < 0 || chdir("." UPPER_LAYER) < 0 || walk_open(&walk, ".") < 0)
         return error_errno(err, "open the writable layer");
     child_report_ready();

@@ -1,6 +1,7 @@
 /* The worker that puts members where a build wants them. It follows the image's symlinks, which can lead
  * nowhere but into the image. */
 #include "guest/child.h"
+#include "guest/mounts.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -140,6 +141,7 @@ int work_place(struct work *work, struct error *err) {
     static struct placing placing = {.fd = -1};
     AUTO(buffer_free) struct buffer in = {0};
     AUTO(frame_reader_free) struct frame_reader reader = {0};
+    if (mounts_enter_bare_root(err) < 0) return -1;
     child_report_ready();
     for (struct record record;;) {
         int got = frame_read(&reader, &in, &record_vocabulary, &record, err);

@@ -3,48 +3,12 @@
 #include "host/build/tell.h"
 #include "host/disk/snapshot.h"
 #include "protocol/base/cleanup.h"
-#include "protocol/base/text.h"
 #include <fcntl.h>
-#include <signal.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-
-#define TIDY_UP_S 5 /* after which the next task removes what is left */
-
-static volatile sig_atomic_t is_called_off;
-static uv_async_t waker;
 
 int error_from_kiln(struct error *err, const kiln_error *cause) {
     error_format(err, cause->code, "%s", cause->message);
     return error_remedy(err, "%s", cause->remedy);
-}
-
-/* ---- Being called off ---- */
-
-static void on_signal(int signal) {
-    if (signal == SIGPIPE || is_called_off) return;
-    is_called_off = true;
-    alarm(TIDY_UP_S);
-    uv_async_send(&waker); /* NOLINT(bugprone-signal-handler,cert-sig30-c): libuv allows it */
-}
-
-static void watch_caller(struct build *build) {
-    static const int signals[] = {SIGHUP, SIGINT, SIGTERM, SIGPIPE};
-    uv_async_init(&build->loop, &waker, NULL);
-    uv_unref((uv_handle_t *)&waker);
-    for (size_t i = 0; i < COUNT_OF(signals); i++)
-        sigaction(signals[i], &(struct sigaction){.sa_handler = on_signal, .sa_flags = SA_RESTART}, NULL);
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
-    if ((uint64_t)getppid() != count_at(build->task, "parent")) raise(SIGTERM);
-}
-
-int build_carry_on(struct error *err) {
-    return is_called_off ? error_set(err, ECANCELED, "the build was interrupted") : 0;
-}
-
-int build_await(struct build *build, const bool *is_done, struct error *err) {
-    while (!*is_done && !is_called_off) uv_run(&build->loop, UV_RUN_ONCE);
-    return build_carry_on(err);
 }
 
 /* ---- Opening and closing ---- */
@@ -90,7 +54,7 @@ int build_open(struct build *build, json_t *task, struct error *err) {
     kiln_error cause;
     *build = (struct build){task, .work = NO_FOLDER, .cache_fd = -1};
     if ((errno = -uv_loop_init(&build->loop))) return error_errno(err, "make an event loop");
-    watch_caller(build);
+    calling_off_watch(&build->loop, (pid_t)count_at(task, "parent"));
     allow_many_descriptors();
     if (kiln_broker_open(&build->loop, &where, &build->broker, &cause) < 0)
         return error_from_kiln(err, &cause);

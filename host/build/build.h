@@ -1,6 +1,7 @@
 /* What all parts of one task share: its terms, a loop with a broker, and a folder to work in. */
 #pragma once
 
+#include "host/build/calling_off.h"
 #include "host/build/values.h"
 #include "host/disk/folder.h"
 #include <kiln.h>
@@ -28,11 +29,6 @@ void build_close(struct build *build);
 int build_make_work_folder(struct build *build, struct error *err);
 /* Returns a new file in that, which has no name. */
 int build_make_scratch(struct build *build, struct error *err);
-
-/* Fails once the caller has called the task off. */
-int build_carry_on(struct error *err);
-/* Runs the loop until the flag is set, or that happens. */
-int build_await(struct build *build, const bool *is_done, struct error *err);
 
 /* Copies `cause` to `err`, and returns -1. */
 int error_from_kiln(struct error *err, const kiln_error *cause);

@@ -45,7 +45,7 @@ int chamber_open_as(struct chamber *chamber, struct build *build, struct kiln_sa
         kiln_sandbox_create(build->broker, &options, &chamber->sandbox, &cause) < 0)
         return error_from_kiln(err, &cause);
     chamber->max_bytes = LIMIT_IN_DISKS * options.disk_bytes;
-    return build_await(build, &chamber->is_settled, err) < 0 ? -1 : check_alive(chamber, err);
+    return await_flag(&build->loop, &chamber->is_settled, err) < 0 ? -1 : check_alive(chamber, err);
 }
 
 int chamber_open(struct chamber *chamber, struct build *build, const struct stack *stack, struct error *err) {
@@ -110,7 +110,7 @@ static void on_done(kiln_job *job, const struct kiln_result *result, void *data)
 static int finish(struct errand *errand, struct error *err) {
     while (errand->job) {
         errand->has_news = false;
-        if (build_await(errand->chamber->build, &errand->has_news, err) < 0) return -1;
+        if (await_flag(&errand->chamber->build->loop, &errand->has_news, err) < 0) return -1;
     }
     return errand->failure.code ? ERROR_RESULT(*err = errand->failure) : 0;
 }
@@ -174,7 +174,7 @@ static int write_to_job(struct encoder *encoder, struct bytes bytes, struct erro
         if (taken == bytes.len) return 0;
         bytes = (struct bytes){bytes.data + taken, bytes.len - taken};
         errand->has_news = false;
-        if (build_await(errand->chamber->build, &errand->has_news, err) < 0) return -1;
+        if (await_flag(&errand->chamber->build->loop, &errand->has_news, err) < 0) return -1;
     }
     return finish(errand, err);
 }

@@ -252,7 +252,7 @@ static int take_hop(struct build *build, struct download *request, struct url *u
         .started_ms = monotonic_ms()};
     if (ftruncate(request->fd, 0) < 0 || lseek(request->fd, 0, SEEK_SET) < 0)
         return error_errno(err, "keep its reply");
-    if (begin(&hop, err) < 0 || build_await(build, &hop.is_over, err) < 0)
+    if (begin(&hop, err) < 0 || await_flag(&build->loop, &hop.is_over, err) < 0)
         return ERROR_RESULT(hop.failure = *err);
     if (hop.failure.code) return ERROR_RESULT(*err = hop.failure);
     return hop.location[0] ? follow(url, hop.location, err) ?: 1 : 0;

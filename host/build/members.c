@@ -1,6 +1,6 @@
 #include "host/build/members.h"
 
-#include "host/build/build.h"
+#include "host/build/calling_off.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
 
@@ -20,8 +20,7 @@ int sink_take_file(struct sink *sink, const struct member *member, int fd, const
         ssize_t got = pread(fd, piece, MIN(sizeof piece, member->size_bytes - at), (off_t)at);
         if (got < 0) return error_errno(err, "read %s", name);
         if (got == 0) return error_set(err, EIO, "%s shrank while it was read", name);
-        if (build_carry_on(err) < 0 || sink->add(sink, (struct bytes){piece, (size_t)got}, err) < 0)
-            return -1;
+        if (carry_on(err) < 0 || sink->add(sink, (struct bytes){piece, (size_t)got}, err) < 0) return -1;
         at += (size_t)got;
     }
     return 0;
@@ -140,7 +139,7 @@ int pour_records(const void *data, struct sink *sink, struct error *err) {
     for (off_t at = 0; !decoder.is_finished;) {
         ssize_t got = pread(*(const int *)data, piece, sizeof piece, at);
         if (got <= 0) return error_set(err, EBADMSG, "a file of the layer cache is cut short");
-        if (build_carry_on(err) < 0 || decoder_feed(&decoder, (struct bytes){piece, (size_t)got}, err) < 0)
+        if (carry_on(err) < 0 || decoder_feed(&decoder, (struct bytes){piece, (size_t)got}, err) < 0)
             return -1;
         at += got;
     }

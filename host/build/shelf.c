@@ -130,7 +130,7 @@ static int swap_in(const struct build *build, struct error *err) {
     if (flush(work_fd, BENCH "/root.img") < 0 || flush(work_fd, BENCH "/image.json") < 0 ||
         flush(work_fd, BENCH) < 0)
         return error_errno(err, "write out the image");
-    if (build_carry_on(err) < 0) return -1;
+    if (carry_on(err) < 0) return -1;
     if ((renameat(work_fd, BENCH, shelf_fd, name_of(build)) < 0 &&
          renameat2(work_fd, BENCH, shelf_fd, name_of(build), RENAME_EXCHANGE) < 0) ||
         fsync(shelf_fd) < 0)

@@ -52,7 +52,7 @@ static int copy_layer(struct extent layer, int to, uint64_t offset, struct error
         if (copy_file_range(layer.fd, &from, to, NULL, len, 0) <= 0 &&
             sendfile(to, layer.fd, &from, len) <= 0)
             return error_errno(err, "write the image");
-        if (build_carry_on(err) < 0) return -1;
+        if (carry_on(err) < 0) return -1;
     }
     return 0;
 }

@@ -1,6 +1,6 @@
 #include "host/build/tarball.h"
 
-#include "host/build/build.h"
+#include "host/build/calling_off.h"
 #include "host/build/roster.h"
 #include "protocol/base/cleanup.h"
 #include <archive.h>
@@ -93,8 +93,7 @@ static int pour_content(struct reading *reading, uint64_t left_bytes, struct sin
         size_t len = MIN(sizeof piece, left_bytes);
         la_ssize_t got = archive_read_data(reading->archive, piece, len);
         if (got <= 0) return unreadable(reading, err);
-        if (build_carry_on(err) < 0 || sink->add(sink, (struct bytes){piece, (size_t)got}, err) < 0)
-            return -1;
+        if (carry_on(err) < 0 || sink->add(sink, (struct bytes){piece, (size_t)got}, err) < 0) return -1;
         left_bytes -= (size_t)got;
     }
     return 0;
@@ -133,7 +132,7 @@ static int pour_entries(struct reading *reading, struct sink *sink, struct error
         int status = archive_read_next_header(reading->archive, &entry);
         if (status == ARCHIVE_EOF) return 0;
         if (status != ARCHIVE_OK && status != ARCHIVE_WARN) return unreadable(reading, err);
-        if (build_carry_on(err) < 0 || pour_entry(reading, entry, sink, err) < 0) return -1;
+        if (carry_on(err) < 0 || pour_entry(reading, entry, sink, err) < 0) return -1;
     }
 }
 

@@ -170,7 +170,15 @@ MAP_ROWS = {
             Target("{} more than after 1,000", "map.memory.growth", at_most=1),)),
     ],
 }  # fmt: skip
-ROWS = LIBRARY_ROWS | SERVER_ROWS | MAP_ROWS
+BUILD_ROWS = {
+    "build": [
+        Line("a build of four steps", "ms", "build.first"),
+        Line("again, with its last line changed", "ms", "build.last"),
+        Line("again, unchanged", "ms", "build.unchanged", targets=(
+            Target("{} × as fast as the first", "build.first", "build.unchanged", at_least=20),)),
+    ],
+}  # fmt: skip
+ROWS = LIBRARY_ROWS | SERVER_ROWS | MAP_ROWS | BUILD_ROWS
 
 
 def judge(line: Line, samples: Samples, kernel: str) -> dict:

@@ -175,33 +175,30 @@ def publish_repository_and_deb(site: Path) -> None:
 
 
 # Without retries, the time that a failure takes is the network's.
-INSTALL = """
-    url=$1
-    pip install -q --retries 0 --disable-pip-version-check --index-url $url/simple --trusted-host $2 tiny &&
-        python3 -c 'import tiny' || echo no pip
-    npm install --silent --no-audit --no-update-notifier --fetch-retries 0 --registry $url tiny &&
-        node -e 'require("tiny")' || echo no npm
-    git clone -q $url/tiny.git && cat tiny/note || echo no git
-    echo "deb [trusted=yes] $url ./" > only.list
-    apt="sudo apt-get -qq -o Dir::Etc::SourceList=$PWD/only.list -o Dir::Etc::SourceParts=-"
-    apt="$apt -o Acquire::Retries=0"
-    { $apt update && $apt download tiny && dpkg -x tiny_*.deb out; } >&2 && cat out/opt/note || echo no apt
-"""
+INSTALLS = {
+    "pip": """pip install -q --retries 0 --disable-pip-version-check --index-url $url/simple \\
+        --trusted-host $host tiny && python3 -c 'import tiny'""",
+    "npm": """npm install --silent --no-audit --no-update-notifier --fetch-retries 0 --registry $url tiny &&
+        node -e 'require("tiny")'""",
+    "git": "git clone -q $url/tiny.git && cat tiny/note",
+    "apt": """echo "deb [trusted=yes] $url ./" > only.list
+        apt="sudo apt-get -qq -o Dir::Etc::SourceList=$PWD/only.list -o Dir::Etc::SourceParts=-"
+        apt="$apt -o Acquire::Retries=0"
+        { $apt update && $apt download tiny && dpkg -x tiny_*.deb out; } >&2 && cat out/opt/note""",
+}
 
 
-def test_package_managers_work_where_they_are_allowed_and_only_there(kiln, resolver, tmp_path):
+@pytest.mark.parametrize("tool", INSTALLS)
+def test_package_managers_work_where_they_are_allowed_and_only_there(kiln, resolver, tmp_path, tool):
     site = tmp_path / "site"
     publish_wheel(site)
     publish_repository_and_deb(site)
-    (kiln.folder / "install").write_text(INSTALL)
     with WebServer(folder=site) as server:
         publish_module(site, f"http://ok.test:{server.port}")
-        script = f"for host in other.test ok.test; do sh install http://$host:{server.port} $host; done"
-        done = kiln.start_script(script, *allowing(resolver, server), "--put", "install").expect(0)
-    tools = ("pip", "npm", "git", "apt")
-    assert done.out.decode().splitlines() == [
-        f"{word} {tool}" for word in ("no", "from") for tool in tools
-    ], done.err
+        attempt = f"url=http://$host:{server.port}; {INSTALLS[tool]} || echo no {tool}"
+        script = f"for host in other.test ok.test; do {attempt}; done"
+        done = kiln.start_script(script, *allowing(resolver, server)).expect(0)
+    assert done.out.decode().splitlines() == [f"no {tool}", f"from {tool}"], done.err
     assert {request.headers["Host"] for request in server.requests} == {f"ok.test:{server.port}"}
     assert done.err.count("add --allow other.test\n") == 1
 

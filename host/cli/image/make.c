@@ -10,8 +10,8 @@
 
 static const struct option_spec result_specs[] = {
     {"tag", "NAME", "what to call it", TEXT(image.tag), .letter = 't'},
-    {"start", "LINE", "a shell line that starts its services; '' for none", TEXT(image.start)},
-    {"ready", "LINE", "one that succeeds once they are up; '' for none", TEXT(image.ready)},
+    {"start", "LINE", "a shell line that starts its services, or none", TEXT(image.start)},
+    {"ready", "LINE", "one that succeeds once they are up, or none", TEXT(image.ready)},
     {"cpus", "N", "its sandboxes' default, which the build has too", NUMBER(sandbox.cpus, quantity_count, 1)},
     {"memory", "SIZE", "likewise", NUMBER(sandbox.memory_bytes, quantity_bytes, MIB)},
     {"disk", "SIZE", "likewise", NUMBER(sandbox.disk_bytes, quantity_bytes, MIB)},

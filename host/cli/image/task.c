@@ -141,13 +141,17 @@ static int add_network(json_t *task, const struct network_choices *choices, stru
                : 0;
 }
 
+static const char *line_of(const char *option) {
+    return option && strcasecmp(option, "none") == 0 ? "" : option;
+}
+
 static json_t *describe_options(const struct settings *settings) {
     const struct image_choices *image = &settings->image;
     const struct kiln_sandbox_options *sandbox = &settings->sandbox;
     return json_pack("{ss* ss* ss* sb sb sb so* ss* sI sI sI sI}", "target", image->target, "start",
-                     image->start, "ready", image->ready, "no_cache", image->no_cache, "pull", image->pull,
-                     "plain_http", image->plain_http, "login_file", find_login_file(), "backend",
-                     sandbox->backend, "cpus", (json_int_t)sandbox->cpus, "memory_bytes",
+                     line_of(image->start), "ready", line_of(image->ready), "no_cache", image->no_cache,
+                     "pull", image->pull, "plain_http", image->plain_http, "login_file", find_login_file(),
+                     "backend", sandbox->backend, "cpus", (json_int_t)sandbox->cpus, "memory_bytes",
                      (json_int_t)sandbox->memory_bytes, "disk_bytes", (json_int_t)sandbox->disk_bytes,
                      "timeout_ms", (json_int_t)settings->job.timeout_ms);
 }
