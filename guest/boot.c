@@ -3,6 +3,7 @@
 #include "guest/kernel.h"
 #include "guest/mounts.h"
 #include "guest/stack.h"
+#include "guest/user.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/boot.h"
@@ -102,6 +103,7 @@ static int switch_to_overlay(const char *lower, bool has_disk, struct error *err
              OR_DEFAULT(lower, image));
     if (mount_one("overlay", &(struct mount){"overlay", NEW_ROOT, MS_NOATIME, options}, err) < 0) return -1;
     if (mounts_switch_root(NEW_ROOT, err) < 0) return -1;
+    if (is_stack) user_follow_containers();
     return is_stack ? mounts_keep_run(err) : 0;
 }
 

@@ -4,12 +4,14 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
 
 #define POLL_US 20000
 #define FIRST_RETRY_MS 100ULL
 #define LAST_RETRY_MS 1000
+#define FIRST_TRY_MS 30000ULL /* doubled whenever one is killed, as the machine may be slow */
 #define TAIL_BYTES 240
 
 static pid_t launch(const struct start *start, const char *const *argv, const struct user *user,
@@ -46,6 +48,7 @@ static int await_check(const struct start *start, const struct user *user, pid_t
     char said[2][TAIL_BYTES + 1];
     AUTO_CLOSE int check_fd = memfd_create("kiln-check", MFD_CLOEXEC);
     uint64_t next_ms = monotonic_ms(), until_ms = next_ms + start->patience_ms, retry_ms = FIRST_RETRY_MS;
+    uint64_t try_ms = FIRST_TRY_MS;
     for (pid_t check = 0; monotonic_ms() < until_ms; usleep(POLL_US)) {
         int status;
         /* One that ends well may have left a daemon. */
@@ -59,6 +62,7 @@ static int await_check(const struct start *start, const struct user *user, pid_t
             next_ms = monotonic_ms() + retry_ms;
             retry_ms = MIN(2 * retry_ms, LAST_RETRY_MS);
         }
+        if (check && monotonic_ms() >= next_ms + try_ms && killpg(check, SIGKILL) == 0) try_ms *= 2;
         if (check || monotonic_ms() < next_ms) continue;
         if (lseek(check_fd, 0, SEEK_SET) < 0 || ftruncate(check_fd, 0) < 0 ||
             (check = launch(start, start->check, user, check_fd)) < 0)

@@ -83,6 +83,12 @@ static void copy_text(char *out, size_t out_size, const char *text) {
 
 #define COPY_TEXT(array, text) copy_text(array, sizeof(array), text)
 
+static bool follows_containers;
+
+void user_follow_containers(void) {
+    follows_containers = true;
+}
+
 static int set_account(struct user *user, const char *name, struct error *err) {
     id_t id = name[0] && strcmp(name, "root") != 0 ? parse_id(name) : 0;
     AUTO(table_close) struct table accounts;
@@ -90,6 +96,8 @@ static int set_account(struct user *user, const char *name, struct error *err) {
     user->uid = is_known ? parse_id(accounts.fields[ID]) : id;
     user->gid = is_known ? parse_id(accounts.fields[GROUP_ID]) : id;
     if (user->gid == NO_ID) return error_set(err, EINVAL, "the image has no user \"%s\"", name);
+
+    if (!is_known && follows_containers) user->gid = 0;
 
     COPY_TEXT(user->name, is_known ? accounts.fields[NAME] : name);
     COPY_TEXT(user->home, is_known ? accounts.fields[HOME] : "/");

@@ -14,6 +14,8 @@ struct user {
 
 /* `spec` is a name or a number, with an optional ":group"; empty means root. */
 int user_find(const char *spec, struct user *user, struct error *err);
+/* From now on a number that has no account is in root's group, and not in that of the same number. */
+void user_follow_containers(void);
 int user_become(const struct user *user, struct error *err);
 /* Makes a path absolute: a relative one, and ~, start at the user's home. */
 int user_resolve_path(const struct user *user, const char *path, char out[static PATH_MAX],

@@ -67,7 +67,8 @@ enum member_kind {
 
 /* A file with all that an image keeps of it. Content records with exactly its size follow. */
 struct member {
-    const char *path; /* relative; only what holds it comes before it */
+    const char
+        *path; /* relative; "." for a folder that is copied, which the destination becomes if it is missing */
     uint64_t kind, mode, uid, gid, size_bytes, device;
     int64_t modified_s;
     const char *target;

@@ -16,8 +16,10 @@ static int send_match(struct sending *sending, const char *path, struct error *e
     struct stat status;
     char real[PATH_MAX];
     if (!realpath(path, real) || stat(real, &status) < 0) return error_errno(err, "%s", path);
-    if (S_ISDIR(status.st_mode)) return members_send_content(sending, real, "", err);
-    return members_send(sending, real, &status, (struct member){basename(path), .is_named = true}, err);
+    bool is_folder = S_ISDIR(status.st_mode);
+    struct member member = {is_folder ? "." : basename(path), .is_named = !is_folder};
+    if (members_send(sending, real, &status, member, err) < 0) return -1;
+    return is_folder ? members_send_content(sending, real, "", err) : 0;
 }
 
 int work_gather(struct work *work, struct error *err) {

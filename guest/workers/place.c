@@ -48,7 +48,7 @@ static int begin_place(struct placing *placing, const struct place *place, struc
         return -1;
     placing->sets_owner = place->owner[0];
     placing->uid = owner.uid;
-    placing->gid = owner.gid;
+    placing->gid = place->owner[strspn(place->owner, "0123456789")] ? owner.gid : owner.uid;
     placing->sets_mode = place->sets_mode;
     placing->mode = (mode_t)place->mode;
     placing->is_taken = false;
@@ -65,7 +65,8 @@ static int choose_path(struct placing *placing, const struct member *member, str
                          destination);
     placing->is_taken = takes_name;
     placing->is_folder |= !takes_name;
-    if (text_format(placing->path, PATH_MAX, takes_name ? "%s" : "%s/%s", destination, member->path) < 0)
+    bool is_destination = takes_name || strcmp(member->path, ".") == 0;
+    if (text_format(placing->path, PATH_MAX, is_destination ? "%s" : "%s/%s", destination, member->path) < 0)
         return error_errno(err, "%s", member->path);
     return 0;
 }
@@ -109,7 +110,8 @@ static int finish_member(struct placing *placing, struct error *err) {
 static int begin_member(struct placing *placing, const struct member *member, struct error *err) {
     if (choose_path(placing, member, err) < 0) return -1;
     if (member->kind == MEMBER_FOLDER && is_folder(placing->path)) return 0;
-    if (unlink(placing->path) < 0 && errno != ENOENT) return error_errno(err, "replace %s", placing->path);
+    if (strcmp(member->path, ".") != 0 && unlink(placing->path) < 0 && errno != ENOENT)
+        return error_errno(err, "replace %s", placing->path);
     int status = make(placing, member);
     if (status < 0 && errno == ENOENT) {
         if (make_parents(placing, placing->path, err) < 0) return -1;

@@ -218,14 +218,19 @@ static void hop_close(struct hop *hop) {
 
 /* ---- Redirects ---- */
 
+/* How much of a URL stays before a location that is relative to it. */
+static size_t kept_of(const struct url *url, const char *location) {
+    if (strstr(location, "://") == location + strcspn(location, ":/?")) return 0;
+    if (text_starts_with(location, "//")) return strcspn(url->text, "/");
+    size_t kept = location[0] == '/' ? url->origin_len : strcspn(url->text, "?");
+    while (kept > url->origin_len && url->text[--kept] != '/') continue;
+    return kept;
+}
+
 static int follow(struct url *url, const char *location, struct error *err) {
     struct url next = {0};
-    size_t kept = strstr(location, "://") == location + strcspn(location, ":/?") ? 0
-                  : text_starts_with(location, "//")                             ? strcspn(url->text, "/")
-                  : location[0] == '/'                                           ? url->origin_len
-                                                                                 : strcspn(url->text, "?");
+    size_t kept = kept_of(url, location);
     bool is_relative = kept && location[0] != '/';
-    while (is_relative && kept > url->origin_len && url->text[--kept] != '/') continue;
     if (text_format(next.text, sizeof next.text, "%.*s%s%s", (int)kept, url->text, is_relative ? "/" : "",
                     location) < 0)
         return error_errno(err, "follow its redirect");

@@ -30,6 +30,7 @@ static int from_archive(struct stage *stage, const struct tarball *tarball, stru
     if (is_known < 0) return -1;
     if (is_known && (is_known = from_bundle(stage, &bundle, err)))
         return is_known < 0 ? error_wrap(err, "%s", tarball->name) : 0;
+    if (!is_tarball(tarball->fd)) return error_set(err, EINVAL, "%s is empty", tarball->name);
     if (digest_of_file(tarball->fd, &identity, err) < 0) return -1;
     return stage_add_layer(stage, &identity, (struct layer_order){.source = {pour_tarball, tarball}}, err);
 }

@@ -178,6 +178,11 @@ static int run_pass(struct packing *packing, int layer_fd, struct error *err) {
     return status < 0 && err->code != EPIPE ? -1 : ERROR_RESULT(*err = own);
 }
 
+static void forget_links(struct name *name, void *data) {
+    (void)data;
+    name->is_linked_to = false;
+}
+
 static void drop_deferred(struct name *name, void *data) {
     (void)data;
     archive_entry_free(name->deferred);
@@ -187,6 +192,7 @@ int layer_pack(int fd, void *data, struct error *err) {
     struct packing packing = {{begin, add}, .order = data};
     int status = run_pass(&packing, fd, err);
     if (status == 0 && packing.has_repeats) {
+        roster_visit(&packing.roster, forget_links, NULL);
         packing = (struct packing){packing.sink, data, packing.roster, .is_second_pass = true};
         status = run_pass(&packing, fd, err);
     }

@@ -58,9 +58,10 @@ static const struct {
 
 static int make_image(struct build *build, maker *make, json_t **result, struct error *err) {
     AUTO(stage_close) struct stage stage;
-    if (stage_open(&stage, build, err) < 0 || shelf_check_name(build, err) < 0 || make(&stage, err) < 0)
-        return -1;
-    return (*result = shelf_publish(&stage, err)) ? 0 : -1;
+    if (stage_open(&stage, build, err) == 0 && shelf_check_name(build, err) == 0 && make(&stage, err) == 0)
+        *result = shelf_publish(&stage, err);
+    cache_trim(build);
+    return *result ? 0 : -1;
 }
 
 static int perform(json_t **result, struct error *err) {

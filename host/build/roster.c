@@ -75,18 +75,25 @@ struct name *roster_reach(struct roster *roster, const char *path, struct error 
     return find(roster, path) ?: reach_folders(roster, path, err) < 0 ? NULL : add(roster, path, err);
 }
 
+static int check_fits(const struct name *name, const struct name *first, const struct member *member,
+                      struct error *err) {
+    if (name->kind && (name->kind == MEMBER_FOLDER) != (member->kind == MEMBER_FOLDER))
+        return refuse(member->path, "is both a folder and a file or symlink", err);
+    return name->is_linked_to && name != first
+               ? refuse(member->path, "is replaced after a hard link to it", err)
+               : 0;
+}
+
 struct name *roster_enter(struct roster *roster, const struct member *member, struct error *err) {
-    const struct name *first = member->kind == MEMBER_LINK ? find(roster, member->target) : NULL;
+    struct name *first = member->kind == MEMBER_LINK ? find(roster, member->target) : NULL;
     if (member->kind == MEMBER_LINK && (!first || !first->kind || first->kind == MEMBER_FOLDER)) {
         refuse(member->path, "is a hard link to no earlier file", err);
         return NULL;
     }
     struct name *name = roster_reach(roster, member->path, err);
-    if (name && name->kind && (name->kind == MEMBER_FOLDER) != (member->kind == MEMBER_FOLDER)) {
-        refuse(member->path, "is both a folder and a file or symlink", err);
-        return NULL;
-    }
-    if (name) name->kind = member->kind;
+    if (!name || check_fits(name, first, member, err) < 0) return NULL;
+    if (first && first != name) first->is_linked_to = true;
+    name->kind = member->kind;
     return name;
 }
 

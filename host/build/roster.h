@@ -6,6 +6,7 @@
 
 struct name {
     enum member_kind kind; /* 0 while it is new */
+    bool is_linked_to;
     /* The rest is the owner's. */
     uint64_t last_index;
     bool is_opaque;
@@ -25,7 +26,8 @@ int path_tidy(char tidy[static PATH_MAX], const char *path, struct error *err);
 /* Finds or adds a tidy path, and the folders above it. Fails, with NULL, if one of those is something else.
  */
 struct name *roster_reach(struct roster *roster, const char *path, struct error *err);
-/* The same for a member, whose kind the name takes on. A link must lead to an earlier file. */
+/* The same for a member, whose kind the name takes on. A link must lead to an earlier file, which then
+ * cannot be replaced. */
 struct name *roster_enter(struct roster *roster, const struct member *member, struct error *err);
 /* In the order of the paths. */
 void roster_visit(const struct roster *roster, void (*visit)(struct name *name, void *data), void *data);

@@ -105,8 +105,10 @@ static int apply_task(struct stage *stage, struct error *err) {
 
 static bool is_published(const struct stage *stage) {
     AUTO(image_close) struct image old;
+    struct stat root;
     return image_open(&old, stage->build->shelf, name_of(stage->build), &(struct error){0}) == 0 &&
-           json_equal(old.manifest, stage->settings);
+           json_equal(old.manifest, stage->settings) && stat(old.root, &root) == 0 &&
+           (uint64_t)root.st_size == stack_bytes(&stage->stack);
 }
 
 static bool has_command(const struct stage *stage, const char *key) {
@@ -168,7 +170,6 @@ json_t *shelf_publish(struct stage *stage, struct error *err) {
     if (stage_settle(stage, err) < 0 || apply_task(stage, err) < 0) return NULL;
     bool is_new = !is_published(stage);
     if (is_new && publish(stage, err) < 0) return NULL;
-    if (is_new) cache_trim(build);
 
     struct kiln_sandbox_options sizes = {sizeof sizes, name_of(build), .images = build->shelf};
     kiln_sandbox_measure(build->broker, &sizes, NULL);

@@ -44,6 +44,12 @@ int stack_add_file(struct stack *stack, int fd, struct error *err) {
     return 0;
 }
 
+uint64_t stack_bytes(const struct stack *stack) {
+    uint64_t bytes = sizeof(struct stack_head);
+    for (size_t i = 0; i < stack->count; i++) bytes += roundup(stack->layers[i].size_bytes, STACK_ALIGNMENT);
+    return bytes;
+}
+
 /* Where the file system can, the copy shares the layer's blocks. */
 static int copy_layer(struct extent layer, int to, uint64_t offset, struct error *err) {
     off_t from = (off_t)layer.offset, end = from + (off_t)layer.size_bytes;

@@ -18,5 +18,6 @@ struct stack {
 
 /* Adds what a root.img or a layer's file holds. Takes the descriptor. */
 int stack_add_file(struct stack *stack, int fd, struct error *err);
+uint64_t stack_bytes(const struct stack *stack);
 /* Makes that image of the stack and these settings. Layers that are there already are not written again. */
 int stack_lay_out(struct build *build, const struct stack *stack, const json_t *settings, struct error *err);

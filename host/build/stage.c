@@ -47,10 +47,10 @@ int stage_set_env(struct stage *stage, const char *name, const char *value, stru
     json_auto_t *variables = stage_variables(stage), *env = json_array();
     json_t *each;
     if (json_object_set_new(variables, name, json_string(value)) < 0) return error_no_memory(err);
-    json_object_foreach(
-        variables, name,
-        each) if (json_array_append_new(env, json_sprintf("%s=%s", name, json_string_value(each))) <
-                  0) return error_no_memory(err);
+    json_object_foreach(variables, name, each) {
+        if (json_array_append_new(env, json_sprintf("%s=%s", name, json_string_value(each))) < 0)
+            return error_no_memory(err);
+    }
     return stage_set(stage, "env", TAKE(env), err);
 }
 
@@ -197,8 +197,9 @@ static int tell_if_recalled(int is_recalled) {
 }
 
 int stage_run(struct stage *stage, json_t *argv, json_t *more_env, const char *user, struct error *err) {
-    json_auto_t *env = more_env ? json_copy(more_env) : json_array();
+    json_auto_t *env = json_array();
     json_array_extend(env, json_object_get(stage->settings, "env"));
+    json_array_extend(env, more_env);
     AUTO_FREE const char **arguments = texts_of(argv), **settings = texts_of(env);
     if (!env || !arguments || !settings) return error_no_memory(err);
     struct kiln_job_options job = {.argv = arguments,

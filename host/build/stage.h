@@ -37,7 +37,7 @@ int stage_add_layer(struct stage *stage, const struct digest *identity, struct l
 
 /* ---- Steps ---- */
 
-/* `more_env` is an array of "NAME=value" under the stage's own. It and `user` may be NULL. */
+/* `more_env` is an array of "NAME=value" over the stage's own. It and `user` may be NULL. */
 int stage_run(struct stage *stage, json_t *argv, json_t *more_env, const char *user, struct error *err);
 /* A relative destination starts at the working folder. The place needs no user. */
 int stage_copy(struct stage *stage, struct place place, struct source source, struct error *err);

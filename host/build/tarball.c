@@ -40,6 +40,7 @@ static int reading_open(struct reading *reading, int fd, struct error *err) {
     archive_read_support_filter_xz(archive);
     archive_read_support_filter_zstd(archive);
     archive_read_support_format_tar(archive);
+    archive_read_support_format_empty(archive);
     lseek(fd, 0, SEEK_SET);
     return archive_read_open_fd(archive, fd, PIECE_BYTES) == ARCHIVE_OK ? 0 : unreadable(reading, err);
 }

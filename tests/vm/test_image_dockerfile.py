@@ -26,6 +26,7 @@ def test_copy_and_add_put_files_where_docker_would(builder):
             "context/pack.tgz": gzip.compress(tar_of(entry("in/side", b"unpacked\n", uid=7, mode=0o640))),
         }
     )
+    (builder.folder / "context/empty").mkdir()
     (builder.folder / "context/src/link").symlink_to("/etc/passwd")
     builder.build("""FROM tiny
 WORKDIR /srv
@@ -35,13 +36,14 @@ COPY --chmod=755 tool /bin
 COPY ["*.conf", "with space/"]
 ADD pack.tgz a.conf ./
 COPY b.conf renamed
+COPY --chown=1234 empty /data
 """)
     script = """pwd; tool; cat sub/dir/от* with*/* in/side a.conf renamed
-        stat -c '%N %u:%g' /bin sub sub/dir/link; stat -c '%u %a' in/side; cd sub/dir; ls -d */* deep"""
+        stat -c '%N %u:%g' /bin sub sub/dir/link /data; stat -c '%u %a' in/side; cd sub/dir; ls -d */* deep"""
     assert builder.lines(script) == [
         *("/srv/app", "tool", "named", "a", "b", "unpacked", "a", "b"),
         *("'/bin' -> 'usr/bin' 0:0", "'sub' 1234:50", "'sub/dir/link' -> '/etc/passwd' 1234:50"),
-        *("7 640", "cache/kept", "deep"),
+        *("'/data' 1234:1234", "7 640", "cache/kept", "deep"),
     ]
     assert "end the destination with a slash" in builder.build("FROM tiny\nCOPY *.conf /one", status=125)
 

@@ -57,6 +57,18 @@ def test_every_form_of_an_image_comes_to_the_same_root(builder, tmp_path):
             assert "was up to date" in builder.image("import", "--tag", "app", source).err, source
 
 
+def test_an_image_gets_what_a_container_would(builder, tmp_path):
+    layers = [tiny_root(), *(tar_of(entry(f"srv/{number}")) for number in range(125))]
+    layout = write_layout(tmp_path / "layout", layers, User="1001", WorkingDir="/in/no/layer")
+    builder.image("import", "--tag", "app", layout)
+    assert builder.lines("id -u; id -g; pwd; set /srv/*; echo $#", "--cold") == [
+        "1001",
+        "0",
+        "/in/no/layer",
+        "125",
+    ]
+
+
 def test_of_several_images_one_must_be_chosen(builder, tmp_path):
     for tag in ("red", "blue"):
         layout = write_layout(tmp_path / "layout", LAYERS[:1], tag, Env=[f"HUE={tag}"])

@@ -91,18 +91,26 @@ def test_a_dockerfile_as_people_save_it_builds_like_a_clean_one(builder, saved):
         ("FROM tiny\nCOPY way-out /", "a symlink cannot lead out"),
         ("FROM tiny\nCOPY above/root.tar /", "a symlink cannot lead out"),
         ("FROM tiny\nCOPY .env /", ".env is left out by .dockerignore"),
+        ("FROM tiny\nCOPY dist /", "dist is left out by .dockerignore"),
         ("FROM tiny\nCOPY --chmod=u+x Dockerfile /", "in octal"),
         ("FROM tiny\nADD git@ok.test:a/b.git /", "ADD of a Git repository"),
     ],
 )
 def test_a_faulty_dockerfile_is_refused_with_its_cause_before_anything_runs(builder, dockerfile, words):
-    builder.write({"context/.dockerignore": "\ufeff.env \r\n", "context/.env": "secret"})
+    builder.write({"context/.dockerignore": "\ufeff.env \r\ndist\r\n!other\r\n"})
+    builder.write({"context/.env": "secret", "context/dist/a": ""})
     (builder.folder / "context/way-out").symlink_to(builder.folder / "root.tar")
     (builder.folder / "context/above").symlink_to("..")
     log = builder.build(dockerfile, status=125)
     assert words in log
     assert "] RUN" not in log
     assert builder.names() == ["base", "tiny"]
+
+
+def test_of_an_argument_and_a_variable_the_later_counts(builder):
+    builder.build("FROM tiny\nENV V=env\nARG V=arg A=1 B=$A\nENV R=$V$B A=env\nENV S=$A\n")
+    env = json.loads((builder.images / "app/image.json").read_text())["env"]
+    assert env == ["V=env", "R=arg1", "A=env", "S=env"]
 
 
 # ---- Archives ----
@@ -114,6 +122,10 @@ def bomb() -> bytes:
     return gzip.compress(head) + gzip.compress(bytes(8 << 20)) * 257
 
 
+def hard(name, first):
+    return entry(name, type=tarfile.LNKTYPE, linkname=first)
+
+
 def hostile(outside) -> dict[str, tuple[bytes, str]]:
     link = symlink("usr/link", str(outside))
     return {
@@ -122,8 +134,12 @@ def hostile(outside) -> dict[str, tuple[bytes, str]]:
         "through": (tar_of(link, entry("usr/link/escaped", b"x")), "leads through a symlink"),
         "replaced": (tar_of(link, folder("usr/link"), entry("usr/link/escaped")), "both a folder and a file"),
         "afterwards": (tar_of(entry("usr/link/escaped"), link), "both a folder and a file"),
-        "hard": (tar_of(entry("usr/a", type=tarfile.LNKTYPE, linkname="../root.tar")), 'has ".." in it'),
-        "dangling": (tar_of(entry("usr/a", type=tarfile.LNKTYPE, linkname="etc/shadow")), "no earlier file"),
+        "hard": (tar_of(hard("usr/a", "../root.tar")), 'has ".." in it'),
+        "dangling": (tar_of(hard("usr/a", "etc/shadow")), "no earlier file"),
+        "circle": (
+            tar_of(entry("usr/a"), hard("usr/b", "usr/a"), hard("usr/a", "usr/b")),
+            "is replaced after",
+        ),
         "bomb": (bomb(), "decompression bomb"),
         "short": (tar_of(entry("usr/a", bytes(9000)))[:5000], "damaged"),
     }
@@ -183,3 +199,19 @@ def test_ls_rm_and_prune_look_after_what_is_there(builder):
     assert len(list(builder.home.glob("layers-1/local/*"))) == 2
     builder.image("prune")
     assert list(builder.home.glob("layers-1/local/*")) == []
+
+
+def test_an_image_that_was_cut_short_is_made_again(builder):
+    builder.image("import", "-t", "app", "root.tar")
+    root = builder.images / "app/root.img"
+    whole = root.read_bytes()
+    root.write_bytes(whole[:5000])
+    builder.image("import", "-t", "app", "root.tar")
+    assert root.read_bytes() == whole
+
+
+def test_the_cache_keeps_to_its_quota_after_a_failure_too(builder, tmp_path):
+    builder.env["KILN_LAYER_MIB"] = "1"
+    layout = write_layout(tmp_path / "layout", [tiny_root(), b"", tar_of(entry("../bad"))])
+    assert "layer 3 of 3" in builder.image("import", "-t", "app", layout, status=125).err
+    assert sum(path.lstat().st_size for path in builder.home.glob("layers-1/local/*")) < 1 << 20

@@ -66,23 +66,25 @@ static int pour_item(const char *path, const struct stat *status, struct member 
     return fd < 0 ? error_errno(err, "read %s", path) : sink_take_file(sink, &member, fd, path, err);
 }
 
-/* An exception may bring back something from inside a folder that is ignored. */
+/* An exception may bring back something from inside a folder that is ignored. Returns 1, or 0 if all of it
+ * is. */
 static int pour_folder(const struct context *context, const char *folder, struct sink *sink,
                        struct error *err) {
     AUTO(walk_close) struct walk walk;
     size_t root_len = strlen(folder) + (folder[1] != '\0');
+    bool has_poured = false;
     if (walk_open(&walk, folder) < 0) return error_errno(err, "read %s", folder);
     while (walk_next(&walk)) {
-        if (walk.depth && ignore_has(&context->ignore, within(context, walk.path))) {
+        if (ignore_has(&context->ignore, within(context, walk.path))) {
             walk.descend &= context->ignore.has_exceptions;
             continue;
         }
         if ((errno = walk.error)) return error_errno(err, "read %s", walk.path);
-        if (walk.depth &&
-            pour_item(walk.path, &walk.status, (struct member){.path = walk.path + root_len}, sink, err) < 0)
-            return -1;
+        struct member member = {.path = walk.depth ? walk.path + root_len : "."};
+        if (pour_item(walk.path, &walk.status, member, sink, err) < 0) return -1;
+        has_poured = true;
     }
-    return 0;
+    return has_poured;
 }
 
 /* Returns 1, or 0 if it is ignored. */
@@ -95,10 +97,8 @@ static int pour_match(const struct context *context, const char *path, bool unpa
         error_format_errno(err, "%s in %s", path, context->path);
         return error_remedy(err, "check its name and letter case; a symlink cannot lead out of that folder");
     }
-    bool is_ignored =
-        ignore_has(&context->ignore, path) || ignore_has(&context->ignore, within(context, real));
-    if (is_ignored && !(S_ISDIR(status.st_mode) && context->ignore.has_exceptions)) return 0;
-    if (S_ISDIR(status.st_mode)) return pour_folder(context, real, sink, err) ?: 1;
+    if (S_ISDIR(status.st_mode)) return pour_folder(context, real, sink, err);
+    if (ignore_has(&context->ignore, path) || ignore_has(&context->ignore, within(context, real))) return 0;
     AUTO_CLOSE int archive_fd =
         unpacks_archives && S_ISREG(status.st_mode) ? open(real, O_RDONLY | O_CLOEXEC) : -1;
     if (archive_fd >= 0 && is_tarball(archive_fd))
@@ -119,7 +119,8 @@ static int pour_matches(const struct context *context, const char *pattern, bool
         /* The only matches that are not clean are by way of "." and "..". */
         if (text_format(path, sizeof path, "%s", match) < 0 || !path_clean(path) || strcmp(path, match) != 0)
             continue;
-        if (pour_match(context, path, unpacks_archives, sink, err) < 0) return -1;
+        AUTO_CLOSE int fd = open_within(context->fd, path, O_PATH);
+        if (fd >= 0 && pour_match(context, path, unpacks_archives, sink, err) < 0) return -1;
     }
     return 0;
 }

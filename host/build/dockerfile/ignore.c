@@ -88,7 +88,7 @@ static bool matches(const char *pattern, const char *path) {
 bool ignore_has(const struct ignore *ignore, const char *path) {
     const char *first = (const char *)ignore->patterns.memory;
     bool is_ignored = false;
-    for (size_t at = 0; at < ignore->patterns.len; at += strlen(first + at) + 1)
+    for (size_t at = 0; path[0] && at < ignore->patterns.len; at += strlen(first + at) + 1)
         if (is_ignored == (first[at] == '!') && matches(first + at + 1, path)) is_ignored = !is_ignored;
     return is_ignored;
 }

@@ -15,7 +15,7 @@ struct ignore {
 
 int ignore_parse(struct ignore *ignore, struct bytes text, struct error *err);
 void ignore_free(struct ignore *ignore);
-/* For a tidy path. The last pattern that matches it, or a folder above it, decides. */
+/* For a tidy path; never for the root. The last pattern that matches it, or a folder above it, decides. */
 bool ignore_has(const struct ignore *ignore, const char *path);
 
 /* As a path below a root: without dots and spare slashes, and with each ".." applied. Returns whether it

@@ -212,7 +212,9 @@ int script_gather(const struct step *step, json_t *patterns, struct error *err) 
     return stage_gather(&image, patterns, err);
 }
 
-static int perform_from(struct script *script, struct section *section, struct error *err) {
+static int perform_from(struct step *step, struct error *err) {
+    const struct script *script = step->script;
+    struct section *section = step->section;
     const char *name = json_string_value(section->base);
     const struct section *base = find_section(script, (size_t)(section - script->sections), name, false);
     if (!base) return stage_from_name(&section->stage, name, err);
@@ -224,8 +226,8 @@ static int perform_from(struct script *script, struct section *section, struct e
 static int perform(struct script *script, struct section *section, size_t index, struct error *err) {
     struct step step = step_at(script, index);
     json_auto_t *variables = json_pack("{ss}", "PATH", DEFAULT_PATH);
-    if (json_object_update(variables, section->arguments) < 0 ||
-        json_object_update_new(variables, stage_variables(&section->stage)) < 0)
+    if (json_object_update_new(variables, stage_variables(&section->stage)) < 0 ||
+        json_object_update(variables, section->arguments) < 0)
         return error_no_memory(err);
     step.section = section;
     step.stage = &section->stage;
@@ -233,20 +235,17 @@ static int perform(struct script *script, struct section *section, size_t index,
     tell_step(script->steps_begun++, script->step_count, (unsigned)count_at(step.instruction, "line"),
               text_at(step.instruction, "source"));
     performer *act = verb_find(step.instruction, err)->perform;
-    return (index == section->first ? perform_from(script, section, err)
-            : act                   ? act(&step, err)
-                                    : 0) < 0
-               ? blame(&step, err)
-               : 0;
+    if (index == section->first) act = perform_from;
+    return act && act(&step, err) < 0 ? blame(&step, err) : 0;
 }
 
 static void warn_of_unused_arguments(const struct script *script) {
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)given_arguments(script), name,
-                        value) if (!json_object_get(script->declared, name) &&
-                                   !json_object_get(script->globals, name))
-        tell_note("no ARG has declared %s, so its value was not used", name);
+    json_object_foreach((json_t *)given_arguments(script), name, value) {
+        if (!json_object_get(script->declared, name) && !json_object_get(script->globals, name))
+            tell_note("no ARG has declared %s, so its value was not used", name);
+    }
 }
 
 int make_from_dockerfile(struct stage *stage, struct error *err) {

@@ -52,11 +52,13 @@ struct declaring {
 };
 
 static int declare(const struct step *step, const char *name, json_t *value, void *data, struct error *err) {
-    (void)step;
     const struct declaring *declaring = data;
     if (!name[0]) return error_set(err, EINVAL, "an argument has no name");
     value = json_object_get(declaring->given, name) ?: value ?: json_object_get(declaring->outer, name);
-    return value && json_object_set(declaring->into, name, value) < 0 ? error_no_memory(err) : 0;
+    if (value && (json_object_set(declaring->into, name, value) < 0 ||
+                  json_object_set(step->scope.variables, name, value) < 0))
+        return error_no_memory(err);
+    return 0;
 }
 
 int declare_arguments(const struct step *step, json_t *into, const json_t *given, const json_t *outer,
@@ -71,6 +73,7 @@ static int perform_arg(struct step *step, struct error *err) {
 static int set_variable(const struct step *step, const char *name, json_t *value, void *data,
                         struct error *err) {
     (void)data;
+    json_object_del(step->section->arguments, name); /* of an ARG and an ENV, the later counts */
     if (value) return stage_set_env(step->stage, name, json_string_value(value), err);
     error_format(err, EINVAL, "\"%.100s\" has no value", name);
     return error_remedy(err, "write NAME=VALUE, with quotes around a value that has blanks");
@@ -139,10 +142,10 @@ static int perform_run(struct step *step, struct error *err) {
     const char *name;
     json_t *value;
     if (!argv) return error_no_memory(err);
-    json_object_foreach(
-        step->section->arguments, name,
-        value) if (json_array_append_new(env, json_sprintf("%s=%s", name, json_string_value(value))) <
-                   0) return error_no_memory(err);
+    json_object_foreach(step->section->arguments, name, value) {
+        if (json_array_append_new(env, json_sprintf("%s=%s", name, json_string_value(value))) < 0)
+            return error_no_memory(err);
+    }
     return stage_run(step->stage, argv, env, NULL, err);
 }
 

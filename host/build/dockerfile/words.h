@@ -9,7 +9,7 @@
 #define MAX_WORD_BYTES MIB /* once it is expanded */
 
 struct scope {
-    const json_t *variables; /* an object of strings */
+    json_t *variables; /* an object of strings */
     char escape;
 };
 

@@ -1,5 +1,6 @@
 #include "host/build/oci/image.h"
 
+#include "host/build/roster.h"
 #include "host/build/tarball.h"
 #include "host/build/tell.h"
 #include "protocol/base/cleanup.h"
@@ -18,13 +19,29 @@ static bool suits(const json_t *platform) {
 
 /* ---- The configuration ---- */
 
-json_t *oci_readiness(const json_t *test) {
+/* The arguments that a health check's "Test" comes to, or NULL for none. */
+static json_t *readiness_of(const json_t *test) {
     const char *kind = OR_DEFAULT(json_string_value(json_array_get(test, 0)), "");
     if (!is_array_of_texts(test) || json_array_size(test) < 2) return NULL;
     if (strcmp(kind, "CMD-SHELL") == 0) return json_pack("[ssO]", "/bin/sh", "-c", json_array_get(test, 1));
     json_t *argv = strcmp(kind, "CMD") == 0 ? json_deep_copy(test) : NULL;
     json_array_remove(argv, 0);
     return argv;
+}
+
+static int pour_folder(const void *path, struct sink *sink, struct error *err) {
+    return sink->begin(sink, &(struct member){path, MEMBER_FOLDER, .mode = 0755}, err);
+}
+
+/* Docker makes it if it is missing. As the lowest layer, it yields to whatever the image has there. */
+static int take_workdir(struct stage *stage, const char *given, struct error *err) {
+    char path[PATH_MAX];
+    if (path_tidy(path, given + strspn(given, "/"), err) < 0) return error_wrap(err, "its working folder");
+    struct digest identity = digest_of_json(json_pack("[ss]", "folder", path));
+    if (path[0] &&
+        stage_add_layer(stage, &identity, (struct layer_order){.source = {pour_folder, path}}, err) < 0)
+        return -1;
+    return stage_set(stage, "workdir", json_sprintf("/%s", path), err);
 }
 
 int oci_configure(struct stage *stage, const json_t *config, struct error *err) {
@@ -49,9 +66,9 @@ int oci_configure(struct stage *stage, const json_t *config, struct error *err) 
         if (is_array_of_texts(list) && stage_set(stage, lists[i][1], json_incref(list), err) < 0) return -1;
     }
     if (stage_set(stage, "user", user[0] ? json_string(user) : NULL, err) < 0 ||
-        stage_set(stage, "workdir", json_sprintf("%s%s", workdir[0] == '/' ? "" : "/", workdir), err) < 0 ||
+        take_workdir(stage, workdir, err) < 0 ||
         stage_set(stage, "ready",
-                  oci_readiness(json_object_get(json_object_get(given, "Healthcheck"), "Test")), err) < 0)
+                  readiness_of(json_object_get(json_object_get(given, "Healthcheck"), "Test")), err) < 0)
         return -1;
     return stage_join_start(stage, err);
 }

@@ -12,7 +12,5 @@ struct blobs {
 
 /* `document` is a manifest, or an index with one for Linux on x86-64. */
 int oci_load(struct stage *stage, struct blobs *blobs, json_t *document, struct error *err);
-/* Takes the user, variables and commands of an image's configuration. */
+/* Takes the user, variables and commands of an image's configuration, before its layers. */
 int oci_configure(struct stage *stage, const json_t *config, struct error *err);
-/* Returns the arguments that a health check's "Test" comes to, or NULL for none. */
-json_t *oci_readiness(const json_t *test);

@@ -75,6 +75,16 @@ static int add_saved_layer(struct stage *stage, const struct bundle *bundle, con
                            (struct layer_order){{pour_tarball, &(struct tarball){fd, path}}, true}, err);
 }
 
+/* Its name has its digest. */
+static json_t *read_saved_config(const struct bundle *bundle, const char *path, struct error *err) {
+    AUTO_CLOSE int fd = bundle_open_file(bundle, path, err);
+    struct digest digest;
+    if (fd < 0 || digest_of_file(fd, &digest, err) < 0) return NULL;
+    if (strstr(path, digest.hex)) return object_in_file(fd, path, err);
+    error_format(err, EBADMSG, "its %.200s is damaged or has changed", path);
+    return NULL;
+}
+
 int stage_from_docker_save(struct stage *stage, const struct bundle *bundle, struct error *err) {
     AUTO_CLOSE int fd = bundle_open_file(bundle, DOCKER_SAVE_FILE, err);
     if (fd < 0) return -1;
@@ -87,7 +97,8 @@ int stage_from_docker_save(struct stage *stage, const struct bundle *bundle, str
     if (chosen < 0) return -1;
 
     const json_t *image = json_array_get(images, (size_t)chosen), *layers = json_object_get(image, "Layers");
-    json_auto_t *config = bundle_read(bundle, OR_DEFAULT(text_at(image, "Config"), "configuration"), err);
+    json_auto_t *config =
+        read_saved_config(bundle, OR_DEFAULT(text_at(image, "Config"), "configuration"), err);
     const json_t *unpacked = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
     if (!config || oci_configure(stage, config, err) < 0) return -1;
     if (!is_array_of_texts(layers) || json_array_size(layers) == 0)
