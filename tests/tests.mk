@@ -55,8 +55,10 @@ test-programs: $(C_TESTS) $(TEST_DRIVERS) $(FUZZERS) $(BUILD)/asan/kiln
 SLOW_TESTS := tests/test_package.py tests/test_base_image.py tests/vm/test_bake_boot.py tests/vm/test_bake_service.py
 # These take minutes too, and quicker files cover the same features through the server or the library.
 SLOW_TESTS += $(addprefix tests/vm/test_,adopt.c pause.c secrets.c snapshots.c cli_network.py templates.py \
-    image_dockerfile.py image_import.py) \
-    tests/sdk/test_libraries.py
+    image_dockerfile.py image_import.py volumes.c volume_commands.py) \
+    $(addprefix tests/sdk/test_,libraries.py volumes.py template_steps.py template_lives.py template_pulls.py)
+# These need the browser image, and run Chromium under emulation.
+SLOW_TESTS += tests/test_browser_image.py tests/sdk/test_browser.py
 
 test: ## run all tests but the slowest, or with ONLY='WORD...' the files with a WORD in their path
 	@host/set-up test
@@ -65,7 +67,8 @@ test: ## run all tests but the slowest, or with ONLY='WORD...' the files with a 
 	@$(PARALLEL_MAKE) test-programs clients
 	@tests/run $(or $(ONLY),$(addprefix --skip=,$(SLOW_TESTS)))
 
-test-full: ## run the slowest tests too
+test-full: image ## run the slowest tests too
+	@$(BUILD)/kiln image prepare browser
 	@$(MAKE) --no-print-directory test SLOW_TESTS=
 
 test-nested: ## run the VM tests on real KVM, inside an outer VM; takes ONLY too

@@ -2,12 +2,8 @@
 
 #include "host/broker/job.h"
 
-#define PATIENCE_IN_SILENCES 5
-
-bool bring_up_is_wanted(const kiln_sandbox *sandbox) {
-    const struct image *image = &sandbox->image;
-    return image->start && (image->start[0] || image->ready[0]) &&
-           !(sandbox->options.flags & KILN_SANDBOX_IDLE);
+bool bring_up_is_needed(const struct image *image) {
+    return image->start && (image->start[0] || image->ready[0]);
 }
 
 static void on_job_done(kiln_job *job, const struct kiln_result *result, void *data) {
@@ -29,7 +25,7 @@ int bring_up(kiln_sandbox *sandbox, brought_up_cb *on_done, struct error *err) {
                           .workdir = image->workdir,
                           .max_processes = sandbox->default_processes,
                           .check = image->ready,
-                          .patience_ms = PATIENCE_IN_SILENCES * silence_ms};
+                          .patience_ms = BRING_UP_IN_SILENCES * silence_ms};
     struct job_setup setup = {.kind = &stream_kind,
                               .timeout_ms = start.patience_ms + silence_ms,
                               .on_done = on_job_done,

@@ -13,6 +13,7 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 
+#define MAKING_IN_SILENCES 3 /* a template's maker boots, warms up and is saved */
 #define GET_LIMIT_IN_DISKS 4 /* the image's files and sparse ones can be larger than the disk */
 
 /* ---- The lifetime, which each keeper is told what is left of ---- */
@@ -77,7 +78,8 @@ static void on_running(kiln_sandbox *sandbox, struct running how) {
     kept->how = how;
     alarm_close(&kept->knock_alarm);
     if (how.is_from_template) sandbox->origin = "template";
-    bool boots_services = session.len == 0 && !kept->was_adopted && bring_up_is_wanted(sandbox);
+    bool boots_services = session.len == 0 && !kept->was_adopted && bring_up_is_needed(&sandbox->image) &&
+                          !(sandbox->options.flags & KILN_SANDBOX_IDLE);
     kept->services = boots_services ? OWES_BRINGING_UP : IS_UP;
     if (session.len == 0)
         link_start(&sandbox->link);
@@ -352,6 +354,9 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
         .template = paths->template_quota_bytes ? make->template : NULL,
         .fingerprint = make->fingerprint,
         .template_quota_bytes = paths->template_quota_bytes,
+        .maker_patience_ms =
+            sandbox->options.silence_ms *
+            (MAKING_IN_SILENCES + (bring_up_is_needed(&blueprint->image) ? BRING_UP_IN_SILENCES : 0)),
         .distrusts_template = kept->distrusts_template,
         .snapshot = blueprint->snapshot,
         .is_cold = blueprint->flags & KILN_SANDBOX_COLD,

@@ -34,7 +34,7 @@ static json_t *scope_of(const struct stage *stage) {
     return variables;
 }
 
-static json_t *expand_in(const json_t *variables, const char *text, struct error *err) {
+static json_t *expand_in(json_t *variables, const char *text, struct error *err) {
     AUTO_FREE char *escaped = malloc(2 * strlen(text) + 1);
     char *end = escaped;
     *err = NO_MEMORY;

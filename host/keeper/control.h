@@ -78,6 +78,7 @@ struct plan {
     /* If given, the VM is restored from this template, or else boots and may be told to become it. */
     const char *template;
     uint64_t fingerprint, template_quota_bytes;
+    uint64_t maker_patience_ms; /* for another VM that is making it */
     bool distrusts_template;
     /* If given, the folder that the VM is restored from, or with `is_cold` just its disk. */
     const char *snapshot;

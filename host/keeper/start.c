@@ -92,7 +92,7 @@ static bool open_template(struct snapshot *template, const struct plan *plan) {
  * stuck, they all just boot. Returns 1 if there is a template. */
 static int await_template(struct snapshot *template, const struct plan *plan, int *claim_fd,
                           struct error *err) {
-    uint64_t until_ms = monotonic_ms() + plan->patience_ms;
+    uint64_t since_ms = monotonic_ms(), until_ms = since_ms + plan->maker_patience_ms;
     for (bool has_waited = false; !open_template(template, plan); has_waited = true) {
         AUTO_CLOSE int claim = templates_claim(plan->templates, plan->template);
         if (claim >= 0) {
@@ -101,7 +101,9 @@ static int await_template(struct snapshot *template, const struct plan *plan, in
             return 0;
         }
         if (errno != EAGAIN || plan->distrusts_template || monotonic_ms() >= until_ms) return 0;
-        if (vigil_poll(-1, 0, monotonic_ms() + MAKER_POLL_MS, err) < 0) return -1;
+        /* Ever less often, so that on a slow machine those who wait leave the CPU to the maker. */
+        uint64_t now_ms = monotonic_ms();
+        if (vigil_poll(-1, 0, now_ms + MAX(MAKER_POLL_MS, (now_ms - since_ms) / 100), err) < 0) return -1;
     }
     return 1;
 }

@@ -51,7 +51,7 @@ CMD ["1000"]
         "# escape=`\n" + SETTINGS.replace("\\", "`"),
         SETTINGS.encode().replace(b"A comment", b"caf\xe9"),
     ],
-    ids="crlf cr bom unended lower comments blanks backtick latin1".split(),
+    ids=["crlf", "cr", "bom", "unended", "lower", "comments", "blanks", "backtick", "latin1"],
 )  # fmt: skip
 def test_a_dockerfile_as_people_save_it_builds_like_a_clean_one(builder, saved):
     builder.build(SETTINGS)
