@@ -62,9 +62,15 @@ static int on_frozen(kiln_sandbox *sandbox, struct error *err) {
     return 0;
 }
 
+/* In the other phases of a save, the guest has written all out and stands still. */
+static bool may_hold_unwritten(const struct saving *saving) {
+    return saving->phase == NOT_SAVING || saving->phase == FLUSHING ||
+           (saving->phase == FREEZING && !saving->is_frozen);
+}
+
 void sandbox_cancel(kiln_sandbox *sandbox) {
     if (mounting_written(sandbox) && sandbox->is_ready && !sandbox->is_ending &&
-        sandbox->saving.phase == NOT_SAVING)
+        may_hold_unwritten(&sandbox->saving))
         begin_last_flush(sandbox);
     else if (sandbox->last_flush == NO_LAST_FLUSH)
         sandbox_end(sandbox, KILN_CANCELLED, NULL);

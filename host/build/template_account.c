@@ -60,7 +60,7 @@
     "elif has microdnf; then microdnf -y install $missing\n"                                           \
     "fi || :\n"                                                                                        \
     "has sudo || echo 'kiln: the image has no sudo, and it could not be installed; give commands the " \
-    "user root'\n"                                                                                     \
+    "user root, or build again without the cache'\n"                                                   \
     "if [ -e /bin/bash ]; then :\n"                                                                    \
     "elif has bash; then ln -s \"$(command -v bash)\" /bin/bash\n"                                     \
     "else\n"                                                                                           \

@@ -70,6 +70,17 @@ def test_tags_are_assigned_and_removed(sdk, built):
             call()
 
 
+def test_tags_of_unfinished_builds_count_towards_the_limit(server):
+    def ask(letter):
+        body = {"name": "crowded", "tags": [f"{letter}{number}" for number in range(200)]}
+        return server.request("POST", "/v3/templates", body)
+
+    ask("a").expect(202)
+    ask("a").expect(202)
+    ask("b").expect(400, "at most 256")
+    server.request("DELETE", "/templates/crowded").expect(204)
+
+
 def test_log_is_read_from_an_offset_and_by_level(server, built):
     entries = e2b.Template.get_build_status(built).log_entries
     assert "[1/1] COPY note.txt note.txt" in [entry.message for entry in entries]

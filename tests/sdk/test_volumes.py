@@ -216,3 +216,14 @@ def test_javascript_sdk_carries_data_across_a_killed_server(server):
         assert done.returncode == 0
         assert "\n# pass 1\n" in done.stdout
         server.restart(signal.SIGKILL)
+
+
+def test_a_write_does_not_wait_for_ever_for_the_download_that_feeds_it(server):
+    volume = e2b.Volume.create("fed")
+    volume.write_file("/large", bytes(64 << 20))
+    wait_until(lambda: not holders(server, "fed"), "the porter that wrote has gone")
+    pieces = volume.read_file("/large", format="stream")
+    first = next(pieces)
+    content(server, volume, "PUT", "file?path=/copy", b"x").expect(409, "is being read")
+    assert len(first) + sum(map(len, pieces)) == 64 << 20
+    volume.write_file("/copy", "x")

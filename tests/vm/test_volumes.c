@@ -69,6 +69,19 @@ static void a_kill_keeps_unsynced_writes_and_a_volume_holds_no_more_than_its_siz
     assert_prints(START("cat /data/note"), "late\n");
 }
 
+static void a_kill_right_after_a_snapshot_was_asked_for_keeps_them_too(void **state) {
+    (void)state;
+    make_volume("hasty");
+    struct box *box = BOOT(WRITING("hasty"));
+    assert_succeeds(
+        START("echo 0 >/proc/sys/vm/dirty_writeback_centisecs; echo late >/data/note", .user = "root"));
+    assert_int_equal(kiln_sandbox_snapshot(box->sandbox, "unfinished", NULL, NULL, NULL), 0);
+    end(box);
+
+    BOOT(READING("hasty"));
+    assert_prints(START("cat /data/note"), "late\n");
+}
+
 static void a_guest_that_does_not_flush_is_killed_after_the_grace(void **state) {
     (void)state;
     make_volume("stuck");
@@ -186,6 +199,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         TEST(what_was_synced_survives_a_killed_vm_for_readers_too),
         TEST(a_kill_keeps_unsynced_writes_and_a_volume_holds_no_more_than_its_size),
+        TEST(a_kill_right_after_a_snapshot_was_asked_for_keeps_them_too),
         TEST(a_guest_that_does_not_flush_is_killed_after_the_grace),
         TEST(a_paused_sandbox_keeps_its_volume_and_its_open_files),
         TEST(a_writer_is_not_forked_and_its_snapshot_is_its_own_disk_alone),

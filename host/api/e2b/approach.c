@@ -64,10 +64,12 @@ static int go_by_holder(struct approach *approach, const json_t *holder, struct 
     return 0;
 }
 
-/* A sandbox may have taken the volume before the porter could. */
+/* A sandbox may have taken the volume before the porter could, and another volume its name. */
 static int await_porter(struct approach *approach, struct error *err) {
     int status = porter_check(approach->porter, &approach->sandbox, err);
     approach->mount = PORTER_MOUNT;
+    json_auto_t *mounted = status > 0 ? access_find_volume(approach->call, err) : NULL;
+    if (status > 0 && !mounted) return -1;
     if (status >= 0 || err->code != EBUSY) return status;
     porter_release(TAKE(approach->porter));
     return 0;
@@ -91,6 +93,12 @@ static int find_way(struct approach *approach, struct error *err) {
     return status > 0 ? await_porter(approach, err) : status;
 }
 
+/* Each try reads the volume's folder, so a long wait has fewer. */
+static uint64_t retry_ms(const struct approach *approach) {
+    uint64_t waited_ms = uv_now(approach->call->service->loop) + PATIENCE_MS - approach->until_ms;
+    return approach->porter ? RETRY_MS : MAX(RETRY_MS, waited_ms / 20);
+}
+
 static void attempt(void *data) {
     struct approach *approach = data;
     struct error err;
@@ -99,7 +107,7 @@ static void attempt(void *data) {
     if (status < 0)
         call_fail(approach->call, &err);
     else if (status == 0)
-        alarm_set(approach->alarm, RETRY_MS);
+        alarm_set(approach->alarm, retry_ms(approach));
     else
         approach->then(approach->call);
 }

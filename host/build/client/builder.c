@@ -76,7 +76,7 @@ static void on_read(uv_stream_t *pipe, ssize_t got, const uv_buf_t *room) {
     builder->in.len += (size_t)got;
     for (;;) {
         struct bytes left = buffer_bytes(&builder->in);
-        const uint8_t *end = memchr(left.data, '\n', left.len);
+        const uint8_t *end = left.data ? memchr(left.data, '\n', left.len) : NULL;
         if (!end) return;
         take_line(builder, (struct bytes){left.data, (size_t)(end - left.data)});
         buffer_consume(&builder->in, (size_t)(end - left.data) + 1);

@@ -198,12 +198,22 @@ void template_remove(struct yard *yard, json_t *template, const char *actor, yar
     template_store(yard, held, done, data);
 }
 
-static int check_room_for_tags(const json_t *template, const json_t *tags, struct error *err) {
-    const json_t *present = json_object_get(template, "tags");
-    size_t count = json_object_size(present), more = 0;
+static void add_to_set(json_t *set, const json_t *tags) {
     for (size_t i = 0; i < json_array_size(tags); i++)
-        more += !json_object_get(present, json_string_value(json_array_get(tags, i)));
-    if (!more || count + more <= MAX_TAGS) return 0;
+        json_object_set_new(set, json_string_value(json_array_get(tags, i)), json_null());
+}
+
+/* Those that unfinished builds are to get count too. */
+static int check_room_for_tags(const json_t *template, const json_t *tags, struct error *err) {
+    json_auto_t *all = json_copy(json_object_get(template, "tags")) ?: json_object();
+    const char *id;
+    json_t *record;
+    json_object_foreach(json_object_get(template, "builds"), id, record) {
+        if (!json_object_get(record, "finished_ms")) add_to_set(all, json_object_get(record, "tags"));
+    }
+    size_t count = json_object_size(all);
+    add_to_set(all, tags);
+    if (json_object_size(all) <= MAX(count, MAX_TAGS)) return 0;
     error_format(err, EINVAL, "a template may have at most %d tags", MAX_TAGS);
     return error_remedy(err, "remove some");
 }

@@ -6,6 +6,7 @@
 
 #define IDLE_MS 10000
 #define REVIEW_MS 100
+#define WRITERS_WAIT_MS 5000 /* for downloads, one of which may be what feeds it */
 
 struct porter {
     struct service *service;
@@ -17,6 +18,7 @@ struct porter {
 
     size_t users;
     uint64_t idle_since_ms;
+    uint64_t awaited_since_ms; /* by a call that wants to write; or 0 */
     struct alarm *review;
     struct kiln_sandbox_options options;
     struct claim claim;
@@ -88,7 +90,11 @@ static bool is_in_the_way(const struct porter *porter) {
 static void review(void *data) {
     struct porter *porter = data;
     const struct service *service = porter->service;
-    bool has_idled = uv_now(service->loop) - porter->idle_since_ms >= IDLE_MS || service->admission.waiting;
+    uint64_t now_ms = uv_now(service->loop);
+    if (now_ms - porter->awaited_since_ms > 2ULL * WRITERS_WAIT_MS)
+        porter->awaited_since_ms = 0; /* it has left */
+    bool has_idled =
+        now_ms - porter->idle_since_ms >= IDLE_MS || service->admission.waiting || porter->awaited_since_ms;
     porter->is_retiring |= (!porter->users && has_idled) || is_in_the_way(porter);
     if (porter->is_retiring && !porter->users)
         dismiss(porter);
@@ -170,12 +176,23 @@ static int hire_new(struct porters *porters, const char *owner, const json_t *vo
     return 1;
 }
 
+/* No further reader is let in meanwhile. */
+static int await_readers(struct porter *porter, struct error *err) {
+    uint64_t now_ms = uv_now(porter->service->loop);
+    if (!porter->awaited_since_ms || !porter->is_ready) porter->awaited_since_ms = now_ms;
+    if (now_ms - porter->awaited_since_ms < WRITERS_WAIT_MS) return 0;
+    porter->awaited_since_ms = 0;
+    error_format(err, EBUSY, "the volume %s is in use: a file is being read from it",
+                 text_of(porter->volume, "name"));
+    return error_remedy(err, "read that to its end first");
+}
+
 int porter_hire(struct porters *porters, const char *owner, const json_t *volume, bool writes,
                 struct porter **hired, struct error *err) {
     LIST_EACH (struct porter, porter, &porters->all, in_porters) {
         if (strcmp(porter->owner, owner) != 0 || !is_for(porter, volume)) continue;
-        porter->is_retiring |= writes && !porter->writes;
-        if (porter->is_retiring) return 0;
+        if (writes && !porter->writes && !porter->is_retiring) return await_readers(porter, err);
+        if (porter->is_retiring || porter->awaited_since_ms) return 0;
         porter->users++;
         *hired = porter;
         return 1;
