@@ -1,5 +1,6 @@
 #include "host/build/export.h"
 
+#include "host/build/tarball.h"
 #include "host/disk/image.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/tree/draft.h"
@@ -16,8 +17,7 @@ struct writing {
 };
 
 static void writing_close(struct writing *writing) {
-    if (writing->archive) archive_write_fail(writing->archive); /* or an unfinished file would be padded */
-    archive_write_free(writing->archive);
+    tarball_drop_writer(writing->archive);
 }
 
 static int cannot_write(struct archive *archive, struct error *err) {

@@ -1,6 +1,7 @@
 #include "host/build/layer.h"
 
 #include "host/build/roster.h"
+#include "host/build/tarball.h"
 #include "host/keeper/programs.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
@@ -168,9 +169,7 @@ static int run_pass(struct packing *packing, int layer_fd, struct error *err) {
 
     packing->archive = archive_write_new();
     int status = packing->archive ? write_archive(packing, ours, err) : error_no_memory(err);
-    if (status < 0 && packing->archive)
-        archive_write_fail(packing->archive); /* or it would pad the last file */
-    archive_write_free(packing->archive);
+    tarball_drop_writer(packing->archive);
     close_fd(&ours);
     char output[sizeof err->message];
     struct error own;

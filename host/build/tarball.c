@@ -143,3 +143,11 @@ int pour_tarball(const void *data, struct sink *sink, struct error *err) {
     if (reading_open(&reading, tarball->fd, err) == 0 && pour_entries(&reading, sink, err) == 0) return 0;
     return error_wrap(err, "%s", tarball->name);
 }
+
+/* libarchive frees a failed writer's buffer only when that is closed. */
+void tarball_drop_writer(struct archive *archive) {
+    if (!archive) return;
+    archive_write_fail(archive);
+    archive_write_close(archive);
+    archive_write_free(archive);
+}
