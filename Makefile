@@ -50,17 +50,19 @@ objects = $(patsubst %.c,$(BUILD)/$(1)/%.o,$(2))
 
 BASE := $(call sources,protocol/base)
 PROTOCOL := $(BASE) $(call sources,protocol protocol/tree)
-GUEST := $(call sources,guest guest/network guest/workers)
+GUEST := $(call sources,guest guest/gvisor guest/network guest/workers)
 VSOCK := $(call sources,host/vsock)
 NOTARY := $(call sources,host/notary)
-KEEPER := $(call sources,host/disk host/keeper)
+KEEPER := $(call sources,host/disk host/keeper host/keeper/drivers) host/vmm/vfio.c $(LLHTTP)
+GVISOR := $(call sources,host/gvisor) host/disk/folder.c $(addprefix host/keeper/,arguments.c control.c programs.c)
 LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(addprefix host/notary/,binding.c terms.c) $(call sources,host/disk host/vmm host/loop host/egress host/broker host/broker/cells host/broker/network host/broker/secrets host/broker/volumes) $(LLHTTP)
 SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/build/client host/service host/service/builds host/service/volumes host/api host/api/e2b host/api/own host/api/mcp host/api/ports) $(LLHTTP)
 BUILDER := $(call sources,host/build host/build/dockerfile host/build/oci)
 CLI := $(call sources,host/cli host/cli/image host/cli/map host/cli/mcp host/cli/operator host/cli/remote) $(SERVER)
 
 RECIPES := $(patsubst images/%,$(HELPERS)/images/%,$(shell find images -type f))
-HELPER_FILES := $(addprefix $(HELPERS)/,kiln-build kiln-init kiln-keeper kiln-notary kiln-vsock apparmor apparmor.in) $(RECIPES)
+HELPER_FILES := $(addprefix $(HELPERS)/,kiln-build kiln-gvisor kiln-init kiln-keeper kiln-notary kiln-statx.so kiln-vsock \
+    apparmor apparmor.in) $(RECIPES)
 EXAMPLES := $(patsubst docs/examples/%.c,$(BUILD)/examples/%,$(call sources,docs/examples))
 
 .DELETE_ON_ERROR:
@@ -118,7 +120,13 @@ $(HELPERS)/kiln-build: $(call objects,obj,$(BUILDER) $(call sources,host/disk ho
 	$(call link,$(BUILDER_LIBS))
 
 $(HELPERS)/kiln-keeper: $(call objects,obj,$(KEEPER) $(PROTOCOL))
-	$(call link,-lseccomp $(KEEPER_LIBS))
+	$(call link,-lseccomp $(LLHTTP_LIBS) $(KEEPER_LIBS))
+
+$(HELPERS)/kiln-gvisor: $(call objects,obj,$(GVISOR) $(PROTOCOL))
+	$(call link,-larchive $(KEEPER_LIBS))
+
+$(HELPERS)/kiln-statx.so: $(call objects,obj,guest/gvisor/statx/statx.c)
+	$(call link,-shared -nostdlib -s)
 
 $(HELPERS)/kiln-notary: $(call objects,obj,$(NOTARY) $(PROTOCOL) $(LLHTTP))
 	$(call link,-lseccomp -lssl -lcrypto $(LLHTTP_LIBS) $(PROTOCOL_LIBS))

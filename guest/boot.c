@@ -24,7 +24,16 @@
 #define DISK STAGE "/disk"
 #define NEW_ROOT STAGE "/root"
 
+static bool look_for_disk_by_place(const char *serial, char device[static PATH_MAX]) {
+    size_t place = strcmp(serial, IMAGE_SERIAL) == 0      ? 0
+                   : strcmp(serial, WRITABLE_SERIAL) == 0 ? 1
+                                                          : 2 + strtoul(strrchr(serial, '-') + 1, NULL, 10);
+    snprintf(device, PATH_MAX, "/dev/vd%c", (char)('a' + place));
+    return access(device, F_OK) == 0;
+}
+
 bool boot_look_for_disk(const char *serial, char device[static PATH_MAX]) {
+    if (kernel_was_given(DISKS_IN_ORDER)) return look_for_disk_by_place(serial, device);
     AUTO_CLOSEDIR DIR *disks = opendir("/sys/block");
     for (struct dirent *disk; disks && (disk = readdir(disks));) {
         char path[PATH_MAX], found[64];
@@ -123,7 +132,7 @@ static int make_root_writable(struct error *err) {
         if (kernel_load_bundled_modules(err) < 0 || switch_to_overlay(NULL, true, err) < 0) return -1;
         return access(BAKED_SUPERVISOR, F_OK) == 0 ? hand_over_to(BAKED_SUPERVISOR, err) : 0;
     }
-    bool has_disk = kernel_was_given(STARTED_BY_KILN);
+    bool has_disk = kernel_was_started_by_kiln();
     if (!(root.f_flags & ST_RDONLY)) return 0;
     /* A file system that cannot be written accepts the remount and stays as it was. */
     if (!has_disk && mount(NULL, "/", NULL, MS_REMOUNT, NULL) == 0 && access("/", W_OK) == 0) return 0;

@@ -37,10 +37,12 @@ static int leave_supervisor(const struct start *start, const struct child_fds *f
     return start->terminal ? ioctl(STDIN_FILENO, TIOCSCTTY, 0) : 0;
 }
 
-/* Opening /dev/stdout opens the pipe or terminal anew, which only its owner may do. */
+/* Opening /dev/stdout opens the pipe or terminal anew, which only its owner may do. See also open_pipes in
+ * job.c. */
 static int give_stdio(const struct start *start, const struct user *user, struct error *err) {
     for (int fd = start->input || start->terminal ? 0 : 1; fd < LANE_COUNT; fd++)
-        if (fchown(fd, user->uid, (gid_t)-1) < 0) return error_errno(err, "hand over descriptor %d", fd);
+        if (fchown(fd, user->uid, (gid_t)-1) < 0 && errno != EPERM)
+            return error_errno(err, "hand over descriptor %d", fd);
     return 0;
 }
 

@@ -15,10 +15,31 @@
 #define CPU_CHECK_MIN_MS 20
 #define TIDY_UP_MS 2000
 #define QUIET_START_MS 50
+#define DYING_CHECK_MS 5
+#define LINGERING_CHECK_MS 5000
+
+static bool pipes_change_owners(void) {
+    static int answer = -1;
+    int ends[2];
+    if (answer >= 0 || pipe2(ends, O_CLOEXEC) < 0) return answer;
+    answer = fchown(ends[0], 1, 1) == 0;
+    close(ends[0]);
+    close(ends[1]);
+    return answer;
+}
+
+/* In Debian 12's gVisor a pipe stays its maker's, so the job's user has to be that. */
+static int open_pipes(struct job *job, const struct start *start, struct child_fds *fds, struct error *err) {
+    struct user user;
+    bool acts_as_user =
+        !pipes_change_owners() && user_find(start->user, &user, err) == 0 && seteuid(user.uid) == 0;
+    int status = pipes_open(&job->pipes, start, &job->task, fds->stdio, err);
+    return acts_as_user && seteuid(0) < 0 ? error_errno(err, "become root again") : status;
+}
 
 static int spawn(struct job *job, const struct start *start, struct error *err) {
     struct child_fds fds;
-    if (pipes_open(&job->pipes, start, &job->task, fds.stdio, err) < 0) return -1;
+    if (open_pipes(job, start, &fds, err) < 0) return -1;
     if (leases_grant(job->id, start, err) < 0) return -1;
     job->cell = job->containment->open(start, err);
     if (!job->cell) return -1;
@@ -30,7 +51,7 @@ static int spawn(struct job *job, const struct start *start, struct error *err) 
     job->report_pipe = (struct watch){.fd = ends[0]};
     job->watch_reports_ms = monotonic_ms() + (start->quiet_start ? QUIET_START_MS : 0);
 
-    job->launch = launch_suits(start) ? launch_new(start, &fds) : NULL;
+    job->launch = job->containment->launch_into && launch_suits(start) ? launch_new(start, &fds) : NULL;
     job->pid = job->launch ? job->containment->launch_into(job->cell, job->launch)
                            : job->containment->fork_into(job->cell);
     if (job->pid == 0) child_main(start, &fds);
@@ -103,8 +124,9 @@ void job_disown(struct job *job) {
     job->state = JOB_RELEASED;
 }
 
-void job_reaped(struct job *job, int wait_status) {
+void job_reaped(struct job *job, int wait_status, const struct rusage *used) {
     if (job->state != JOB_RUNNING) return;
+    if (job->containment->on_reaped) job->containment->on_reaped(job->cell, used);
     job->state = JOB_DRAINING;
     leases_end(job->id);
     job->drain_until_ms = monotonic_ms() + DRAIN_MS;
@@ -179,8 +201,11 @@ static void settle_exit(struct job *job) {
 
 static bool is_cell_empty(struct job *job) {
     if (!job->cell) return true;
-    if (job->cell_changes.fd < 0 &&
-        watch_open(&job->cell_changes, job->containment->watch(job->cell), EPOLLPRI, &job->task) < 0)
+    if (!job->containment->watch)
+        task_schedule_at(&job->task,
+                         monotonic_ms() + (job->state == JOB_KILLING ? DYING_CHECK_MS : LINGERING_CHECK_MS));
+    else if (job->cell_changes.fd < 0 &&
+             watch_open(&job->cell_changes, job->containment->watch(job->cell), EPOLLPRI, &job->task) < 0)
         return true;
     return job->containment->is_empty(job->cell);
 }

@@ -42,7 +42,7 @@ struct job {
 /* Forks the job's process. If that fails the job has exited, with the error. */
 void job_start(struct job *job, const struct start *start);
 void job_kill(struct job *job);
-void job_reaped(struct job *job, int wait_status);
+void job_reaped(struct job *job, int wait_status, const struct rusage *used);
 /* Does all that is due. Returns false once nothing is left of the job but its memory. */
 bool job_advance(struct job *job);
 void job_close(struct job *job);

@@ -36,10 +36,11 @@ static void reap(struct task *task) {
     if (read(jobs.signals.fd, &ignored, sizeof ignored) < 0 && errno != EAGAIN) return;
 
     int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;) {
+    struct rusage used;
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;) {
         LIST_EACH (struct job, job, &jobs.all, in_all) {
             if (job->pid != pid) continue;
-            job_reaped(job, status);
+            job_reaped(job, status, &used);
             task_schedule(&job->task);
         }
     }

@@ -2,6 +2,7 @@
 
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include "protocol/boot.h"
 #include <fcntl.h>
 #include <glob.h>
 #include <spawn.h>
@@ -66,4 +67,8 @@ bool kernel_was_given(const char *word) {
     for (char *given = strtok_r(line, " \n", &rest); given; given = strtok_r(NULL, " \n", &rest))
         if (strcmp(given, word) == 0) return true;
     return false;
+}
+
+bool kernel_was_started_by_kiln(void) {
+    return kernel_was_given(STARTED_BY_KILN);
 }

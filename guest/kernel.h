@@ -16,3 +16,4 @@ int kernel_load_bundled_modules(struct error *err);
 void kernel_probe_module(const char *name);
 
 bool kernel_was_given(const char *word);
+bool kernel_was_started_by_kiln(void);

@@ -3,16 +3,13 @@
 #include "guest/freeze.h"
 #include "guest/identity.h"
 #include "guest/jobs.h"
-#include "guest/kernel.h"
 #include "guest/network/capture.h"
-#include "guest/network/outbound.h"
 #include "guest/network/resolver.h"
 #include "guest/network/tunnel.h"
 #include "guest/secret.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
-#include "protocol/boot.h"
 #include <malloc.h>
 #include <stdio.h>
 
@@ -27,7 +24,6 @@ struct connection {
 };
 
 static struct {
-    const struct platform *platform;
     struct task acceptor, trimmer;
     struct watch listener;
     struct codec codec;
@@ -72,11 +68,11 @@ uint64_t link_ask(struct message *message) {
 /* The connection leaves for good. The host sends nothing more until it has been answered. */
 static int become_tunnel(struct connection *connection, const struct message *message, struct error *err) {
     if (!secret_matches(message->tunnel.secret)) return refuse(connection, EACCES, err);
-    int fd = watch_take(&connection->socket);
+    struct tunnel_end end = {watch_take(&connection->socket), message->tunnel.is_framed};
     if (message->tunnel.port)
-        tunnel_open_inbound(fd, (uint16_t)message->tunnel.port);
+        tunnel_open_inbound(end, (uint16_t)message->tunnel.port);
     else
-        outbound_on_tunnel(message->stream, fd);
+        platform->catcher->on_tunnel(message->stream, end);
     return error_set(err, ECONNRESET, "handed over");
 }
 
@@ -118,12 +114,12 @@ static int handle(struct connection *connection, const struct message *message, 
         return wire_send(&connection->wire, &(struct message){.type = MSG_PONG}, err);
     if (message->type == MSG_VERDICT) {
         resolver_on_verdict(message->stream, message->verdict.error);
-        outbound_on_refusal(message->stream);
+        platform->catcher->on_refusal(message->stream);
         return 0;
     }
     if (message->type == MSG_SHUTDOWN) loop_stop();
-    if (message->type == MSG_FREEZE)
-        freeze_begin(host.platform->containment, &message->freeze, &connection->task);
+    if (message->type == MSG_FREEZE && platform->containment->freeze)
+        freeze_begin(platform->containment, &message->freeze, &connection->task);
     return jobs_receive(message, &connection->wire, err);
 }
 
@@ -194,7 +190,7 @@ static struct connection *take_slot(void) {
 
 static void accept_connections(struct task *task) {
     (void)task;
-    for (int fd; (fd = host.platform->accept(host.listener.fd)) >= 0;) {
+    for (int fd; (fd = platform->accept(host.listener.fd)) >= 0;) {
         struct connection *connection = take_slot();
         *connection = (struct connection){.task.run = run_connection, .wire.codec = &host.codec};
         if (watch_open(&connection->socket, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP, &connection->task) == 0)
@@ -202,9 +198,8 @@ static void accept_connections(struct task *task) {
     }
 }
 
-int link_open(const struct platform *platform, struct error *err) {
-    host.platform = platform;
-    host.owns_the_vm = kernel_was_given(STARTED_BY_KILN);
+int link_open(struct error *err) {
+    host.owns_the_vm = platform->was_started_by_kiln();
     host.acceptor.run = accept_connections;
     host.trimmer.run = trim;
     int fd = platform->listen(err);

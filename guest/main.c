@@ -4,13 +4,17 @@
 #include "guest/loop.h"
 #include "guest/platform.h"
 #include "guest/secret.h"
+#include "protocol/boot.h"
 #include <fcntl.h>
 #include <malloc.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+const struct platform *platform;
 
 /* A kernel with no console starts its first process with no descriptors, and jobs' pipes must not land there.
  */
@@ -19,7 +23,7 @@ static void fill_stdio(void) {
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) return;
 }
 
-static int supervise(const struct platform *platform, struct error *err) {
+static int supervise(struct error *err) {
     prctl(PR_SET_NAME, "kiln-init"); /* the kernel starts it as "init" */
     umask(022);
     /* Else each job's buffers would be mapped and faulted in anew. An idle link gives them back. */
@@ -30,7 +34,7 @@ static int supervise(const struct platform *platform, struct error *err) {
     if (platform->boot(err) < 0) return -1;
     fill_stdio();
     if (secret_load(err) < 0 || loop_open(err) < 0 || jobs_open(platform->containment, err) < 0 ||
-        link_open(platform, err) < 0)
+        link_open(err) < 0)
         return -1;
     return loop_run(err);
 }
@@ -42,9 +46,9 @@ int main(int argc, char **argv) {
               stderr);
         return 1;
     }
-    const struct platform *platform = is_init ? &microvm_platform : &service_platform;
+    platform = !is_init ? &service_platform : getenv(IN_GVISOR) ? &gvisor_platform : &microvm_platform;
     struct error err;
-    bool has_failed = supervise(platform, &err) < 0;
+    bool has_failed = supervise(&err) < 0;
     if (has_failed) fprintf(stderr, "kiln-init: %s\n", err.message);
     /* If PID 1 exited the kernel would panic, and bury the cause under its own report. */
     if (is_init || !has_failed) platform->power_off();

@@ -42,13 +42,15 @@ static void power_off(void) {
     sync();
     mount(NULL, "/", NULL, MS_REMOUNT | MS_RDONLY, NULL);
     /* kiln's VMM exits on a reset, which unlike a power-off needs no ACPI in the kernel. */
-    reboot(kernel_was_given(STARTED_BY_KILN) ? RB_AUTOBOOT : RB_POWER_OFF);
+    reboot(kernel_was_started_by_kiln() ? RB_AUTOBOOT : RB_POWER_OFF);
 }
 
 const struct platform microvm_platform = {
     .boot = boot,
+    .was_started_by_kiln = kernel_was_started_by_kiln,
     .listen = vsock_listen,
     .accept = vsock_accept,
     .power_off = power_off,
     .containment = &cgroup_containment,
+    .catcher = &steering_catcher,
 };

@@ -39,12 +39,19 @@ static int open_plain(struct pipes *pipes, const struct start *start, int child_
     return 0;
 }
 
+/* gVisor has only the way by its name, which a job could tamper with. */
+static int open_slave(int master) {
+    int flags = O_RDWR | O_NOCTTY | O_CLOEXEC, fd = ioctl(master, TIOCGPTPEER, flags);
+    char name[32];
+    return fd < 0 && errno == ENOTTY && ptsname_r(master, name, sizeof name) == 0 ? open(name, flags) : fd;
+}
+
 static int open_terminal(struct pipes *pipes, const struct start *start, int child_fds[static LANE_COUNT]) {
     int master = open("/dev/ptmx", O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
     if (watch_open(&pipes->input_pipe, master, EPOLLOUT, pipes->task) < 0 || unlockpt(master) < 0 ||
         watch_open(&pipes->outputs[0].pipe, duplicate(master), EPOLLIN, pipes->task) < 0)
         return -1;
-    pipes->slave_fd = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    pipes->slave_fd = open_slave(master);
 
     struct termios modes;
     if (pipes->slave_fd < 0 || tcgetattr(pipes->slave_fd, &modes) < 0) return -1;

@@ -1,6 +1,6 @@
 #include "guest/secret.h"
 
-#include "guest/kernel.h"
+#include "guest/platform.h"
 #include "protocol/base/io.h"
 #include "protocol/boot.h"
 #include <fcntl.h>
@@ -10,7 +10,7 @@ static bool is_set;
 
 int secret_load(struct error *err) {
     char text[SECRET_MAX_TEXT_BYTES];
-    if (kernel_was_given(STARTED_BY_KILN)) return 0;
+    if (platform->was_started_by_kiln()) return 0;
     if (read_text_at(AT_FDCWD, BAKED_SECRET, text, sizeof text) < 0)
         return errno == ENOENT ? 0 : error_errno(err, "read " BAKED_SECRET);
     is_set = true;

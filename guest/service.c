@@ -1,5 +1,6 @@
 /* The platform on which the supervisor is a service of systemd, which has booted the VM and delegated a
  * cgroup to it. */
+#include "guest/kernel.h"
 #include "guest/platform.h"
 #include "guest/vsock.h"
 #include <signal.h>
@@ -18,8 +19,10 @@ static void power_off(void) {
 
 const struct platform service_platform = {
     .boot = boot,
+    .was_started_by_kiln = kernel_was_started_by_kiln,
     .listen = vsock_listen,
     .accept = vsock_accept,
     .power_off = power_off,
     .containment = &cgroup_containment,
+    .catcher = &steering_catcher,
 };

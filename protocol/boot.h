@@ -14,6 +14,19 @@
 /* Also there: it has a network card. */
 #define ON_A_BRIDGE "kiln.bridged"
 
+/* Also there: the VMM can give its disks no serial numbers, and has them in the order above. */
+#define DISKS_IN_ORDER "kiln.ordered"
+
+/* In gVisor these are in the supervisor's environment. Its stdin brings a descriptor for each connection. */
+#define IN_GVISOR "KILN_GVISOR"
+#define GVISOR_MEMORY_BYTES "KILN_MEMORY_BYTES"
+#define GVISOR_DISK_BYTES "KILN_DISK_BYTES"
+#define GVISOR_HAS_STACK "KILN_STACK"
+/* And these are read-only files. */
+#define GVISOR_FOLDER "/dev/.kiln"
+#define GVISOR_SUPERVISOR GVISOR_FOLDER "/kiln-init"
+#define GVISOR_STATX GVISOR_FOLDER "/kiln-statx.so"
+
 /* What `kiln image bake` leaves in an image. */
 #define BAKED_SUPERVISOR "/sbin/kiln-init"
 #define BAKED_SERVICE "/etc/systemd/system/multi-user.target.wants/kiln-init.service"

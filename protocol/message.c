@@ -55,7 +55,8 @@ static const struct field *const fields[MSG_COUNT] = {
     [MSG_CONNECT] = FIELDS(
         FIELD(struct destination, name), FIELD(struct destination, address), FIELD(struct destination, port)),
     [MSG_VERDICT] = FIELDS(FIELD(struct refuse, error)),
-    [MSG_TUNNEL] = FIELDS(FIELD(struct tunnel_request, secret), FIELD(struct tunnel_request, port)),
+    [MSG_TUNNEL] = FIELDS(FIELD(struct tunnel_request, secret), FIELD(struct tunnel_request, port),
+        FIELD(struct tunnel_request, is_framed)),
 };
 /* clang-format on */
 

@@ -20,6 +20,8 @@
 #define CAN_DESCRIBE "describe"
 /* One with this takes a greeting's `capture`, and tunnels. */
 #define CAN_NETWORK "network"
+/* One with this takes a tunnel's `is_framed`. */
+#define CAN_FRAME "framed_tunnels"
 /* One with this takes the leases of a start. */
 #define CAN_LEASE "lease"
 /* An operation; see trust.h. */
@@ -173,7 +175,8 @@ struct destination {
 
 struct tunnel_request {
     struct bytes secret;
-    uint64_t port; /* in the guest, unless the stream is that of a connect */
+    uint64_t port;  /* in the guest, unless the stream is that of a connect */
+    bool is_framed; /* see pieces.h */
 };
 
 struct message {

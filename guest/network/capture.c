@@ -1,30 +1,19 @@
 #include "guest/network/capture.h"
 
 #include "guest/cover.h"
-#include "guest/kernel.h"
-#include "guest/network/outbound.h"
+#include "guest/link.h"
+#include "guest/network/names.h"
 #include "guest/network/own.h"
 #include "guest/network/resolver.h"
-#include "guest/network/routes.h"
-#include "guest/network/steering.h"
-#include "protocol/boot.h"
-#include <sys/socket.h>
+#include "guest/platform.h"
+#include <netinet/in.h>
+#include <string.h>
 
 static bool was_tried;
 static struct error fault;
 
-static int set_up(struct error *err) {
-    struct error ignored; /* a kernel may well lack IPv6 */
-    if (kernel_was_given(ON_A_BRIDGE)) return error_set(err, ENOTSUP, "it is on a bridge");
-    if (steering_open(err) < 0 || outbound_open(AF_INET, err) < 0 || routes_add(AF_INET, err) < 0 ||
-        resolver_open(err) < 0)
-        return -1;
-    if (outbound_open(AF_INET6, &ignored) == 0) routes_add(AF_INET6, &ignored);
-    return 0;
-}
-
 const char *capture_begin(void) {
-    if (!was_tried) set_up(&fault);
+    if (!was_tried) platform->catcher->open(&fault);
     was_tried = true;
     return fault.code ? fault.message : NULL;
 }
@@ -37,5 +26,15 @@ void capture_follow_host(bool host_answers) {
     else if (resolv_conf.fd < 0)
         cover_set(&resolv_conf, "nameserver " OWN_IP4_TEXT);
     resolver_ask_again();
-    outbound_ask_again();
+    platform->catcher->ask_again();
+}
+
+uint64_t capture_ask(struct bytes address, uint16_t port) {
+    struct destination destination = {.address = address, .port = port};
+    uint32_t ip4;
+    memcpy(&ip4, address.data, sizeof ip4);
+    if (address.len == sizeof ip4 && names_cover(ntohl(ip4)))
+        destination = (struct destination){.name = names_at(ntohl(ip4)), .port = port};
+    bool is_known = destination.name || destination.address.len;
+    return is_known ? link_ask(&(struct message){MSG_CONNECT, .destination = destination}) : 0;
 }

@@ -1,14 +1,16 @@
-#include "guest/network/outbound.h"
-
+/* The catcher for Linux. It takes each outbound connection from its first packet, by way of the host's
+ * verdict, to its tunnel. */
 #include "guest/kernel.h"
-#include "guest/link.h"
 #include "guest/loop.h"
-#include "guest/network/names.h"
+#include "guest/network/capture.h"
+#include "guest/network/resolver.h"
+#include "guest/network/routes.h"
 #include "guest/network/steering.h"
 #include "guest/network/syn.h"
-#include "guest/network/tunnel.h"
+#include "guest/platform.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include "protocol/boot.h"
 #include <netinet/in.h>
 #include <string.h>
 
@@ -27,7 +29,7 @@ struct attempt {
     struct gate *gate;
     struct syn syn;
     uint64_t stream;
-    int host_fd; /* from its admission on */
+    struct tunnel_end host; /* from its admission on */
     struct task deadline;
 };
 
@@ -42,12 +44,12 @@ static struct attempt *find_path(const struct path *path) {
 
 static struct attempt *find_stream(uint64_t stream) {
     LIST_EACH (struct attempt, attempt, &attempts, node)
-        if (attempt->stream == stream && attempt->host_fd < 0) return attempt;
+        if (attempt->stream == stream && attempt->host.fd < 0) return attempt;
     return NULL;
 }
 
 static void drop(struct attempt *attempt) {
-    if (attempt->host_fd >= 0) tunnel_decline(attempt->host_fd, ECONNABORTED);
+    if (attempt->host.fd >= 0) tunnel_decline(attempt->host.fd, ECONNABORTED);
     task_cancel(&attempt->deadline);
     list_remove(&attempt->node);
     free(attempt);
@@ -66,18 +68,12 @@ static void on_deadline(struct task *task) {
     struct attempt *attempt = CONTAINER_OF(task, struct attempt, deadline);
     struct path path = attempt->syn.path;
     accept_admitted(attempt->gate);
-    if ((attempt = find_path(&path)) && attempt->host_fd >= 0) drop(attempt);
+    if ((attempt = find_path(&path)) && attempt->host.fd >= 0) drop(attempt);
 }
 
 static void ask(struct attempt *attempt) {
     const struct path *path = &attempt->syn.path;
-    struct destination destination = {.address = path_address(path), .port = ntohs(path->port)};
-    uint32_t ip4;
-    memcpy(&ip4, path->address, sizeof ip4);
-    if (path->family == AF_INET && names_cover(ntohl(ip4)))
-        destination = (struct destination){.name = names_at(ntohl(ip4)), .port = destination.port};
-    bool is_known = destination.name || destination.address.len;
-    attempt->stream = is_known ? link_ask(&(struct message){MSG_CONNECT, .destination = destination}) : 0;
+    attempt->stream = capture_ask(path_address(path), ntohs(path->port));
     if (!attempt->stream) refuse(attempt);
 }
 
@@ -87,7 +83,7 @@ static void take_syn(struct gate *gate, const struct syn *syn) {
     if (attempt) {
         attempt->syn = *syn;
     } else if (count < MAX_TUNNELS && (attempt = malloc(sizeof *attempt))) {
-        *attempt = (struct attempt){.gate = gate, .syn = *syn, .host_fd = -1, .deadline.run = on_deadline};
+        *attempt = (struct attempt){.gate = gate, .syn = *syn, .host.fd = -1, .deadline.run = on_deadline};
         list_append(&attempts, &attempt->node);
         count++;
         ask(attempt);
@@ -105,13 +101,14 @@ static void accept_admitted(struct gate *gate) {
     struct path path;
     for (int fd; (fd = syn_accept(gate->listener.fd, &path)) >= 0;) {
         struct attempt *attempt = find_path(&path);
-        if (!attempt || attempt->host_fd < 0) {
+        if (!attempt || attempt->host.fd < 0) {
             close(fd);
             continue;
         }
         /* Copies of its packet may be unread, and would pass for new attempts once this one is gone. */
         read_tap(gate, PACKETS_IN_TAP);
-        tunnel_open_outbound(take_fd(&attempt->host_fd), fd);
+        tunnel_open_outbound(attempt->host, fd);
+        attempt->host.fd = -1;
         drop(attempt);
     }
 }
@@ -124,29 +121,29 @@ static void run_gate(struct task *task) {
     if (gate->tap.ready) task_schedule(task);
 }
 
-void outbound_on_refusal(uint64_t stream) {
+static void on_refusal(uint64_t stream) {
     struct attempt *attempt = find_stream(stream);
     if (attempt) refuse(attempt);
 }
 
-void outbound_on_tunnel(uint64_t stream, int host_fd) {
+static void on_tunnel(uint64_t stream, struct tunnel_end host) {
     struct attempt *attempt = find_stream(stream);
     if (!attempt) {
-        tunnel_decline(host_fd, ECONNABORTED);
+        tunnel_decline(host.fd, ECONNABORTED);
         return;
     }
-    attempt->host_fd = host_fd;
+    attempt->host = host;
     syn_admit(attempt->gate->tap.fd, &attempt->syn);
     task_schedule_at(&attempt->deadline, monotonic_ms() + HANDSHAKE_MS);
     accept_admitted(attempt->gate);
 }
 
-void outbound_ask_again(void) {
+static void ask_again(void) {
     LIST_EACH (struct attempt, attempt, &attempts, node)
-        if (attempt->host_fd < 0) ask(attempt);
+        if (attempt->host.fd < 0) ask(attempt);
 }
 
-int outbound_open(int family, struct error *err) {
+static int open_gate(int family, struct error *err) {
     static struct gate gates[2];
     struct gate *gate = &gates[family == AF_INET6];
     *gate = (struct gate){family, .task.run = run_gate};
@@ -157,3 +154,15 @@ int outbound_open(int family, struct error *err) {
         return error_errno(err, "listen for outbound connections");
     return steering_add(family, IPPROTO_TCP, gate->listener.fd, err);
 }
+
+static int open_all(struct error *err) {
+    struct error ignored; /* a kernel may well lack IPv6 */
+    if (kernel_was_given(ON_A_BRIDGE)) return error_set(err, ENOTSUP, "it is on a bridge");
+    if (steering_open(err) < 0 || open_gate(AF_INET, err) < 0 || routes_add(AF_INET, err) < 0) return -1;
+    int resolver_fd = resolver_open(err);
+    if (resolver_fd < 0 || steering_add(AF_INET, IPPROTO_UDP, resolver_fd, err) < 0) return -1;
+    if (open_gate(AF_INET6, &ignored) == 0) routes_add(AF_INET6, &ignored);
+    return 0;
+}
+
+const struct catcher steering_catcher = {open_all, on_refusal, on_tunnel, ask_again};

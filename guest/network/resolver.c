@@ -5,7 +5,6 @@
 #include "guest/network/dns.h"
 #include "guest/network/names.h"
 #include "guest/network/own.h"
-#include "guest/network/steering.h"
 #include "protocol/base/cleanup.h"
 #include <netinet/in.h>
 
@@ -112,5 +111,5 @@ int resolver_open(struct error *err) {
     if (bind(fd, (struct sockaddr *)&own, sizeof own) < 0 ||
         watch_open(&server, take_fd(&fd), EPOLLIN, &task) < 0)
         return error_errno(err, "listen for DNS");
-    return steering_add(AF_INET, IPPROTO_UDP, server.fd, err);
+    return server.fd;
 }

@@ -4,6 +4,7 @@
 
 #include "protocol/message.h"
 
+/* Returns its socket, which stays its own. */
 int resolver_open(struct error *err);
 void resolver_on_verdict(uint64_t stream, uint64_t error);
 /* For a new link, as the old one may have lost the questions or their answers. */

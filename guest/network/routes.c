@@ -51,8 +51,8 @@ static int submit(int fd, const struct request *request) {
 }
 
 /* Of the host's scope, so that the guest's own name still resolves to loopback. */
-static int add_address(int fd, uint8_t family, struct bytes own) {
-    struct request request = REQUEST(RTM_NEWADDR, address, family, (uint8_t)(8 * own.len), IFA_F_NODAD,
+static int add_address(int fd, uint8_t family, struct bytes own, size_t prefix_bits) {
+    struct request request = REQUEST(RTM_NEWADDR, address, family, (uint8_t)prefix_bits, IFA_F_NODAD,
                                      RT_SCOPE_HOST, LOOPBACK_INDEX);
     add(&request, IFA_LOCAL, own.data, own.len);
     return submit(fd, &request);
@@ -83,9 +83,18 @@ int routes_add(int family, struct error *err) {
     struct bytes own = family == AF_INET ? (struct bytes){(uint8_t *)&ip4, sizeof ip4}
                                          : (struct bytes){ip6.s6_addr, sizeof ip6};
     AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    if (fd < 0 || add_address(fd, (uint8_t)family, own) < 0) return error_errno(err, "take an address");
+    if (fd < 0 || add_address(fd, (uint8_t)family, own, 8 * own.len) < 0)
+        return error_errno(err, "take an address");
     if (add_rule(fd, (uint8_t)family, IPPROTO_TCP, 0) < 0 ||
         (family == AF_INET && add_rule(fd, AF_INET, IPPROTO_UDP, DNS_PORT) < 0))
         return kernel_lacks("CONFIG_IP_MULTIPLE_TABLES", err);
     return add_route(fd, (uint8_t)family, own) < 0 ? error_errno(err, "add a route") : 0;
+}
+
+int routes_make_all_local(struct error *err) {
+    uint32_t ip4 = htonl(OWN_IP4);
+    AUTO_CLOSE int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
+    if (fd < 0 || add_address(fd, AF_INET, (struct bytes){(uint8_t *)&ip4, sizeof ip4}, 0) < 0)
+        return error_errno(err, "take an address");
+    return 0;
 }

@@ -6,6 +6,7 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/message.h"
+#include "protocol/pieces.h"
 #include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -23,6 +24,9 @@ struct direction {
     enum fate fate;
     size_t piece_bytes;
     struct buffer held; /* what the sink had no room for */
+    enum { AS_IT_IS, CUTS_PIECES, JOINS_PIECES } framing;
+    struct piece_reader reader;
+    bool is_ending; /* once what is held has gone */
 };
 
 struct tunnel {
@@ -61,21 +65,35 @@ static void tunnel_free(struct tunnel *tunnel) {
     free(tunnel);
 }
 
+/* What is to be sent on for the bytes that were read, before which there is room for a length. */
+static struct bytes reframe(struct direction *direction, uint8_t *bytes, size_t len) {
+    if (direction->framing == JOINS_PIECES) len = pieces_join(&direction->reader, bytes, len);
+    direction->is_ending |= direction->reader.has_ended;
+    if (direction->framing != CUTS_PIECES) return (struct bytes){bytes, len};
+    piece_write_head(bytes - PIECE_HEAD_BYTES, len);
+    return (struct bytes){bytes - PIECE_HEAD_BYTES, len + PIECE_HEAD_BYTES};
+}
+
 /* Moves one piece. Returns whether there may be more that no event will announce. */
 static bool move(struct direction *direction, struct watch *source, const struct watch *sink) {
-    static uint8_t piece[PIECE_BYTES];
+    static uint8_t room[PIECE_HEAD_BYTES + PIECE_BYTES];
+    uint8_t *piece = room + PIECE_HEAD_BYTES;
     struct buffer *held = &direction->held;
     if (direction->fate == FLOWING && buffer_send(held, sink->fd) < 0) direction->fate = SINK_FAILED;
+    if (direction->fate == FLOWING && direction->is_ending && !held->len) direction->fate = ENDED;
     if (direction->fate != FLOWING || held->len || !source->ready) return false;
     buffer_free(held);
 
     ssize_t len = recv(source->fd, piece, direction->piece_bytes, 0);
-    if (len == 0 || (len < 0 && errno != EAGAIN)) direction->fate = len ? SOURCE_FAILED : ENDED;
+    if (len < 0 && errno != EAGAIN) direction->fate = SOURCE_FAILED;
+    direction->is_ending = len == 0;
     /* A short read has emptied the socket. More bytes will bring a new edge; an end seen already will not. */
     source->ready = (size_t)len == direction->piece_bytes || source->is_hung_up;
-    if (len <= 0) return false;
-    if (buffer_send_with(held, &(struct loans){1, {{0, {piece, (size_t)len}}}}, sink->fd) < 0)
+    if (len < 0) return false;
+    struct bytes onward = reframe(direction, piece, (size_t)len);
+    if (onward.len && buffer_send_with(held, &(struct loans){1, {{0, onward}}}, sink->fd) < 0)
         direction->fate = SINK_FAILED;
+    if (direction->fate == FLOWING && direction->is_ending && !held->len) direction->fate = ENDED;
     return direction->fate == FLOWING && !held->len && source->ready;
 }
 
@@ -122,7 +140,7 @@ static void relay(struct task *task) {
     if (down->fate == ENDED && up->fate == FLOWING && is_closed(tunnel->host.fd)) up->fate = SINK_FAILED;
     if (move(up, &tunnel->tcp, &tunnel->host)) task_schedule(task);
     if (was_up && up->fate == ENDED && down->fate != SINK_FAILED) {
-        shutdown(tunnel->host.fd, SHUT_WR);
+        if (up->framing == AS_IT_IS) shutdown(tunnel->host.fd, SHUT_WR);
         set(tunnel->tcp.fd, SOL_TCP, TCP_KEEPIDLE, FORGOTTEN_AFTER_S);
         set(tunnel->tcp.fd, SOL_SOCKET, SO_KEEPALIVE, 1);
     }
@@ -151,23 +169,25 @@ static int watch_socket(struct tunnel *tunnel, struct watch *watch, int fd) {
     return watch_open(watch, fd, EPOLLIN | EPOLLOUT | EPOLLRDHUP, &tunnel->task);
 }
 
-static struct tunnel *tunnel_new(int host_fd, uint16_t port) {
+static struct tunnel *tunnel_new(struct tunnel_end host, uint16_t port) {
     bool has_room = port ? inbound_count < MAX_INBOUND_TUNNELS : outbound_count < MAX_OUTBOUND_TUNNELS;
     struct tunnel *tunnel = has_room ? malloc(sizeof *tunnel) : NULL;
     if (!tunnel) {
-        tunnel_decline(host_fd, EAGAIN);
+        tunnel_decline(host.fd, EAGAIN);
         return NULL;
     }
     *tunnel = (struct tunnel){.tcp = NO_WATCH, .port = port};
+    if (host.is_framed) tunnel->up.framing = CUTS_PIECES;
+    if (host.is_framed) tunnel->down.framing = JOINS_PIECES;
     *(port ? &inbound_count : &outbound_count) += 1;
-    if (watch_socket(tunnel, &tunnel->host, host_fd) == 0) return tunnel;
+    if (watch_socket(tunnel, &tunnel->host, host.fd) == 0) return tunnel;
     tunnel_free(tunnel);
     return NULL;
 }
 
-void tunnel_open_outbound(int host_fd, int tcp_fd) {
+void tunnel_open_outbound(struct tunnel_end host, int tcp_fd) {
     AUTO_CLOSE int owned = tcp_fd;
-    struct tunnel *tunnel = tunnel_new(host_fd, 0);
+    struct tunnel *tunnel = tunnel_new(host, 0);
     if (!tunnel) return;
     if (watch_socket(tunnel, &tunnel->tcp, take_fd(&owned)) == 0)
         begin(tunnel);
@@ -201,8 +221,8 @@ static void await_connection(struct task *task) {
         give_up(tunnel, error);
 }
 
-void tunnel_open_inbound(int host_fd, uint16_t port) {
-    struct tunnel *tunnel = tunnel_new(host_fd, port);
+void tunnel_open_inbound(struct tunnel_end host, uint16_t port) {
+    struct tunnel *tunnel = tunnel_new(host, port);
     if (!tunnel) return;
     tunnel->task.run = await_connection;
     if (dial(tunnel, AF_INET) < 0) give_up(tunnel, errno);

@@ -2,9 +2,16 @@
  * takes its descriptors, and answers the host's request. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
-void tunnel_open_outbound(int host_fd, int tcp_fd);
+/* A connection that the host has dialled. */
+struct tunnel_end {
+    int fd;
+    bool is_framed;
+};
+
+void tunnel_open_outbound(struct tunnel_end host, int tcp_fd);
 /* Connects to a port on 127.0.0.1, or else on ::1. */
-void tunnel_open_inbound(int host_fd, uint16_t port);
+void tunnel_open_inbound(struct tunnel_end host, uint16_t port);
 void tunnel_decline(int host_fd, int error);

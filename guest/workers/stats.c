@@ -1,5 +1,6 @@
 /* The worker that samples the whole VM's CPU, memory, disk and I/O. */
 #include "guest/child.h"
+#include "guest/platform.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
@@ -30,7 +31,7 @@ static struct stats sample(void) {
     statvfs("/", &disk);
 
     uint64_t total_kib = text_number_after(memory, "MemTotal:");
-    return (struct stats){
+    struct stats stats = {
         .uptime_ms = monotonic_ms(),
         .cpus = (uint64_t)get_nprocs(),
         .cpu_ms = busy_ms(),
@@ -42,6 +43,8 @@ static struct stats sample(void) {
         .read_bytes = text_number_after(events, "pgpgin ") * KIB,
         .written_bytes = text_number_after(events, "pgpgout ") * KIB,
     };
+    if (platform->amend_stats) platform->amend_stats(&stats);
+    return stats;
 }
 
 int work_stats(struct work *work, struct error *err) {

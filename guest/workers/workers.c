@@ -18,8 +18,8 @@ static const struct {
 };
 
 const char *const *worker_capabilities(void) {
-    static const char *const others[] = {"run",       CAN_FREEZE, CAN_DESCRIBE,
-                                         CAN_NETWORK, CAN_LEASE,  CAN_BRING_UP};
+    static const char *const others[] = {"run",     CAN_FREEZE,   CAN_DESCRIBE, CAN_NETWORK,
+                                         CAN_LEASE, CAN_BRING_UP, CAN_FRAME};
     static const char *names[COUNT_OF(others) + COUNT_OF(workers) + 1];
     memcpy(names, others, sizeof others);
     for (size_t i = 0; i < COUNT_OF(workers); i++) names[COUNT_OF(others) + i] = workers[i].operation;

@@ -26,15 +26,25 @@ static int check_bridge(const struct service *service, const struct wishes *wish
         error_format(err, EPERM, "this server gives no sandbox a card on the bridge \"%.100s\"", bridge);
         return error_remedy(err, "its operator can allow that, with `kiln serve --bridges NAME`");
     }
-    if (!wishes->auto_pause) return 0;
-    error_format(err, EINVAL, "a sandbox on a bridge cannot be paused");
+    return 0;
+}
+
+static int check_auto_pause(const struct service *service, const struct wishes *wishes, struct error *err) {
+    const char *kind = licence_bridge(wishes->licence) ? "on a bridge"
+                       : wishes->devices[0]            ? "with a device of the host's"
+                       : service->terms->cannot_pause  ? "on the back end gvisor"
+                                                       : NULL;
+    if (!wishes->auto_pause || !kind) return 0;
+    error_format(err, EINVAL, "a sandbox %s cannot be paused", kind);
     return error_remedy(err, "leave auto_pause out");
 }
 
 static int check_wishes(const struct service *service, const struct wishes *wishes, struct error *err) {
     const char *name;
     json_t *value;
-    if (licence_check(wishes->licence, err) < 0 || check_bridge(service, wishes, err) < 0) return -1;
+    if (licence_check(wishes->licence, err) < 0 || check_bridge(service, wishes, err) < 0 ||
+        check_auto_pause(service, wishes, err) < 0)
+        return -1;
     if (json_dumpb(wishes->metadata, NULL, 0, JSON_COMPACT) > MAX_METADATA_BYTES)
         return error_set(err, EINVAL, "a sandbox may have at most %llu KiB of metadata",
                          MAX_METADATA_BYTES / KIB);

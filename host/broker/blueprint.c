@@ -5,8 +5,10 @@
 #include "host/broker/snapshots.h"
 #include "host/broker/volumes/choice.h"
 #include "host/keeper/control.h"
+#include "host/vmm/vfio.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
+#include <fcntl.h>
 #include <inttypes.h>
 #include <net/if.h>
 #include <sys/random.h>
@@ -46,6 +48,7 @@ static struct shape choose_shape(const struct kiln_sandbox_options *options, con
                                           : START_FROM_DISK,
         .has_tuned_kernel = files->kernel.is_tuned,
         .kernel_args = OR_DEFAULT(options->kernel_args, ""),
+        .devices = options->devices,
     };
 }
 
@@ -87,11 +90,57 @@ static int check_flags(const struct kiln_sandbox_options *options, struct error 
     return options->bridge ? check_bridge(options, err) : 0;
 }
 
-int blueprint_check_options(const struct kiln_sandbox_options *options, struct error *err) {
+static bool has_devices(const struct kiln_sandbox_options *options) {
+    return options->devices && options->devices[0];
+}
+
+static int check_devices(const struct paths *paths, const struct kiln_sandbox_options *options,
+                         const struct shape *shape, struct error *err) {
+    if (!has_devices(options)) return 0;
+    if (options->snapshot && !(options->flags & KILN_SANDBOX_COLD)) {
+        error_format(err, ENOTSUP, "a snapshot's memory knows of no device, so it cannot be given one");
+        return error_remedy(err, COLD_REMEDY);
+    }
+    if (vfio_check_list(options->devices, paths->devices, err) < 0) return -1;
+    AUTO_CLOSE int root_fd = open("/", O_PATH | O_CLOEXEC);
+    struct pci_address address;
+    for (const char *list = options->devices; vfio_next(&list, &address);)
+        if (vfio_examine(root_fd, address.text, paths->devices, err) < 0) return -1;
+    return vfio_check_pinning(shape->memory_bytes, err);
+}
+
+/* For a sandbox that boots. */
+static const struct backend *choose_backend(const struct kiln_sandbox_options *options,
+                                            const struct shape *shape, struct error *err) {
+    const struct {
+        enum ability ability;
+        bool is_needed;
+    } needs[] = {
+        {CAN_SAVE, options->snapshot},
+        {CAN_HAVE_VOLUMES, options->mounts && options->mounts[0].volume},
+        {CAN_JOIN_BRIDGE, options->bridge},
+        {CAN_HAVE_DEVICES, has_devices(options)},
+        {CAN_BOOT_ROOTFS, options->rootfs},
+        {CAN_BOOT_KERNEL, options->kernel},
+        {CAN_TAKE_KERNEL_ARGS, shape->kernel_args[0]},
+        {CAN_LIMIT_DISK_RATE, shape->disk_bytes_per_s || shape->disk_ops_per_s},
+        {CAN_HAVE_MANY_CPUS, shape->cpus >= MANY_CPUS},
+    };
+    unsigned abilities = 0;
+    for (size_t i = 0; i < COUNT_OF(needs); i++) abilities |= needs[i].is_needed ? needs[i].ability : 0;
+    return backend_choose(options->backend, abilities, err);
+}
+
+int blueprint_check_options(const struct paths *paths, const struct kiln_sandbox_options *options,
+                            struct error *err) {
     struct shape shape = choose_shape(options, &(struct image){0}, &(struct boot_files){0});
     if (check_flags(options, err) < 0 || boot_files_check(options, err) < 0 || mounts_check(options, err) < 0)
         return -1;
-    return backend_choose(OR_DEFAULT(options->backend, "auto"), err) ? check_shape(&shape, err) : -1;
+    bool restores = options->snapshot && !(options->flags & KILN_SANDBOX_COLD);
+    if (!(restores ? backend_choose(OR_DEFAULT(options->backend, "auto"), CAN_SAVE, err)
+                   : choose_backend(options, &shape, err)))
+        return -1;
+    return check_shape(&shape, err) < 0 ? -1 : check_devices(paths, options, &shape, err);
 }
 
 /* ---- From an image ---- */
@@ -111,9 +160,13 @@ static int name_template(struct blueprint *blueprint, struct error *err) {
     struct make *make = &blueprint->make;
     const struct kernel *kernel = &blueprint->files.kernel;
     struct arguments args = {0};
-    make->backend->add_arguments(make->backend, &make->shape, &args);
-    uint64_t digest =
-        digest_text(digest_text(make->shape.disk_bytes, blueprint->image.root), kernel->vmlinux);
+    const struct shape *shape = &make->shape;
+    const uint64_t sizes[] = {shape->cpus, shape->memory_bytes, shape->disk_bytes, shape->disk_bytes_per_s,
+                              shape->disk_ops_per_s};
+    ARGUMENTS_ADD(&args, make->backend->name, blueprint->image.root, kernel->vmlinux,
+                  backend_kernel_line(make->backend, shape, &args));
+    if (make->backend->add_arguments) make->backend->add_arguments(make->backend, shape, &args);
+    uint64_t digest = XXH3_64bits(sizes, sizeof sizes);
     for (size_t i = 0; i < args.count; i++) digest = digest_text(digest, args.argv[i]);
     snprintf(make->template, sizeof make->template, "%s-%016" PRIx64, make->image, digest);
 
@@ -133,10 +186,12 @@ static int name_template(struct blueprint *blueprint, struct error *err) {
 static int from_image(struct blueprint *blueprint, const struct paths *paths,
                       const struct kiln_sandbox_options *options, struct error *err) {
     struct make *make = &blueprint->make;
-    make->backend = backend_choose(OR_DEFAULT(options->backend, "auto"), err);
-    if (!make->backend || boot_files_find(&blueprint->files, &blueprint->image, paths, options, err) < 0)
+    if (!backend_choose(options->backend, 0, err) ||
+        boot_files_find(&blueprint->files, &blueprint->image, paths, options, err) < 0)
         return -1;
     make->shape = choose_shape(options, &blueprint->image, &blueprint->files);
+    if (!(make->backend = choose_backend(options, &make->shape, err))) return -1;
+    if (!make->backend->kernel_options) blueprint->files.kernel = (struct kernel){0};
     snprintf(make->image, sizeof make->image, "%s", options->rootfs ? "" : kiln_image_name(options->image));
     memcpy(make->kernel, blueprint->files.kernel.release, sizeof make->kernel);
     return 0;
@@ -163,7 +218,7 @@ static int check_needs(const struct manifest *manifest, const struct make *make,
 static int choose_backend_to_restore(struct make *make, const struct manifest *manifest, const char *wanted,
                                      struct error *err) {
     bool is_open = !wanted || strcmp(wanted, "auto") == 0 || text_starts_with(manifest->backend, wanted);
-    make->backend = backend_choose(is_open ? manifest->backend : wanted, err);
+    make->backend = backend_choose(is_open ? manifest->backend : wanted, CAN_SAVE, err);
     return make->backend ? check_needs(manifest, make, err)
                          : error_wrap(err, "it needs %.40s", manifest->backend);
 }
@@ -193,10 +248,26 @@ static int from_snapshot(struct blueprint *blueprint, const struct paths *paths,
     if (options->flags & KILN_SANDBOX_RESUME && !manifest->is_pause)
         return error_set(err, EINVAL, "the snapshot %s is not a paused sandbox", options->snapshot);
 
-    if (is_cold) return (make->backend = backend_choose(OR_DEFAULT(options->backend, "auto"), err)) ? 0 : -1;
+    if (is_cold) return (make->backend = choose_backend(options, &make->shape, err)) ? 0 : -1;
     if (choose_backend_to_restore(make, manifest, options->backend, err) == 0) return 0;
     error_format_context(err, "restore %s", options->snapshot);
     return error_remedy(err, "give it that, or " COLD_REMEDY);
+}
+
+static int find_programs(struct blueprint *blueprint, const struct paths *paths, struct error *err) {
+    const struct backend *backend = blueprint->make.backend;
+    if (paths_find_helper(paths, "kiln-keeper", blueprint->keeper, err) < 0 ||
+        paths_find_helper(paths, "kiln-init", blueprint->init, err) < 0 ||
+        (backend->helper && paths_find_helper(paths, backend->helper, blueprint->device, err) < 0))
+        return -1;
+    return backend->find(blueprint->vmm, err);
+}
+
+/* Volumes that its memory does not know have to be plugged in. */
+static int check_volumes(const struct blueprint *blueprint, struct error *err) {
+    bool restores = blueprint->snapshot[0] && !(blueprint->flags & KILN_SANDBOX_COLD);
+    bool plugs = restores && blueprint->mounts.count && !blueprint->is_mounted;
+    return backend_check_abilities(blueprint->make.backend, plugs ? CAN_PLUG_VOLUMES : 0, err);
 }
 
 int blueprint_make(struct blueprint *blueprint, const struct paths *paths,
@@ -207,16 +278,19 @@ int blueprint_make(struct blueprint *blueprint, const struct paths *paths,
                            : from_image(blueprint, paths, options, err)) < 0 ||
         check_shape(&blueprint->make.shape, err) < 0 || mounts_choose(blueprint, paths, options, err) < 0)
         return -1;
-    if (paths_find_helper(paths, "kiln-keeper", blueprint->keeper, err) < 0 ||
-        paths_find_helper(paths, "kiln-init", blueprint->init, err) < 0 ||
-        paths_find_helper(paths, "kiln-vsock", blueprint->device, err) < 0 ||
-        program_find(blueprint->make.backend->program, blueprint->vmm, err) < 0)
+    if (check_volumes(blueprint, err) < 0 || check_devices(paths, options, &blueprint->make.shape, err) < 0 ||
+        find_programs(blueprint, paths, err) < 0)
         return -1;
+    if (image_unpacked_shelf(blueprint->unpacked, paths->images, paths->home) < 0)
+        return error_errno(err, "%s", paths->images);
     uint64_t *card_address = &blueprint->make.shape.card_address;
     if (options->bridge && getrandom(card_address, sizeof *card_address, 0) < 0)
         return error_errno(err, "draw random bytes");
-    bool is_one_of_a_kind =
-        options->snapshot || options->bridge || options->rootfs || options->flags & KILN_SANDBOX_COLD;
+    blueprint->make.has_devices = has_devices(options);
+    bool is_one_of_a_kind = options->snapshot || options->bridge || has_devices(options) || options->rootfs ||
+                            options->flags & KILN_SANDBOX_COLD;
+    unsigned abilities = CAN_SAVE | (blueprint->mounts.count ? CAN_PLUG_VOLUMES : 0);
+    blueprint->uses_template = !is_one_of_a_kind && !(blueprint->make.backend->lacks & abilities);
     return is_one_of_a_kind ? 0 : name_template(blueprint, err);
 }
 

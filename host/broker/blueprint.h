@@ -12,7 +12,8 @@ struct make {
     struct shape shape;
     char image[MAX_NAME_BYTES + 1], kernel[sizeof((struct kernel *)0)->release];
     char template[MAX_NAME_BYTES +
-                  24];    /* the same for all VMs that could stand in for each other; or empty */
+                  24]; /* the same for all VMs that could stand in for each other; or empty */
+    bool has_devices;
     uint64_t fingerprint; /* changes when any file that such a VM is made from does */
 };
 
@@ -21,10 +22,12 @@ struct blueprint {
     struct image image;
     struct boot_files files;
     char keeper[PATH_MAX], init[PATH_MAX], device[PATH_MAX], vmm[PATH_MAX];
+    char unpacked[PATH_MAX];
     char snapshot[PATH_MAX]; /* its folder, or empty */
     struct manifest manifest;
     uint64_t flags;
     struct mount_table mounts;
+    bool uses_template;
     bool is_mounted; /* the snapshot's memory has those already */
 };
 
@@ -34,4 +37,5 @@ int blueprint_make(struct blueprint *blueprint, const struct paths *paths,
 void blueprint_close(struct blueprint *blueprint);
 
 /* Refuses what no image could make right, so that nobody waits for a build to hear of it. */
-int blueprint_check_options(const struct kiln_sandbox_options *options, struct error *err);
+int blueprint_check_options(const struct paths *paths, const struct kiln_sandbox_options *options,
+                            struct error *err);

@@ -25,9 +25,9 @@ int options_copy(void *ours, size_t our_size, const void *theirs, struct error *
 }
 
 char *options_keep_strings(struct kiln_sandbox_options *options) {
-    const char **strings[] = {&options->image,    &options->backend, &options->rootfs,
-                              &options->kernel,   &options->initrd,  &options->kernel_args,
-                              &options->snapshot, &options->bridge,  &options->images};
+    const char **strings[] = {&options->image,  &options->backend,     &options->rootfs,   &options->kernel,
+                              &options->initrd, &options->kernel_args, &options->snapshot, &options->bridge,
+                              &options->images, &options->devices};
     size_t size = 1;
     for (size_t i = 0; i < COUNT_OF(strings); i++) size += *strings[i] ? strlen(*strings[i]) + 1 : 0;
     char *block = malloc(size), *next = block;

@@ -1,8 +1,9 @@
 /* Checks what sandboxes need of this machine, by trying each thing for real. */
 #include "host/broker/boundary.h"
+#include "host/broker/checks.h"
 #include "host/broker/namespaces.h"
 #include "host/broker/sandbox.h"
-#include "host/vmm/backend.h"
+#include "host/vmm/vfio.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
@@ -13,42 +14,14 @@
 
 #define LOW_SPACE_BYTES GIB
 
-/* A check leaves its detail in the error's message, whether or not anything is wrong. */
-typedef enum kiln_health check(const struct paths *paths, struct error *finding);
-
-#define HEALTHY(finding, ...) (error_format(finding, 0, __VA_ARGS__), KILN_HEALTHY)
-
 static enum kiln_health check_helpers(const struct paths *paths, struct error *finding) {
-    static const char *const names[] = {"kiln-init", "kiln-keeper", "kiln-vsock", "kiln-notary"};
+    static const char *const names[] = {"kiln-init", "kiln-keeper", "kiln-vsock", "kiln-notary",
+                                        "kiln-gvisor"};
     char path[PATH_MAX];
     for (size_t i = 0; i < COUNT_OF(names); i++)
         if (paths_find_helper(paths, names[i], path, finding) < 0) return KILN_BROKEN;
     if (program_find(&mke2fs_program, path, finding) < 0) return KILN_BROKEN;
     return HEALTHY(finding, "%s", paths->helpers);
-}
-
-static enum kiln_health check_qemu(const struct paths *paths, struct error *finding) {
-    (void)paths;
-    char qemu[PATH_MAX], output[256];
-    if (program_find(qemu_tcg_backend.program, qemu, finding) < 0 ||
-        program_capture((const char *const[]){qemu, "--version", NULL}, output, sizeof output, finding) < 0)
-        return KILN_BROKEN;
-    *strchrnul(output, '\n') = '\0';
-
-    char *at = output + strcspn(output, "0123456789");
-    unsigned long major = strtoul(at, &at, 10), minor = *at == '.' ? strtoul(at + 1, NULL, 10) : 0;
-    if (major > 7 || (major == 7 && minor >= 2)) return HEALTHY(finding, "%s", output);
-    error_format(finding, ENOTSUP, "%s is too old", output);
-    error_format_remedy(finding, "install QEMU 7.2 or later");
-    return KILN_BROKEN;
-}
-
-static enum kiln_health check_kvm(const struct paths *paths, struct error *finding) {
-    (void)paths;
-    if (kvm_check(finding) == 0) return HEALTHY(finding, "VMs run on KVM");
-    error_format_context(finding,
-                         "VMs are emulated, about ten times slower and with the jail as the main boundary");
-    return KILN_DEGRADED;
 }
 
 static int open_root(void) {
@@ -164,24 +137,38 @@ static enum kiln_health check_boot(const struct paths *paths, struct error *find
     return trial.health;
 }
 
+static enum kiln_health tell(const char *subject, enum kiln_health health, const struct error *finding,
+                             kiln_finding_cb on_finding, void *data) {
+    kiln_error text;
+    error_export(finding, &text);
+    if (on_finding) on_finding(&(struct kiln_finding){subject, health, text.message, text.remedy}, data);
+    return health;
+}
+
 enum kiln_health kiln_broker_diagnose(kiln_broker *broker, kiln_finding_cb on_finding, void *data) {
     static const struct {
         const char *subject;
         check *run;
     } checks[] = {
-        {"helpers", check_helpers}, {"qemu", check_qemu},   {"kvm", check_kvm},   {"jail", check_jail},
-        {"home", check_home},       {"image", check_image}, {"boot", check_boot},
+        {"helpers", check_helpers}, {"qemu", check_qemu},
+        {"kvm", check_kvm},         {"firecracker", check_firecracker},
+        {"gvisor", check_gvisor},   {"backend", check_backend},
+        {"jail", check_jail},       {"home", check_home},
+        {"image", check_image},     {"boot", check_boot},
     };
     enum kiln_health worst = KILN_HEALTHY, latest = KILN_HEALTHY;
     for (size_t i = 0; i < COUNT_OF(checks); i++) {
         if (checks[i].run == check_boot && (worst == KILN_BROKEN || latest != KILN_HEALTHY)) break;
         struct error finding = {0};
-        kiln_error text;
-        latest = checks[i].run(&broker->paths, &finding);
+        latest = tell(checks[i].subject, checks[i].run(&broker->paths, &finding), &finding, on_finding, data);
         worst = MAX(worst, latest);
-        error_export(&finding, &text);
-        if (on_finding)
-            on_finding(&(struct kiln_finding){checks[i].subject, latest, text.message, text.remedy}, data);
+    }
+    struct pci_address address;
+    for (const char *list = broker->paths.devices; vfio_next(&list, &address);) {
+        struct error finding = {0};
+        latest =
+            tell("device", check_device(&broker->paths, address.text, &finding), &finding, on_finding, data);
+        worst = MAX(worst, latest);
     }
     return worst;
 }

@@ -13,7 +13,7 @@ enum { KEY_MAKE = 0, KEY_LINK = 2 };
 struct held_make {
     const char *backend, *image, *release, *settings;
     uint64_t cpus, memory_bytes, disk_bytes, disk_bytes_per_s, disk_ops_per_s;
-    bool is_forked;
+    bool is_forked, has_devices;
     const char *wanted_backend, *kernel, *initrd, *kernel_args;
     const char *mounts; /* a mount table as text, or empty */
 };
@@ -31,7 +31,8 @@ static const struct field *const fields[FRAME_COUNT] = {
     [FRAME_MAKE] = FIELDS(
         OF_MAKE(backend), OF_MAKE(image), OF_MAKE(release), OF_MAKE(settings), OF_MAKE(cpus), OF_MAKE(memory_bytes),
         OF_MAKE(disk_bytes), OF_MAKE(disk_bytes_per_s), OF_MAKE(disk_ops_per_s), OF_MAKE(is_forked),
-        OF_MAKE(wanted_backend), OF_MAKE(kernel), OF_MAKE(initrd), OF_MAKE(kernel_args), OF_MAKE(mounts)),
+        OF_MAKE(wanted_backend), OF_MAKE(kernel), OF_MAKE(initrd), OF_MAKE(kernel_args), OF_MAKE(mounts),
+        OF_MAKE(has_devices)),
 };
 /* clang-format on */
 
@@ -55,6 +56,7 @@ static int write_make(const kiln_sandbox *sandbox, struct buffer *out, struct er
         .disk_bytes_per_s = make->shape.disk_bytes_per_s,
         .disk_ops_per_s = make->shape.disk_ops_per_s,
         .is_forked = sandbox->kept.is_forked,
+        .has_devices = make->has_devices,
         .wanted_backend = sandbox->options.backend,
         .kernel = sandbox->options.kernel,
         .initrd = sandbox->options.initrd,
@@ -89,6 +91,7 @@ static int take_mounts(kiln_sandbox *sandbox, const char *text, struct error *er
 static int take_make(kiln_sandbox *sandbox, const struct held_make *held, struct error *err) {
     struct make make = {
         .backend = backend_named(held->backend),
+        .has_devices = held->has_devices,
         .shape = {.cpus = held->cpus,
                   .memory_bytes = held->memory_bytes,
                   .disk_bytes = held->disk_bytes,

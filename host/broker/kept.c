@@ -14,6 +14,7 @@
 #include "protocol/base/text.h"
 
 #define MAKING_IN_SILENCES 3 /* a template's maker boots, warms up and is saved */
+#define HOST_TASKS_PER_MIB 8 /* a job may have a process for each, and that takes several on the host */
 #define GET_LIMIT_IN_DISKS 4 /* the image's files and sparse ones can be larger than the disk */
 
 /* ---- The lifetime, which each keeper is told what is left of ---- */
@@ -76,6 +77,7 @@ static void on_running(kiln_sandbox *sandbox, struct running how) {
     struct error err;
     kept->session = (struct buffer){0};
     kept->how = how;
+    sandbox->link.cid = (uint32_t)how.cid;
     alarm_close(&kept->knock_alarm);
     if (how.is_from_template) sandbox->origin = "template";
     bool boots_services = session.len == 0 && !kept->was_adopted && bring_up_is_needed(&sandbox->image) &&
@@ -209,11 +211,18 @@ static void leave(kiln_sandbox *sandbox) {
 static int boot_after_all(kiln_sandbox *sandbox, struct error *err) {
     const struct paths *paths = &sandbox->broker->paths;
     AUTO(blueprint_close) struct blueprint blueprint;
-    sandbox->kept.distrusts_template = true;
     sandbox->origin = "boot";
     return blueprint_make(&blueprint, paths, &sandbox->options, NULL, err) < 0
                ? -1
                : kept_launch(sandbox, &blueprint, err);
+}
+
+/* A back end that "auto" chose may turn out not to work on this machine. */
+static bool has_another_backend(const kiln_sandbox *sandbox, const struct error *err) {
+    const struct kept *kept = &sandbox->kept;
+    return err->code == ENODEV && !sandbox->is_ready && !vm_is_there(&kept->vm) &&
+           !sandbox->options.snapshot && !kept->is_forked &&
+           backend_pass_over(kept->make.backend, sandbox->options.backend);
 }
 
 /* A template is only a cache, and a pause is still on disk. The next step is taken once the VM has gone. */
@@ -224,8 +233,9 @@ static bool recover(kiln_sandbox *sandbox, const struct error *err) {
         return true;
     }
     bool is_templates_fault = kept->how.is_from_template && !sandbox->is_ready;
+    bool starts_anew = has_another_backend(sandbox, err) || is_templates_fault;
     if (vm_is_there(&kept->vm) && saving_on_guest_lost(sandbox)) return true;
-    if (!is_templates_fault && !saving_has_pause(sandbox)) return false;
+    if (!starts_anew && !saving_has_pause(sandbox)) return false;
     link_hold(&sandbox->link);
     if (!kept->failure.code) kept->failure = *err;
     vm_kill(&kept->vm);
@@ -236,7 +246,8 @@ static bool recover(kiln_sandbox *sandbox, const struct error *err) {
     kept->how = (struct running){0};
     buffer_free(&kept->session);
     free(TAKE(sandbox->console));
-    if (!is_templates_fault)
+    kept->distrusts_template |= is_templates_fault;
+    if (!starts_anew)
         saving_on_vm_gone(sandbox, &failure);
     else if (boot_after_all(sandbox, &failure) < 0)
         sandbox_lose(sandbox, &failure);
@@ -279,7 +290,9 @@ int kept_init(kiln_sandbox *sandbox, struct error *err) {
 
 void kept_set_make(kiln_sandbox *sandbox, const struct make *make) {
     sandbox->kept.make = *make;
+    sandbox->kept.make.shape.devices = NULL; /* it was the caller's text */
     sandbox->backend_name = make->backend->name;
+    sandbox->link.is_plain = make->backend->is_dialled_plainly;
     sandbox->default_processes = make->shape.memory_bytes / MIB;
     sandbox->default_get_bytes = GET_LIMIT_IN_DISKS * make->shape.disk_bytes;
 }
@@ -308,18 +321,19 @@ int kept_adopt(kiln_sandbox *sandbox, int fd, struct error *err) {
 /* A VM that is sure to boot, and to become no template, needs no hot-plug for them. */
 static bool has_volume_devices(const struct blueprint *blueprint) {
     bool restores = blueprint->snapshot[0] && !(blueprint->flags & KILN_SANDBOX_COLD);
-    return restores ? blueprint->is_mounted : !blueprint->make.template[0];
+    return restores ? blueprint->is_mounted : !blueprint->uses_template;
 }
 
 static int write_command_line(struct arguments *args, const struct blueprint *blueprint, bool boots,
                               struct error *err) {
+    const struct backend *backend = blueprint->make.backend;
     struct shape shape = blueprint->make.shape;
     if (!boots) shape.start = START_FROM_STATE;
-    if (boots && !blueprint->make.backend->uses_kvm) shape.tsc_khz = tsc_khz();
+    if (boots && backend == &qemu_tcg_backend) shape.tsc_khz = tsc_khz();
     shape.mounts = &blueprint->mounts;
     shape.has_volume_devices = has_volume_devices(blueprint);
     ARGUMENTS_ADD(args, blueprint->vmm);
-    blueprint->make.backend->add_arguments(blueprint->make.backend, &shape, args);
+    if (backend->add_arguments) backend->add_arguments(backend, &shape, args);
     return arguments_check(args, err);
 }
 
@@ -333,6 +347,7 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
         .sandboxes = paths->sandboxes,
         .id = sandbox->id,
         .sweep = !sandbox->broker->has_swept || resumes, /* a stray may have its id */
+        .driver = make->backend->driver,
         .init = blueprint->init,
         .device = blueprint->device,
         .kernel = files->kernel.vmlinux,
@@ -347,11 +362,20 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
         .cpus = make->shape.cpus,
         .memory_bytes = make->shape.memory_bytes,
         .disk_bytes = make->shape.disk_bytes,
+        .disk_bytes_per_s = make->shape.disk_bytes_per_s,
+        .disk_ops_per_s = make->shape.disk_ops_per_s,
+        .max_host_bytes = make->backend->memory_copies * make->shape.memory_bytes + VMM_MEMORY_BYTES,
+        .max_host_tasks =
+            make->shape.cpus + VMM_THREADS +
+            (make->backend->has_tasks_for_guests ? HOST_TASKS_PER_MIB * make->shape.memory_bytes / MIB : 0),
+        .devices = make->shape.devices,
+        .memories = paths->memories,
+        .unpacked = blueprint->unpacked,
         .lifetime_ms = kept->life_since_ms && !sandbox->options.on_lifetime ? life_left_ms(sandbox) : 0,
         .patience_ms = sandbox->options.silence_ms,
         .snapshots = paths->snapshots,
         .templates = paths->templates,
-        .template = paths->template_quota_bytes ? make->template : NULL,
+        .template = paths->template_quota_bytes && blueprint->uses_template ? make->template : NULL,
         .fingerprint = make->fingerprint,
         .template_quota_bytes = paths->template_quota_bytes,
         .maker_patience_ms =
@@ -380,6 +404,7 @@ int kept_launch(kiln_sandbox *sandbox, struct blueprint *blueprint, struct error
 
     struct plan plan = plan_of(sandbox, blueprint);
     plan.mounts = mounts;
+    plan.kernel_line = backend_kernel_line(blueprint->make.backend, &blueprint->make.shape, &restoring);
     plan.vmm = booting.argv;
     plan.restoring_vmm = restoring.argv;
     if (vm_start(&kept->vm, broker->loop, blueprint->keeper, &plan, err) < 0) return -1;

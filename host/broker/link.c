@@ -179,7 +179,7 @@ static bool receive(struct link *link) {
     return len > 0 && link->socket;
 }
 
-/* The kernel's vsock has no CONNECT line; its connect completes in the background instead. */
+/* Where there is no CONNECT line, the connect completes in the background instead. */
 static void finish_connecting(struct link *link) {
     int fault = 0;
     socklen_t len = sizeof fault;
@@ -192,7 +192,7 @@ static void finish_connecting(struct link *link) {
 
 static void on_socket_ready(void *data) {
     struct link *link = data;
-    if (link->cid && link->phase == LINK_CONNECTING) {
+    if (!link_sends_line(link) && link->phase == LINK_CONNECTING) {
         finish_connecting(link);
         return;
     }
@@ -237,7 +237,7 @@ static void dial(struct link *link) {
     char request[32];
     int len = snprintf(request, sizeof request, "CONNECT %d\n", PROTOCOL_PORT);
     link->phase = LINK_CONNECTING;
-    if (link->cid)
+    if (!link_sends_line(link))
         watch_for_writing(link->socket, true);
     else if (buffer_append(&link->wire.out, request, (size_t)len) == 0)
         link_flush(link);

@@ -27,8 +27,9 @@ struct link {
     /* The owner sets these, and the wire's codec. */
     const struct link_events *events;
     uv_loop_t *loop;
-    char *socket_path; /* which the link frees; or NULL, and... */
+    char *socket_path; /* which the link frees; a CID comes first */
     uint32_t cid;
+    bool is_plain;   /* the socket takes no CONNECT line */
     bool is_foreign; /* no keeper watches the VM, and it keeps its own clock and name */
     bool compress, captures;
     const char *hostname;
@@ -50,6 +51,10 @@ struct link {
     uint8_t secret[SECRET_BYTES], next_secret[SECRET_BYTES];
     bool has_next_secret;
 };
+
+static inline bool link_sends_line(const struct link *link) {
+    return !link->cid && !link->is_plain;
+}
 
 /* Close the link even if this fails. */
 int link_open(struct link *link, struct error *err);

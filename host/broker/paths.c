@@ -1,6 +1,7 @@
 #include "host/broker/paths.h"
 
 #include "host/disk/image.h"
+#include "host/vmm/vfio.h"
 #include "protocol/base/text.h"
 #include <dlfcn.h>
 #include <link.h>
@@ -103,6 +104,14 @@ static int choose_quota(struct paths *paths, uint64_t option, struct error *err)
     return error_remedy(err, "set it to a whole number of MiB, such as 4096, or to 0 for no templates");
 }
 
+static int choose_devices(struct paths *paths, const char *option, struct error *err) {
+    const char *list = OR_DEFAULT(setting(option, "KILN_DEVICES"), "");
+    if (vfio_check_list(list, list, err) < 0) return error_wrap(err, "the devices that are allowed");
+    return text_format(paths->devices, sizeof paths->devices, "%s", list) < 0
+               ? error_errno(err, "the list of devices")
+               : 0;
+}
+
 int paths_resolve(struct paths *paths, const struct kiln_broker_options *options, struct error *err) {
     const char *images = setting(options->images, "KILN_IMAGES"),
                *cgroup = setting(options->cgroup, "KILN_CGROUP");
@@ -113,7 +122,8 @@ int paths_resolve(struct paths *paths, const struct kiln_broker_options *options
         path_absolute(paths->snapshots, paths->home, "/snapshots", err) < 0 ||
         path_absolute(paths->templates, paths->home, "/templates", err) < 0 ||
         path_absolute(paths->volumes, paths->home, "/volumes", err) < 0 ||
-        choose_kernel(paths, options->kernel, err) < 0 ||
+        path_absolute(paths->memories, paths->home, "/memories", err) < 0 ||
+        choose_devices(paths, options->devices, err) < 0 || choose_kernel(paths, options->kernel, err) < 0 ||
         choose_quota(paths, options->template_bytes, err) < 0)
         return -1;
     return images ? path_absolute(paths->images, images, "", err)

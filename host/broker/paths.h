@@ -9,6 +9,8 @@
 struct paths {
     char home[PATH_MAX], images[PATH_MAX], helpers[PATH_MAX], cgroup[PATH_MAX];
     char sandboxes[PATH_MAX], snapshots[PATH_MAX], templates[PATH_MAX], volumes[PATH_MAX];
+    char memories[PATH_MAX];
+    char devices[1024]; /* no path, but the list of those that are allowed */
     const char *kernel; /* among the images; NULL for the best that is there */
     uint64_t template_quota_bytes;
 };

@@ -159,10 +159,11 @@ kiln_sandbox *pools_take(kiln_broker *broker, const struct make *make) {
 
 static int name_pool(kiln_pool *pool, struct error *err) {
     const struct kiln_sandbox_options *options = &pool->sandbox;
-    if (options->snapshot || options->rootfs || options->bridge || options->mounts ||
+    if (options->snapshot || options->rootfs || options->bridge || options->mounts || options->devices ||
         options->flags & ~(uint64_t)KILN_SANDBOX_DETACHED)
-        return error_set(err, EINVAL,
-                         "a pool is of an image: give it no snapshot, rootfs, bridge, mounts or flags");
+        return error_set(
+            err, EINVAL,
+            "a pool is of an image: give it no snapshot, rootfs, bridge, mounts, devices or flags");
     AUTO(blueprint_close) struct blueprint blueprint;
     if (blueprint_make(&blueprint, &pool->broker->paths, options, NULL, err) < 0) return -1;
     memcpy(pool->template, blueprint.make.template, sizeof pool->template);

@@ -82,7 +82,8 @@ int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options 
                          kiln_error *err) {
     struct kiln_sandbox_options own;
     struct error fault;
-    if (options_copy(&own, sizeof own, options, &fault) < 0 || blueprint_check_options(&own, &fault) < 0)
+    if (options_copy(&own, sizeof own, options, &fault) < 0 ||
+        blueprint_check_options(&broker->paths, &own, &fault) < 0)
         return error_export(&fault, err);
     if (own.kernel || (own.snapshot && !(own.flags & KILN_SANDBOX_COLD))) return 0;
     if (!own.rootfs && !own.snapshot && !own.images)

@@ -96,6 +96,8 @@ static int on_greeting(struct link *link, const struct hello *hello, struct erro
     sandbox->can_lease = hello_offers(hello, CAN_LEASE);
     sandbox->can_trust = hello_offers(hello, CAN_TRUST);
     sandbox->can_mount = hello_offers(hello, CAN_MOUNT);
+    const struct backend *backend = sandbox->kept.make.backend;
+    sandbox->frames_tunnels = backend && backend->frames_tunnels && hello_offers(hello, CAN_FRAME);
     sandbox_wake(sandbox);
     /* A sandbox that is ending keeps its link only to be shut down. */
     if (sandbox->is_ending) return wire_send(&link->wire, &(struct message){.type = MSG_SHUTDOWN}, err);

@@ -52,6 +52,7 @@ struct kiln_sandbox {
     enum { NO_LAST_FLUSH, AWAITS_LAST_FLUSH, HAS_FLUSHED } last_flush;
     struct saving saving;
     bool has_own_silence, can_freeze, can_describe, can_network, can_lease, can_trust, can_mount;
+    bool frames_tunnels;
     bool is_ready, told_ready, is_leaving, is_ending, is_gone;
     enum kiln_reason reason;
     struct error error;

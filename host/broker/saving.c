@@ -171,6 +171,12 @@ int saving_check(const kiln_sandbox *sandbox, struct error *err) {
         error_format(err, ENOTSUP, "a sandbox on a bridge cannot be saved");
         return error_remedy(err, "use network rules in place of the bridge");
     }
+    if (sandbox->kept.make.has_devices) {
+        error_format(err, ENOTSUP, "a sandbox with a device of the host's cannot be paused, forked or saved");
+        return error_remedy(err, "keep its work on a volume");
+    }
+    if (sandbox->kept.make.backend && backend_check_abilities(sandbox->kept.make.backend, CAN_SAVE, err) < 0)
+        return -1;
     if (!sandbox->is_ready || (sandbox->saving.phase == NOT_SAVING && !mounting_is_done(sandbox))) {
         error_format(err, EBUSY, "the sandbox is still starting");
         return error_remedy(err, "wait for on_ready");

@@ -94,7 +94,7 @@ static int check_order(struct order *order, const struct kiln_sandbox_options *g
     if (options->image || options->backend || options->cpus || options->memory_bytes || options->disk_bytes ||
         options->disk_bytes_per_s || options->disk_ops_per_s || options->rootfs || options->kernel ||
         options->initrd || options->kernel_args || options->snapshot || options->bridge || options->images ||
-        options->mounts || options->flags & ~(uint64_t)KILN_SANDBOX_DETACHED)
+        options->mounts || options->devices || options->flags & ~(uint64_t)KILN_SANDBOX_DETACHED)
         return error_set(err, EINVAL,
                          "copies are made as their source is: give them only times and callbacks");
     if (mounting_written(order->source)) {

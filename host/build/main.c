@@ -4,7 +4,9 @@
 #include "host/build/shelf.h"
 #include "host/build/tarball.h"
 #include "host/build/tell.h"
+#include "host/disk/image.h"
 #include "host/disk/snapshot.h"
+#include "host/keeper/programs.h"
 #include "protocol/base/cleanup.h"
 #include <fcntl.h>
 
@@ -15,9 +17,22 @@ static int list(struct build *build, json_t **result, struct error *err) {
     return (*result = shelf_list(build, err)) ? 0 : -1;
 }
 
+/* Only kiln-gvisor has the ids that own what it has unpacked. What it cannot remove now, it does later. */
+static void clean_unpacked(const struct build *build, const char *how) {
+    char helper[PATH_MAX], shelf[PATH_MAX], output[256];
+    snprintf(helper, sizeof helper, "%s/kiln-gvisor", kiln_broker_helpers(build->broker));
+    if (image_unpacked_shelf(shelf, kiln_broker_images(build->broker), kiln_broker_home(build->broker)) ==
+            0 &&
+        access(shelf, F_OK) == 0)
+        program_capture((const char *const[]){helper, how, shelf, NULL}, output, sizeof output,
+                        &(struct error){0});
+}
+
 static int remove_image(struct build *build, json_t **result, struct error *err) {
     (void)result;
-    return shelf_remove(build, err);
+    if (shelf_remove(build, err) < 0) return -1;
+    clean_unpacked(build, "tidy");
+    return 0;
 }
 
 static int export(struct build *build, json_t **result, struct error *err) {
@@ -27,6 +42,7 @@ static int export(struct build *build, json_t **result, struct error *err) {
 
 static int prune(struct build *build, json_t **result, struct error *err) {
     snapshot_sweep(build->shelf);
+    clean_unpacked(build, count_at(build->task, "unused_ms") ? "tidy" : "prune");
     *result =
         json_pack("{sI}", "freed_bytes", (json_int_t)cache_prune(build, count_at(build->task, "unused_ms")));
     return *result ? 0 : error_no_memory(err);

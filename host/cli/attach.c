@@ -19,7 +19,7 @@ static bool shapes_a_vm(const struct kiln_sandbox_options *sandbox) {
     return sandbox->image || sandbox->rootfs || sandbox->kernel || sandbox->initrd || sandbox->kernel_args ||
            sandbox->backend || sandbox->cpus || sandbox->memory_bytes || sandbox->disk_bytes ||
            sandbox->disk_bytes_per_s || sandbox->disk_ops_per_s || sandbox->snapshot || sandbox->bridge ||
-           sandbox->mounts;
+           sandbox->devices || sandbox->mounts;
 }
 
 int attach_check(const struct settings *settings, struct error *err) {
@@ -29,9 +29,8 @@ int attach_check(const struct settings *settings, struct error *err) {
     }
     if (!settings->attach || !shapes_a_vm(&settings->sandbox)) return 0;
     error_format(err, EINVAL, "--attach drives a VM as it is");
-    return error_remedy(
-        err,
-        "leave out the options that choose an image, a kernel, a back end, a bridge, a volume or a size");
+    return error_remedy(err, "leave out the options that choose an image, a kernel, a back end, a bridge, a "
+                             "device, a volume or a size");
 }
 
 static void on_kill(kiln_sandbox *sandbox, void *data) {

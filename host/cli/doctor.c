@@ -26,7 +26,7 @@ static enum kiln_health diagnose(kiln_finding_cb on_finding, void *data) {
 static void print_row(const char *health, const char *subject, const char *label, const char *text) {
     char escaped[SAY_LINE_BYTES];
     text_escape(escaped, sizeof escaped, text, strlen(text), TEXT_ONE_LINE);
-    printf("%-9s %-9s %s%s\n", health, subject, label, escaped);
+    printf("%-9s %-11s %s%s\n", health, subject, label, escaped);
 }
 
 static void print_finding(const struct kiln_finding *finding, void *data) {

@@ -10,10 +10,14 @@ int library_error(struct error *err, const kiln_error *cause) {
 }
 
 int library_open(kiln_broker **broker, struct error *err) {
+    return library_open_with(NULL, broker, err);
+}
+
+int library_open_with(const struct kiln_broker_options *options, kiln_broker **broker, struct error *err) {
     uv_loop_t *loop = uv_default_loop();
     if (!loop) return error_errno(err, "make an event loop");
     kiln_error cause;
-    return kiln_broker_open(loop, NULL, broker, &cause) < 0 ? library_error(err, &cause) : 0;
+    return kiln_broker_open(loop, options, broker, &cause) < 0 ? library_error(err, &cause) : 0;
 }
 
 void library_close(kiln_broker **broker) {

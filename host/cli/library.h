@@ -5,6 +5,7 @@
 #include <kiln.h>
 
 int library_open(kiln_broker **broker, struct error *err);
+int library_open_with(const struct kiln_broker_options *options, kiln_broker **broker, struct error *err);
 /* Ends every sandbox and waits for that. Does nothing if *broker is NULL. */
 void library_close(kiln_broker **broker);
 

@@ -43,9 +43,15 @@ static int prepare(struct run *run, struct error *err) {
     return 0;
 }
 
+/* Again once it is ready, as "auto" may have fallen back on another. */
+static void note_backend(struct run *run) {
+    snprintf(run->outcome.backend, sizeof run->outcome.backend, "%s", kiln_sandbox_backend(run->sandbox));
+}
+
 static void on_sandbox_ready(kiln_sandbox *sandbox, void *data) {
     struct run *run = data;
     snprintf(run->outcome.origin, sizeof run->outcome.origin, "%s", kiln_sandbox_origin(sandbox));
+    note_backend(run);
 }
 
 static void on_sandbox_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
@@ -72,9 +78,8 @@ static int start_sandbox(struct run *run, struct error *err) {
     }
 
     run_log_open(&run->log, run->settings, run->broker, run->sandbox);
-    const char *backend = kiln_sandbox_backend(run->sandbox);
-    snprintf(run->outcome.backend, sizeof run->outcome.backend, "%s", backend);
-    if (strcmp(backend, "qemu-tcg") == 0 && !run->settings->quiet && isatty(STDERR_FILENO))
+    note_backend(run);
+    if (strcmp(run->outcome.backend, "qemu-tcg") == 0 && !run->settings->quiet && isatty(STDERR_FILENO))
         say("this VM is emulated, and so slower; see `kiln doctor`");
     run->outfit = (struct outfit){&run->permit, &run->log.logbook, .runs_cells = run->work->runs_cells};
     return outfit_open(&run->outfit, run->broker, run->sandbox, err);

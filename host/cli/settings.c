@@ -1,6 +1,7 @@
 /* The tables of kiln's options. */
 #include "host/cli/settings.h"
 
+#include "protocol/base/text.h"
 #include <string.h>
 #include <unistd.h>
 
@@ -68,6 +69,18 @@ void settings_free(struct settings *settings) {
     words_free(&settings->gets);
 }
 
+static int store_device(const struct option_spec *spec, const char *text, void *field, struct error *err) {
+    (void)spec;
+    struct settings *settings = CONTAINER_OF(field, struct settings, devices);
+    size_t len = strlen(settings->devices);
+    settings->sandbox.devices = settings->devices;
+    if (text[0] && text_format(settings->devices + len, sizeof settings->devices - len, "%s%s",
+                               len ? "," : "", text) == 0)
+        return 0;
+    return error_set(err, EINVAL, "%s",
+                     text[0] ? "that is too many devices" : "give a PCI address, such as 0000:01:00.0");
+}
+
 static const struct option_spec sandbox_specs[] = {
     {"image", "NAME", "the image to start from (default: base, or for cells code-interpreter)",
      TEXT(sandbox.image)},
@@ -76,6 +89,8 @@ static const struct option_spec sandbox_specs[] = {
     {"disk", "SIZE", "writable disk (default: 4G)", NUMBER(sandbox.disk_bytes, quantity_bytes, MIB)},
     {"snapshot", "NAME", "start as a copy of this snapshot, in place of an image", TEXT(sandbox.snapshot)},
     {"cold", NULL, "boot, using no template; with --snapshot, from its disk alone", FLAG(cold)},
+    {"device", "PCI-ADDRESS", "give it this device of the host's, such as a GPU; repeatable",
+     INTO(devices, store_device)},
     {0},
 };
 
@@ -86,7 +101,7 @@ static const struct option_spec machine_specs[] = {
     {"lifetime", "TIME", "end the VM this long after its start", NUMBER(sandbox.lifetime_ms, quantity_ms, 0)},
     {"grace", "TIME", "how long to wait for a guest after a timeout (default: 10s)",
      NUMBER(sandbox.grace_ms, quantity_ms, 1)},
-    {"backend", "NAME", "auto (the default), qemu, qemu-kvm or qemu-tcg", TEXT(sandbox.backend)},
+    {"backend", "NAME", BACKEND_HELP " (default: auto)", TEXT(sandbox.backend)},
     {0},
 };
 

@@ -10,6 +10,7 @@
 #include "host/cli/remote/choices.h"
 #include <kiln.h>
 
+#define BACKEND_HELP "auto, firecracker, qemu, qemu-kvm, qemu-tcg, qemu-vhost or gvisor"
 #define DEFAULT_GRACE_MS 10000
 #define SIGNAL_GRACE_MS 3000 /* someone is waiting, so this default is shorter */
 
@@ -30,6 +31,7 @@ struct image_choices {
 struct settings {
     struct kiln_sandbox_options sandbox;
     bool cold;
+    char devices[256]; /* what sandbox.devices points to */
     uint64_t start_wait_ms;
     const char *attach, *kill_command, *secret_file;
     struct mount_choices mounts;

@@ -45,14 +45,14 @@ static int remove_one(const char *path, const struct stat *status, int type, str
     return 0;
 }
 
-static void remove_tree(int parent_fd, const char *name) {
+void folder_remove_at(int parent_fd, const char *name) {
     char path[NAME_MAX + 32];
     snprintf(path, sizeof path, "/proc/self/fd/%d/%s", parent_fd, name);
     nftw(path, remove_one, 16, FTW_DEPTH | FTW_PHYS);
 }
 
 void folder_remove(struct folder *folder) {
-    if (folder->fd >= 0) remove_tree(folder->parent_fd, folder->name);
+    if (folder->fd >= 0) folder_remove_at(folder->parent_fd, folder->name);
     folder_close(folder);
 }
 
@@ -65,6 +65,6 @@ void folder_sweep(const char *parent, void (*on_stray)(const char *name, const v
             entry->d_name[0] == '.' ? -1 : open_locked(dirfd(folders), entry->d_name, LOCK_EX);
         if (fd < 0) continue;
         if (on_stray) on_stray(entry->d_name, data);
-        remove_tree(dirfd(folders), entry->d_name);
+        folder_remove_at(dirfd(folders), entry->d_name);
     }
 }

@@ -18,6 +18,8 @@ int folder_open(struct folder *folder, const char *parent, const char *name);
 void folder_close(struct folder *folder);
 /* Removes it with all that it holds, and closes it. */
 void folder_remove(struct folder *folder);
+/* The same for one that is not open, or for a file. It follows no symlink. */
+void folder_remove_at(int parent_fd, const char *name);
 
 /* Removes the strays in a folder. `on_stray` may be NULL. */
 void folder_sweep(const char *parent, void (*on_stray)(const char *name, const void *data), const void *data);

@@ -135,3 +135,8 @@ int kernel_find(struct kernel *kernel, const char *images, const char *name, str
              OR_DEFAULT(json_string_value(json_object_get(manifest, "release")), ""));
     return find_part(kernel->modules, folder, "modules.cpio", err);
 }
+
+int image_unpacked_shelf(char path[static PATH_MAX], const char *images, const char *home) {
+    return text_format(path, PATH_MAX, "%s/.unpacked-%u", access(images, W_OK) == 0 ? images : home,
+                       geteuid());
+}

@@ -37,5 +37,8 @@ int image_open(struct image *image, const char *images, const char *name, struct
 int image_from_settings(struct image *image, json_t *settings, struct error *err);
 void image_close(struct image *image);
 
+/* Where this user's images are unpacked for gVisor: among the images, or else in the home. */
+int image_unpacked_shelf(char path[static PATH_MAX], const char *images, const char *home);
+
 /* With no name, the tuned kernel if it is there. Fails with ENOENT if Debian's has yet to be built. */
 int kernel_find(struct kernel *kernel, const char *images, const char *name, struct error *err);

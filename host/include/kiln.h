@@ -58,6 +58,9 @@ struct kiln_broker_options {
     /* kiln's guest kernel: "debian" or "tuned". Default: $KILN_KERNEL, else the tuned one if it is there. */
     const char *kernel;
     uint64_t template_bytes; /* disk for all templates; default: $KILN_TEMPLATE_MIB MiB, else 4 GiB */
+    /* The PCI devices that sandboxes may be given, with commas between their addresses; default:
+     * $KILN_DEVICES. */
+    const char *devices;
 };
 
 /* `options` may be NULL. A broker with no sandboxes or pools does not keep the loop running. */
@@ -88,6 +91,9 @@ typedef void (*kiln_finding_cb)(const struct kiln_finding *finding, void *data);
 
 /* Checks what sandboxes need, calls back with each finding before it returns, and returns the worst. */
 enum kiln_health kiln_broker_diagnose(kiln_broker *broker, kiln_finding_cb on_finding, void *data);
+
+/* The full name of the back end that a `backend` option stands for here; or NULL, and why there is none. */
+const char *kiln_backend_choose(const char *backend, kiln_error *err);
 
 /* The name under which an image is kept: "code-interpreter" for E2B's "code-interpreter-v1", "base" for NULL,
  * and otherwise `image` itself. */
@@ -173,8 +179,11 @@ struct kiln_mount {
 
 struct kiln_sandbox_options {
     size_t size;
-    const char *image;   /* default: "base" */
-    const char *backend; /* "auto" (the default), "qemu" (the same, today), "qemu-kvm" or "qemu-tcg" */
+    const char *image; /* default: "base" */
+    /* "auto" for the best microVM that works here and can do what these options ask, "qemu" for the better of
+     * "qemu-kvm" and "qemu-tcg", or one of those, "firecracker", "qemu-vhost" or "gvisor". Default:
+     * $KILN_BACKEND, else "auto". */
+    const char *backend;
 
     uint64_t cpus;             /* default: 1 */
     uint64_t memory_bytes;     /* default: 512 MiB */
@@ -219,6 +228,11 @@ struct kiln_sandbox_options {
      * pause, or of a snapshot whose memory is restored; else none. */
     const struct kiln_mount *mounts;
     const char *volume_owner; /* as in kiln_volume_options */
+
+    /* PCI devices of the host's for the guest alone, with commas between their addresses. The broker must
+     * allow them. Such a sandbox always boots, and cannot be saved; it ends as KILN_FAILED, with EBUSY, if
+     * another has one. */
+    const char *devices;
 };
 
 /* Blocks to build what these options need, as kiln_image_prepare does. */
@@ -275,7 +289,8 @@ int kiln_sandbox_attach(kiln_broker *broker, const struct kiln_attach_options *o
 
 /* Lower-case letters and digits; also the host name of a guest that kiln started. */
 const char *kiln_sandbox_id(const kiln_sandbox *sandbox);
-/* What runs it: "qemu-kvm", "qemu-tcg" or "attached". */
+/* What runs it: a back end's full name, or "attached". Until it is ready, "auto" may yet fall back on
+ * another. */
 const char *kiln_sandbox_backend(const kiln_sandbox *sandbox);
 /* How it started, once it is ready: "boot", "template", "pool", "snapshot", "fork", "adopted" or "attached".
  */

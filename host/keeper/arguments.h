@@ -5,9 +5,9 @@
 #include <stdbool.h>
 
 struct arguments {
-    const char *argv[192]; /* ends with NULL */
+    const char *argv[384]; /* ends with NULL */
     size_t count, text_used;
-    char text[8192];
+    char text[12288];
     bool overflowed;
 };
 

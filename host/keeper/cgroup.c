@@ -8,8 +8,6 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-#define VMM_MEMORY_BYTES (512 * MIB) /* beyond the guest's RAM; half is for translated code */
-#define VMM_THREADS 128              /* beyond the vCPUs */
 #define CPU_PERIOD_US 100000
 
 static int path_of(char path[static PATH_MAX], const char *parent, const char *id) {
@@ -20,9 +18,13 @@ static int path_of(char path[static PATH_MAX], const char *parent, const char *i
 static int set_limits(int fd, const struct plan *plan) {
     char quota[48];
     snprintf(quota, sizeof quota, "%" PRIu64 " %d", (plan->cpus + 1) * CPU_PERIOD_US, CPU_PERIOD_US);
-    if (write_number_at(fd, "memory.max", plan->memory_bytes + VMM_MEMORY_BYTES) < 0 && errno != ENOENT)
+    if (write_number_at(fd, "memory.max",
+                        OR_DEFAULT(plan->max_host_bytes, plan->memory_bytes + VMM_MEMORY_BYTES)) < 0 &&
+        errno != ENOENT)
         return -1;
-    if (write_number_at(fd, "pids.max", plan->cpus + VMM_THREADS) < 0 && errno != ENOENT) return -1;
+    if (write_number_at(fd, "pids.max", OR_DEFAULT(plan->max_host_tasks, plan->cpus + VMM_THREADS)) < 0 &&
+        errno != ENOENT)
+        return -1;
     return write_text_at(fd, "cpu.max", quota) < 0 && errno != ENOENT ? -1 : 0;
 }
 

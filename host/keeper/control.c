@@ -20,8 +20,12 @@ static const struct field *const fields[CONTROL_COUNT] = {
         FIELD(struct plan, template_quota_bytes), FIELD(struct plan, maker_patience_ms),
         FIELD(struct plan, distrusts_template),
         FIELD(struct plan, snapshot), FIELD(struct plan, is_cold), FIELD(struct plan, consumes_snapshot),
-        FIELD(struct plan, volumes), FIELD(struct plan, mounts), FIELD(struct plan, has_volume_devices)),
-    [CONTROL_RUNNING] = FIELDS(FIELD(struct running, is_from_template), FIELD(struct running, makes_template)),
+        FIELD(struct plan, volumes), FIELD(struct plan, mounts), FIELD(struct plan, has_volume_devices),
+        FIELD(struct plan, driver), FIELD(struct plan, disk_bytes_per_s), FIELD(struct plan, disk_ops_per_s),
+        FIELD(struct plan, max_host_bytes), FIELD(struct plan, max_host_tasks), FIELD(struct plan, kernel_line),
+        FIELD(struct plan, devices), FIELD(struct plan, memories), FIELD(struct plan, unpacked)),
+    [CONTROL_RUNNING] = FIELDS(
+        FIELD(struct running, is_from_template), FIELD(struct running, makes_template), FIELD(struct running, cid)),
     [CONTROL_SESSION] = FIELDS(FIELD(struct piece, bytes)),
     [CONTROL_SAVE] = FIELDS(
         MANIFEST_FIELDS, FIELD(struct save, purpose), FIELD(struct save, name), FIELD(struct save, settings),

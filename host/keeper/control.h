@@ -22,12 +22,22 @@ enum {
     VMM_MONITOR_FD,
     VMM_CARD_FD,
     VMM_FIRST_VOLUME_FD, /* for those that it writes */
+    VMM_STATE_FD =
+        VMM_FIRST_VOLUME_FD + 8, /* a file for its devices' state, if that cannot go through a socket */
 };
+/* And those of kiln-gvisor, which takes the plan and reports as a keeper does. */
+enum { GVISOR_LISTENER_FD = CONTROL_FD + 1, GVISOR_CGROUP_FD };
 /* Read-only files in the VMM's jail. */
 #define VMM_KERNEL_PATH "/kiln/kernel"
 #define VMM_IMAGE_PATH "/kiln/image"
 #define VMM_INITRD_PATH "/kiln/initrd"
 #define VMM_VOLUME_PATH "/kiln/volume-%zu"
+#define VMM_MEMORY_PATH "/kiln/memory"     /* a snapshot's, to map copy-on-write */
+#define VMM_DEVICE_PATH "/kiln/devices/%s" /* a PCI device's folder in sysfs */
+/* Where Firecracker makes its sockets. */
+#define VMM_SOCKETS_PATH "/kiln-sockets"
+#define VMM_API_SOCKET "api.sock"
+#define VHOST_VSOCK_NODE "/dev/vhost-vsock"
 /* The names of the vsock device, which a VM has to do without while it is saved or restored. */
 #define VMM_LINK_DRIVER "vhost-user-vsock-pci"
 #define VMM_LINK_ID "link"
@@ -37,6 +47,9 @@ enum {
 #define VMM_VOLUME_DRIVER "virtio-blk-pci"
 #define VMM_VOLUME_DRIVE "volume-%zu"
 #define VMM_FIRST_VOLUME_SLOT 16
+
+#define VMM_MEMORY_BYTES (512 * MIB) /* beyond the guest's RAM; half is for translated code */
+#define VMM_THREADS 128              /* beyond the vCPUs */
 
 #define SESSION_PIECE_BYTES (64 * KIB)
 #define COLD_REMEDY "boot from its disk alone, with --cold or KILN_SANDBOX_COLD"
@@ -64,7 +77,8 @@ enum control_type {
 struct plan {
     const char *sandboxes, *id; /* the sandbox's folder is <sandboxes>/<id> */
     bool sweep;                 /* first remove the folders that no keeper holds */
-    const char *init, *device;  /* kiln-init and kiln-vsock */
+    const char *driver;
+    const char *init, *device; /* kiln-init, and the back end's helper */
     const char *kernel, *image;
     const char *modules, *initrd; /* for kiln's initramfs, or the user's own; either or both may be empty */
     const char *converter;        /* if given, the image may not be a disk yet */
@@ -72,7 +86,11 @@ struct plan {
     const char *const *vmm, *const *restoring_vmm; /* its command lines, for a boot and for a restore */
     bool uses_kvm, is_background;
     uint64_t cpus, memory_bytes, disk_bytes, lifetime_ms;
-    uint64_t patience_ms; /* for each thing that the VMM or the guest is asked to do */
+    uint64_t disk_bytes_per_s, disk_ops_per_s;
+    uint64_t max_host_bytes, max_host_tasks; /* for all of its processes on the host; 0 for QEMU's */
+    const char *kernel_line, *devices;
+    const char *memories, *unpacked; /* folders for what copies of a snapshot share, and for gVisor's roots */
+    uint64_t patience_ms;            /* for each thing that the VMM or the guest is asked to do */
 
     const char *snapshots, *templates; /* the two shelves */
     /* If given, the VM is restored from this template, or else boots and may be told to become it. */
@@ -90,6 +108,7 @@ struct plan {
 
 struct running {
     bool is_from_template, makes_template;
+    uint64_t cid; /* of a guest that is reached through the kernel's vsock */
 };
 
 enum purpose { FOR_TEMPLATE, FOR_SNAPSHOT, FOR_PAUSE, FOR_FORK };

@@ -73,8 +73,10 @@ static const struct {
     {SCMP_SYS(ioctl), ENOTTY, {1, SCMP_CMP_MASKED_EQ, IOCTL_TYPE_MASK, PREALLOCATING_IOCTLS}},
 };
 
-static int add_rules(scmp_filter_ctx filter) {
-    int fault = 0;
+static int add_rules(scmp_filter_ctx filter, bool opens_stdin_to_write) {
+    int fault = opens_stdin_to_write ? seccomp_rule_add(filter, SCMP_ACT_ERRNO(STDIN_FILENO),
+                                                        SCMP_SYS(openat), 1, SCMP_A2_32(SCMP_CMP_EQ, O_RDWR))
+                                     : 0;
     for (size_t i = 0; i < COUNT_OF(refused) && !fault; i++)
         fault = seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(refused[i].error), refused[i].call, 1,
                                        &refused[i].when);
@@ -83,10 +85,11 @@ static int add_rules(scmp_filter_ctx filter) {
     return fault;
 }
 
-int filter_create(struct error *err) {
+int filter_create(bool opens_stdin_to_write, struct error *err) {
     AUTO(release_filter) scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     AUTO_CLOSE int fd = memfd_create("kiln-filter", MFD_CLOEXEC);
-    if (filter && fd >= 0) errno = -(add_rules(filter) ?: seccomp_export_bpf(filter, fd));
+    if (filter && fd >= 0)
+        errno = -(add_rules(filter, opens_stdin_to_write) ?: seccomp_export_bpf(filter, fd));
     if (!filter || fd < 0 || errno || lseek(fd, 0, SEEK_SET) < 0)
         return error_errno(err, "make the jail's system call filter");
     return take_fd(&fd);

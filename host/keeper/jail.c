@@ -65,10 +65,19 @@ static int arrange_fds(int fds[static FD_COUNT]) {
     return 0;
 }
 
-static int leave_root(bool uses_kvm, pid_t keeper) {
-    struct stat kvm = {0};
-    bool joins_kvm_group = uses_kvm && stat("/dev/kvm", &kvm) == 0 && kvm.st_gid != 0;
-    if (setgroups(joins_kvm_group, &kvm.st_gid) < 0) return -1;
+/* The one after the last of the jail's own is /dev/kvm. NULL for one that it does not have. */
+static const char *node_at(const struct jail *jail, size_t index) {
+    return index < JAIL_MAX_NODES ? jail->nodes[index] : jail->uses_kvm ? "/dev/kvm" : NULL;
+}
+
+static int leave_root(const struct jail *jail, pid_t keeper) {
+    gid_t groups[JAIL_MAX_NODES + 1];
+    size_t count = 0;
+    struct stat node;
+    for (size_t i = 0; i <= JAIL_MAX_NODES; i++)
+        if (node_at(jail, i) && stat(node_at(jail, i), &node) == 0 && node.st_gid != 0)
+            groups[count++] = node.st_gid;
+    if (setgroups(count, groups) < 0) return -1;
     /* In a container that maps only the usual 65536 ids, the spare range does not exist. */
     id_t id = FIRST_JAIL_ID + (id_t)keeper;
     if (setgid(id) < 0 && setgid(id = NOBODY) < 0) return -1;
@@ -86,8 +95,9 @@ static int enter(const struct jail *jail, int fds[static FD_COUNT], pid_t keeper
     setrlimit(RLIMIT_FSIZE, &(struct rlimit){jail->max_file_bytes, jail->max_file_bytes});
     if (jail->max_memory_bytes)
         setrlimit(RLIMIT_AS, &(struct rlimit){jail->max_memory_bytes, jail->max_memory_bytes});
-    if (setpgid(0, 0) < 0 || arrange_fds(fds) < 0 ||
-        (geteuid() == 0 && leave_root(jail->uses_kvm, keeper) < 0))
+    if (jail->locked_bytes)
+        setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){jail->locked_bytes, jail->locked_bytes});
+    if (setpgid(0, 0) < 0 || arrange_fds(fds) < 0 || (geteuid() == 0 && leave_root(jail, keeper) < 0))
         return -1;
     /* Last, since changing user clears it. */
     return prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != keeper ? -1 : 0;
@@ -117,10 +127,17 @@ static void close_own_fds(struct own_fds *own) {
     for (int i = 0; i < JAIL_MAX_FILES; i++) close_fd(&own->files[i]);
 }
 
+void jail_add_file(struct jail *jail, const char *host_path, const char *path) {
+    struct jail_file *file = jail->files;
+    while (file->path) file++;
+    *file = (struct jail_file){host_path, path};
+}
+
 pid_t jail_start(const struct jail *jail, struct error *err) {
     char bubblewrap[PATH_MAX];
     AUTO(close_own_fds) struct own_fds own = {-1, -1, {[0 ... JAIL_MAX_FILES - 1] = -1}};
-    if (program_find(&bubblewrap_program, bubblewrap, err) < 0 || (own.filter = filter_create(err)) < 0)
+    if (program_find(&bubblewrap_program, bubblewrap, err) < 0 ||
+        (own.filter = filter_create(jail->opens_stdin_to_write, err)) < 0)
         return -1;
     own.null = open("/dev/null", O_RDONLY | O_CLOEXEC);
     if (own.null < 0) return error_errno(err, "open /dev/null");
@@ -135,7 +152,9 @@ pid_t jail_start(const struct jail *jail, struct error *err) {
             return -1;
         fds[FIRST_FILE_FD + i] = own.files[i];
     }
-    if (jail->uses_kvm) ARGUMENTS_ADD(&args, "--dev-bind", "/dev/kvm", "/dev/kvm");
+    for (size_t i = 0; i <= JAIL_MAX_NODES; i++)
+        if (node_at(jail, i)) ARGUMENTS_ADD(&args, "--dev-bind", node_at(jail, i), node_at(jail, i));
+    if (jail->more) arguments_add_all(&args, jail->more);
     ARGUMENTS_ADD(&args, "--remount-ro", "/dev", "--remount-ro", "/", "--chdir", "/", "--");
     arguments_add_all(&args, jail->argv);
     return arguments_check(&args, err) < 0 ? -1 : fork_jail(jail, &args, fds, err);

@@ -1,8 +1,7 @@
 #include "host/keeper/machine.h"
 
-#include "host/keeper/bridge.h"
+#include "host/disk/memories.h"
 #include "host/keeper/cgroup.h"
-#include "host/keeper/jail.h"
 #include "host/keeper/rootfs.h"
 #include "host/keeper/storage.h"
 #include "host/keeper/strays.h"
@@ -15,15 +14,13 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
-#define DEVICE_PATH "/kiln/kiln-vsock"
 #define FOLDER_TRIES 50
 #define FOLDER_RETRY_US 20000
-enum { DEVICE_VMM_FD = 3, DEVICE_LISTENER_FD };
 
 /* By way of the descriptor, as a socket's path may be only 107 bytes long. */
-static int listen_in(const struct folder *folder, const char *name, struct error *err) {
+int machine_listen(const struct machine *machine, const char *name, struct error *err) {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder->fd, name);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", machine->folder.fd, name);
     AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 || listen(fd, 64) < 0)
         return error_errno(err, "make the sandbox's socket");
@@ -47,20 +44,43 @@ static int make_folder(struct folder *folder, const struct plan *plan, struct er
     return error_remedy(err, "set KILN_HOME to a folder that you can write to");
 }
 
+static int find_driver(struct machine *machine, struct error *err) {
+    static const struct driver *const drivers[] = {&qemu_driver, &vhost_driver, &firecracker_driver,
+                                                   &gvisor_driver};
+    /* A program that has an earlier libkiln linked in names none. */
+    const char *name = machine->plan->driver[0] ? machine->plan->driver : qemu_driver.name;
+    for (size_t i = 0; i < COUNT_OF(drivers); i++)
+        if (strcmp(drivers[i]->name, name) == 0) machine->driver = drivers[i];
+    return machine->driver ? 0 : error_set(err, ENOTSUP, "this kiln-keeper cannot run %.40s", name);
+}
+
+/* The writing end stays open here, so that the console never reads as ended. */
+static int open_log(struct machine *machine, struct error *err) {
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) < 0) return error_errno(err, "make the VM's console");
+    machine->console.fd = ends[0];
+    machine->log_fd = ends[1];
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    return 0;
+}
+
 int machine_open(struct machine *machine, const struct plan *plan, struct error *err) {
     *machine = (struct machine){
         .plan = plan,
         .folder = NO_FOLDER,
         .console.fd = -1,
-        .monitor = {.qmp.fd = -1, .patience_ms = plan->patience_ms},
+        .patience_ms = plan->patience_ms,
+        .news_fd = -1,
+        .log_fd = -1,
         .ram_fd = -1,
         .disk_fd = -1,
         .image_fd = -1,
         .cgroup_fd = -1,
         .door_fd = -1,
     };
-    if (make_folder(&machine->folder, plan, err) < 0 || rootfs_as_disk(plan, machine->image, err) < 0 ||
-        (machine->door_fd = listen_in(&machine->folder, KEEPER_SOCKET, err)) < 0 ||
+    if (find_driver(machine, err) < 0 || open_log(machine, err) < 0 ||
+        make_folder(&machine->folder, plan, err) < 0 || rootfs_as_disk(plan, machine->image, err) < 0 ||
+        (machine->door_fd = machine_listen(machine, KEEPER_SOCKET, err)) < 0 ||
         (plan->cgroup[0] && (machine->cgroup_fd = cgroup_create(plan, err)) < 0) ||
         (machine->ram_fd = storage_ram(plan->memory_bytes, err)) < 0 ||
         (machine->disk_fd = storage_disk(machine->folder.fd, plan->disk_bytes, err)) < 0 ||
@@ -71,60 +91,27 @@ int machine_open(struct machine *machine, const struct plan *plan, struct error 
     return machine->image_fd < 0 ? error_errno(err, "open %s", machine->image) : 0;
 }
 
-static pid_t start_device(const struct machine *machine, struct jail jail, int vsock_fd, struct error *err) {
-    AUTO_CLOSE int listener = listen_in(&machine->folder, LINK_SOCKET, err);
-    if (listener < 0) return -1;
-    jail.argv = (const char *const[]){DEVICE_PATH, NULL};
-    jail.files[0] = (struct jail_file){machine->plan->device, DEVICE_PATH};
-    jail.fds[DEVICE_VMM_FD] = vsock_fd;
-    jail.fds[DEVICE_LISTENER_FD] = listener;
-    return jail_start(&jail, err);
-}
-
-static pid_t start_vmm(struct machine *machine, struct jail jail, int vsock_fd, bool boots,
-                       struct error *err) {
+int machine_start_vmm(struct machine *machine, struct jail *jail, bool boots, struct error *err) {
     const struct plan *plan = machine->plan;
     bool has_initramfs = boots && plan->modules[0];
     AUTO_CLOSE int initramfs = has_initramfs ? storage_initramfs(plan, err) : -1;
     if (has_initramfs && initramfs < 0) return -1;
-    AUTO_CLOSE int card = plan->bridge[0] ? bridge_open_tap(plan->bridge, err) : -1;
-    if (plan->bridge[0] && card < 0) return -1;
-    int monitor[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, monitor) < 0)
-        return error_errno(err, "connect to the VMM");
-    AUTO_CLOSE int vmms_end = monitor[1];
-    machine->monitor.qmp.fd = monitor[0];
 
-    jail.argv = boots ? plan->vmm : plan->restoring_vmm;
-    jail.files[0] = (struct jail_file){machine->image, VMM_IMAGE_PATH};
-    if (boots) jail.files[1] = (struct jail_file){plan->kernel, VMM_KERNEL_PATH};
-    if (boots && plan->initrd[0]) jail.files[2] = (struct jail_file){plan->initrd, VMM_INITRD_PATH};
-    jail.fds[VMM_VSOCK_FD] = vsock_fd;
-    jail.fds[VMM_RAM_FD] = machine->ram_fd;
-    jail.fds[VMM_DISK_FD] = machine->disk_fd;
-    jail.fds[VMM_INITRAMFS_FD] = initramfs;
-    jail.fds[VMM_MONITOR_FD] = vmms_end;
-    jail.fds[VMM_CARD_FD] = card;
-    jail.uses_kvm = plan->uses_kvm;
-    jail.max_file_bytes = plan->disk_bytes;
-    volumes_add_to_jail(machine->volumes, &jail);
-    return jail_start(&jail, err);
-}
-
-int machine_start(struct machine *machine, bool boots, struct error *err) {
-    /* The log's writing end stays open here, so that the console never reads as ended. */
-    int log[2], vsock[2];
-    if (pipe2(log, O_CLOEXEC) < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, vsock) < 0)
-        return error_errno(err, "connect the VM's processes");
-    AUTO_CLOSE int device_end = vsock[0], vmm_end = vsock[1];
-    machine->console.fd = log[0];
-    fcntl(log[0], F_SETFL, O_NONBLOCK);
-
-    /* The VMM first, as it takes longest. */
-    struct jail jail = {.log_fd = log[1], .cgroup_fd = machine->cgroup_fd};
-    machine->vmm = start_vmm(machine, jail, vmm_end, boots, err);
-    if (machine->vmm > 0) machine->device = start_device(machine, jail, device_end, err);
-    return machine->device > 0 ? 0 : -1;
+    jail->log_fd = machine->log_fd;
+    jail->cgroup_fd = machine->cgroup_fd;
+    jail_add_file(jail, machine->image, VMM_IMAGE_PATH);
+    if (boots) jail_add_file(jail, plan->kernel, VMM_KERNEL_PATH);
+    if (boots && plan->initrd[0]) jail_add_file(jail, plan->initrd, VMM_INITRD_PATH);
+    if (machine->memory[0]) jail_add_file(jail, machine->memory, VMM_MEMORY_PATH);
+    jail->fds[VMM_RAM_FD] = machine->ram_fd;
+    jail->fds[VMM_DISK_FD] = machine->disk_fd;
+    jail->fds[VMM_INITRAMFS_FD] = initramfs;
+    jail->uses_kvm = plan->uses_kvm;
+    jail->max_file_bytes =
+        MAX(plan->disk_bytes, machine->driver->maps_memory_privately ? plan->memory_bytes : 0);
+    volumes_add_to_jail(machine->volumes, jail);
+    machine->vmm = jail_start(jail, err);
+    return machine->vmm > 0 ? 0 : -1;
 }
 
 bool machine_has_its_image(const struct machine *machine) {
@@ -182,4 +169,5 @@ void machine_stop(struct machine *machine) {
     close_fd(&machine->disk_fd);
     if (machine->folder.fd >= 0) cgroup_remove(machine->plan->cgroup, machine->plan->id);
     folder_remove(&machine->folder);
+    if (machine->memory[0]) memories_sweep(machine->plan->memories);
 }

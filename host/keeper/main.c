@@ -85,25 +85,26 @@ static void carry_out_save(void) {
 
 /* Returns when the VM has to end. */
 static void keep(struct error *err) {
-    struct monitor *monitor = &keeper.machine.monitor;
-    if (machine_open(&keeper.machine, &keeper.plan, err) < 0 ||
-        start_vm(&keeper.machine, &keeper.how, &keeper.claim_fd, err) < 0) {
-        /* A VMM that died of a snapshot is better explained by the restore than by its status. */
-        if (vigil.ending == ENDING_FAULT && err->code == ENOTSUP) vigil.error = *err;
+    struct machine *machine = &keeper.machine;
+    if (machine_open(machine, &keeper.plan, err) < 0 ||
+        start_vm(machine, &keeper.how, &keeper.claim_fd, err) < 0) {
+        /* A VMM that died of a snapshot, or of this machine, is better explained so than by its status. */
+        if (vigil.ending == ENDING_FAULT && (err->code == ENOTSUP || err->code == ENODEV)) vigil.error = *err;
         return;
     }
+    keeper.how.cid = machine->cid;
     tell_broker(&(struct control){CONTROL_RUNNING, .running = keeper.how});
     malloc_trim(0);
     for (;;) {
-        int has_news = vigil_poll(monitor->is_open ? monitor->qmp.fd : -1, POLLIN, FOR_EVER, err);
-        if (has_news < 0 || (has_news && monitor_tend(monitor, err) < 0)) return;
+        int has_news = vigil_poll(machine->news_fd, POLLIN, FOR_EVER, err);
+        if (has_news < 0 || (has_news && machine->driver->tend(machine, err) < 0)) return;
         if (keeper.owes_save) carry_out_save();
-        if (keeper.owes_plug && volumes_plug(&keeper.machine, err) < 0) return;
+        if (keeper.owes_plug && volumes_plug(machine, err) < 0) return;
         keeper.owes_plug = false;
         if (!vigil_is_alone()) continue;
         close_fd(&keeper.session_fd); /* of a save that was never ordered */
         save_let_go(&keeper.plan);
-        if (await_adoption(&keeper.machine, err) < 0) return;
+        if (await_adoption(machine, err) < 0) return;
     }
 }
 

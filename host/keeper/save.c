@@ -40,22 +40,23 @@ static int from_vmm(int status, struct error *err) {
 
 /* A guest can refuse to be saved, but not to be paused. */
 static int halt(struct task *task, struct error *err) {
-    struct monitor *monitor = &task->machine->monitor;
+    struct machine *machine = task->machine;
+    const struct driver *driver = machine->driver;
     bool *has_memory = &task->manifest.has_memory;
-    if (from_vmm(monitor_open(monitor, err), err) < 0) return -1;
-    if (*has_memory && monitor_unplug(monitor, err) < 0) {
+    if (from_vmm(driver->open(machine, err), err) < 0) return -1;
+    if (*has_memory && driver->let_go && driver->let_go(machine, err) < 0) {
         if (err->code != ETIMEDOUT || task->order->purpose != FOR_PAUSE) return -1;
         *has_memory = false;
     }
-    task->manifest.vmm = monitor->version;
-    return from_vmm(monitor_stop(monitor, err), err);
+    task->manifest.vmm = machine->version;
+    return from_vmm(driver->stop(machine, err), err);
 }
 
 static int write_parts(struct task *task, struct error *err) {
     struct machine *machine = task->machine;
     bool has_memory = task->manifest.has_memory;
     AUTO_CLOSE int devices = storage_scratch(err);
-    if (devices < 0 || (has_memory && from_vmm(monitor_save(&machine->monitor, devices, err), err) < 0))
+    if (devices < 0 || (has_memory && from_vmm(machine->driver->save(machine, devices, err), err) < 0))
         return -1;
 
     /* What is about to be read back, or read again and again, is not worth compressing. */
@@ -73,7 +74,8 @@ static int write_parts(struct task *task, struct error *err) {
 
 static int go_on(struct task *task) {
     struct error err;
-    return monitor_go_on(&task->machine->monitor, &err) < 0 ? vigil_end(ENDING_FAULT, &err) : 0;
+    if (!task->machine->driver->go_on) return 0;
+    return task->machine->driver->go_on(task->machine, &err) < 0 ? vigil_end(ENDING_FAULT, &err) : 0;
 }
 
 static int finish_template(struct task *task, struct error *err) {
@@ -108,8 +110,9 @@ static int finish_lasting(struct task *task, struct error *err) {
 }
 
 static int save(struct task *task, struct error *err) {
-    if (task->machine->plan->bridge[0])
-        return error_set(err, ENOTSUP, "a sandbox on a bridge cannot be saved");
+    const struct plan *plan = task->machine->plan;
+    if (plan->bridge[0] || plan->devices[0] || !task->machine->driver->save)
+        return error_set(err, ENOTSUP, "this sandbox cannot be saved");
     uint64_t purpose = task->order->purpose;
     if (begin(task, err) < 0 || halt(task, err) < 0 || write_parts(task, err) < 0) return -1;
     if (purpose != FOR_PAUSE && go_on(task) < 0) return -1;
@@ -121,9 +124,10 @@ static int save(struct task *task, struct error *err) {
 void save_vm(struct machine *machine, const struct save *order, int session_fd) {
     struct task task = {machine, order, session_fd, order->manifest, .draft = NO_FOLDER};
     struct error err;
-    machine->monitor.patience_ms = order->patience_ms;
+    machine->patience_ms = order->patience_ms;
     bool is_saved = save(&task, &err) == 0;
     folder_remove(&task.draft);
+    if (machine->driver->maps_memory_privately) storage_empty(machine->ram_fd);
     if (is_saved) {
         struct saved saved = {.stored_bytes = task.stored_bytes, .has_memory = task.manifest.has_memory};
         tell_broker(&(struct control){CONTROL_SAVED, .saved = saved});

@@ -1,6 +1,6 @@
 #include "host/keeper/start.h"
 
-#include "host/disk/snapshot.h"
+#include "host/disk/memories.h"
 #include "host/disk/templates.h"
 #include "host/keeper/priority.h"
 #include "host/keeper/storage.h"
@@ -27,36 +27,58 @@ static int pass_session_on(const struct snapshot *snapshot, struct error *err) {
     return got < 0 ? error_errno(err, "read its session") : 0;
 }
 
-/* A versioned machine's state loads in the releases of QEMU that follow. Patch levels do not matter. */
-static int check_vmm(const char *ours, const char *theirs, struct error *err) {
-    char series[sizeof((struct monitor *)0)->version];
-    snprintf(series, sizeof series, "%.*s.999", (int)(OR_DEFAULT(strrchr(ours, '.'), ours) - ours), ours);
-    if (strverscmp(series, theirs) >= 0) return 0;
-    return error_set(err, ENOTSUP, "it needs %.40s or later, and this is %s", theirs, ours);
+/* Patch levels do not matter. */
+static int check_vmm(const struct machine *machine, const char *theirs, struct error *err) {
+    const char *ours = machine->version;
+    int series_len = (int)(OR_DEFAULT(strrchr(ours, '.'), ours) - ours);
+    char latest[sizeof machine->version + 8];
+    snprintf(latest, sizeof latest, "%.*s.999", series_len, ours);
+    bool is_strict = machine->driver->loads_only_own_series;
+    if (is_strict ? strncmp(ours, theirs, (size_t)series_len + 1) == 0 : strverscmp(latest, theirs) >= 0)
+        return 0;
+    return error_set(err, ENOTSUP, "it needs %.40s%s, and this is %s", theirs, is_strict ? "" : " or later",
+                     ours);
+}
+
+static int share_memory(struct machine *machine, const struct snapshot *snapshot, struct error *err) {
+    const struct plan *plan = machine->plan;
+    if (text_format(machine->memory, PATH_MAX, "%s/%s/memory", plan->sandboxes, plan->id) < 0)
+        return error_errno(err, "%s", plan->sandboxes);
+    return memories_take(plan->memories, snapshot, machine->memory, vigil_carry_on, err);
 }
 
 /* Starts the VMM first, and fills its files while it gets ready: it reads nothing of them before the guest
- * runs. */
-static int restore_disk(struct machine *machine, const struct snapshot *snapshot, struct error *err) {
-    if (snapshot_digest_image(machine->image_fd) != snapshot->manifest.image_digest)
+ * runs. `is_disk_sound` is for the remedy. */
+static int restore(struct machine *machine, const struct snapshot *snapshot, bool *is_disk_sound,
+                   struct error *err) {
+    const struct driver *driver = machine->driver;
+    *is_disk_sound = snapshot_digest_image(machine->image_fd) == snapshot->manifest.image_digest;
+    if (!*is_disk_sound)
         return error_set(err, EBADMSG, "its " SNAPSHOT_IMAGE " is not the one that it was made with");
-    return machine_start(machine, false, err) < 0 ? -1
-                                                  : read_part(snapshot, PART_DISK, machine->disk_fd, err);
-}
-
-static int restore_memory(struct machine *machine, const struct snapshot *snapshot, struct error *err) {
-    struct monitor *monitor = &machine->monitor;
-    AUTO_CLOSE int devices = storage_scratch(err);
-    if (devices < 0 || read_part(snapshot, PART_MEMORY, machine->ram_fd, err) < 0 ||
+    if ((driver->maps_memory_privately && share_memory(machine, snapshot, err) < 0) ||
+        driver->start(machine, false, err) < 0)
+        return -1;
+    *is_disk_sound = read_part(snapshot, PART_DISK, machine->disk_fd, err) == 0;
+    AUTO_CLOSE int devices = *is_disk_sound ? storage_scratch(err) : -1;
+    if (devices < 0 ||
+        (!driver->maps_memory_privately && read_part(snapshot, PART_MEMORY, machine->ram_fd, err) < 0) ||
         read_part(snapshot, PART_DEVICES, devices, err) < 0 || pass_session_on(snapshot, err) < 0 ||
-        monitor_open(monitor, err) < 0 || check_vmm(monitor->version, snapshot->manifest.vmm, err) < 0)
+        driver->open(machine, err) < 0 || check_vmm(machine, snapshot->manifest.vmm, err) < 0)
         return -1;
     /* The jail has the image by now, and found it by its name. */
     if (!machine_has_its_image(machine)) return error_set(err, ESTALE, "its image was replaced meanwhile");
-    if (monitor_load(monitor, devices, err) == 0) return monitor_go_on(monitor, err);
+    if (driver->load(machine, devices, err) == 0) return driver->go_on(machine, err);
     if (vigil.ending != GOING_ON && vigil.ending != ENDING_FAULT) return -1;
-    return error_set(err, ENOTSUP, "%s cannot load what %.40s saved", monitor->version,
-                     snapshot->manifest.vmm);
+    error_format_context(err, "%s cannot load what %.40s saved", machine->version, snapshot->manifest.vmm);
+    err->code = ENOTSUP;
+    err->remedy[0] = '\0';
+    return -1;
+}
+
+/* A sandbox that is no VM makes no use of the disk. */
+static int boot(struct machine *machine, struct error *err) {
+    if (machine->plan->kernel[0] && storage_format(machine->disk_fd, err) < 0) return -1;
+    return machine->driver->start(machine, true, err);
 }
 
 static int name_remedy(bool is_disk_sound, struct error *err) {
@@ -72,10 +94,11 @@ static int start_from_snapshot(struct machine *machine, struct error *err) {
     if (snapshot_open(&snapshot, plan->snapshot, !plan->is_cold, err) < 0)
         return name_remedy(snapshot.parts[PART_DISK] >= 0, err);
     if (plan->is_cold)
-        return read_part(&snapshot, PART_DISK, machine->disk_fd, err) < 0 ? name_remedy(false, err)
-                                                                          : machine_start(machine, true, err);
-    if (restore_disk(machine, &snapshot, err) < 0) return name_remedy(false, err);
-    return restore_memory(machine, &snapshot, err) < 0 ? name_remedy(true, err) : 0;
+        return read_part(&snapshot, PART_DISK, machine->disk_fd, err) < 0
+                   ? name_remedy(false, err)
+                   : machine->driver->start(machine, true, err);
+    bool is_disk_sound;
+    return restore(machine, &snapshot, &is_disk_sound, err) < 0 ? name_remedy(is_disk_sound, err) : 0;
 }
 
 static bool open_template(struct snapshot *template, const struct plan *plan) {
@@ -120,9 +143,8 @@ int start_vm(struct machine *machine, struct running *how, int *claim_fd, struct
     *how = (struct running){.is_from_template = has_template, .makes_template = *claim_fd >= 0};
     /* A maker is waited for, perhaps by someone who is not in the background. */
     if (plan->is_background && !how->makes_template) priority_lower(plan);
-    if (!has_template)
-        return storage_format(machine->disk_fd, err) < 0 ? -1 : machine_start(machine, true, err);
-    if (restore_disk(machine, &template, err) < 0 || restore_memory(machine, &template, err) < 0) return -1;
+    if (!has_template) return boot(machine, err);
+    if (restore(machine, &template, &(bool){0}, err) < 0) return -1;
     templates_count_use(plan->templates, plan->template);
     return 0;
 }

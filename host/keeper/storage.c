@@ -6,7 +6,10 @@
 #include "protocol/base/io.h"
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+
+#define PAGE_BYTES (4 * KIB)
 
 int storage_ram(uint64_t bytes, struct error *err) {
     /* Sealed, so that neither the VMM nor the device can grow it, or shrink it under the other's mapping. */
@@ -15,6 +18,10 @@ int storage_ram(uint64_t bytes, struct error *err) {
         fcntl(fd, F_ADD_SEALS, F_SEAL_GROW | F_SEAL_SHRINK | F_SEAL_SEAL) < 0)
         return error_errno(err, "make the guest's memory");
     return take_fd(&fd);
+}
+
+void storage_empty(int fd) {
+    fallocate(fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, 0, lseek(fd, 0, SEEK_END));
 }
 
 /* No journal, checksums or backups: the disk is written out before a snapshot, and otherwise dies with its
@@ -48,6 +55,28 @@ int storage_disk(int folder_fd, uint64_t bytes, struct error *err) {
 int storage_scratch(struct error *err) {
     int fd = memfd_create("kiln-scratch", MFD_CLOEXEC);
     return fd < 0 ? error_errno(err, "make a file in memory") : fd;
+}
+
+int storage_move_state(int from, int to, struct error *err) {
+    off_t len = lseek(from, 0, SEEK_END);
+    if (len > (off_t)MAX_STATE_BYTES) return error_set(err, EPROTO, "the devices' state is over its limit");
+    if (sendfile(to, from, &(off_t){0}, (size_t)len) != len || ftruncate(from, 0) < 0)
+        return error_errno(err, "copy the devices' state");
+    return 0;
+}
+
+int storage_copy_pages(int from, int to, uint64_t offset, uint64_t len, struct error *err) {
+    static const uint8_t zeros[PAGE_BYTES];
+    uint8_t pages[64 * PAGE_BYTES];
+    for (uint64_t done = 0; done < len; done += sizeof pages) {
+        if (pread(from, pages, sizeof pages, (off_t)done) != sizeof pages)
+            return error_set(err, EPROTO, "the VMM wrote less of the guest's memory than it was asked to");
+        for (size_t at = 0; at < sizeof pages; at += PAGE_BYTES)
+            if (memcmp(pages + at, zeros, PAGE_BYTES) != 0 &&
+                pwrite(to, pages + at, PAGE_BYTES, (off_t)(offset + done + at)) != PAGE_BYTES)
+                return error_errno(err, "copy the guest's memory");
+    }
+    return 0;
 }
 
 static int pad_to_word(int fd) {

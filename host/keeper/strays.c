@@ -1,5 +1,6 @@
 #include "host/keeper/strays.h"
 
+#include "host/disk/memories.h"
 #include "host/disk/snapshot.h"
 #include "host/keeper/cgroup.h"
 
@@ -9,6 +10,7 @@ static void remove_cgroup(const char *id, const void *parent) {
 
 void strays_remove(const struct plan *plan) {
     folder_sweep(plan->sandboxes, remove_cgroup, plan->cgroup);
+    memories_sweep(plan->memories);
     snapshot_sweep(plan->snapshots);
     snapshot_sweep(plan->templates);
 }

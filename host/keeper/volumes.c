@@ -12,9 +12,8 @@
 
 #define POLL_MS 10
 #define PARTING_MS 1000 /* for a holder whose broker has only just died */
-#define FIRST_VOLUME_FILE (JAIL_MAX_FILES - MAX_MOUNTS)
 
-_Static_assert(VMM_FIRST_VOLUME_FD + MAX_MOUNTS <= JAIL_MAX_FDS, "each may need a descriptor");
+_Static_assert(VMM_FIRST_VOLUME_FD + MAX_MOUNTS <= VMM_STATE_FD, "each may need a descriptor");
 
 struct held_volume {
     struct volume volume;
@@ -170,7 +169,7 @@ void volumes_add_to_jail(const struct volumes *volumes, struct jail *jail) {
     for (size_t i = 0; volumes && i < volumes->count; i++) {
         const struct held_volume *held = &volumes->each[i];
         if (held->own.is_read_only) {
-            jail->files[FIRST_VOLUME_FILE + i] = (struct jail_file){held->disk, held->path_in_jail};
+            jail_add_file(jail, held->disk, held->path_in_jail);
         } else {
             jail->fds[VMM_FIRST_VOLUME_FD + i] = held->disk_fd;
             jail->max_file_bytes = MAX(jail->max_file_bytes, held->volume.size_bytes);
@@ -178,13 +177,18 @@ void volumes_add_to_jail(const struct volumes *volumes, struct jail *jail) {
     }
 }
 
+const struct mount_table *volumes_table(const struct volumes *volumes) {
+    static const struct mount_table none;
+    return volumes ? &volumes->table : &none;
+}
+
 int volumes_plug(struct machine *machine, struct error *err) {
     struct volumes *volumes = machine->volumes;
     if (!volumes || volumes->are_plugged) return 0;
     volumes->are_plugged = true;
-    if (monitor_open(&machine->monitor, err) < 0) return -1;
+    if (machine->driver->open(machine, err) < 0) return -1;
     for (size_t i = 0; i < volumes->count; i++)
-        if (monitor_plug_volume(&machine->monitor, i, err) < 0) return -1;
+        if (machine->driver->plug_volume(machine, i, err) < 0) return -1;
     return 0;
 }
 

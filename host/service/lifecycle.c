@@ -252,6 +252,7 @@ struct kiln_sandbox_options lifecycle_options(struct tenant *tenant) {
         .on_end = on_end,
         .data = tenant,
         .bridge = licence_bridge(tenant->wishes.licence),
+        .devices = tenant->wishes.devices[0] ? tenant->wishes.devices : NULL,
         /* A pause, a fork and an adoption bring their own. */
         .mounts = !tenant->started_ms && tenant->mounts[0].volume ? tenant->mounts : NULL,
         .volume_owner = tenant->owner,

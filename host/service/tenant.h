@@ -27,6 +27,7 @@ struct wishes {
     json_t *licence;       /* see licence.h; a create may leave it NULL, or without `allow` */
     bool is_private;       /* its ports need its traffic token */
     const char *mask_host; /* the Host that its ports are given, with any "${PORT}" in it; may be NULL */
+    char devices[256];     /* of the host's, as libkiln takes them; only its first start needs them */
     json_t *mounts;        /* see volumes/catalogue.h; a create may leave it NULL */
 };
 

@@ -29,6 +29,7 @@ struct terms {
     struct template_terms templates[MAX_TEMPLATES]; /* other images are served too, with no pool */
     size_t template_count;
     const char *backend; /* may be NULL */
+    bool cannot_pause;   /* on that */
 
     uint64_t soft_timeout_ms; /* for commands that set none; 0 for none */
     uint64_t max_lifetime_ms; /* 0 for none */

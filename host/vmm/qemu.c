@@ -2,25 +2,13 @@
 #include "host/disk/mount_table.h"
 #include "host/keeper/control.h"
 #include "host/vmm/backend.h"
+#include "host/vmm/vfio.h"
 #include "protocol/boot.h"
 #include <inttypes.h>
-
-/* panic=-1 and -no-reboot turn a panic into the VMM's exit. The rest skips probes for what is not there. */
-#define KERNEL_OPTIONS                                                                                \
-    "console=ttyS0 quiet panic=-1 oops=panic reboot=t no_timer_check tsc=reliable cryptomgr.notests " \
-    "rcupdate.rcu_expedited=1 audit=0 apparmor=0"
-
-/* Routing a device's interrupt through ACPI's tables takes most of a hot-plug. The tuned kernel reads the MP
- * table instead. Debian's cannot, and would be left with one CPU. */
-#define TUNED_KERNEL_OPTIONS "acpi=noirq"
-
-/* An emulator translates code anew for each address that it runs at, and has no speculation to guard. */
-#define EMULATED_KERNEL_OPTIONS KERNEL_OPTIONS " norandmaps mitigations=off init_on_alloc=0 idle=halt"
+#include <unistd.h>
 
 /* What the emulator runs far more slowly than the code that programs fall back on. */
 #define EMULATED_CPU "max,-erms,-fsrm,-la57,-pku,-pks,-mpx"
-
-static const struct program qemu = {"qemu-system-x86_64", "qemu-system-x86"};
 
 static void add_machine(struct arguments *args, const struct shape *shape, bool uses_kvm) {
     ARGUMENTS_ADD(args, "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial",
@@ -33,39 +21,11 @@ static void add_machine(struct arguments *args, const struct shape *shape, bool 
                   uses_kvm ? "host" : EMULATED_CPU);
     ARGUMENTS_ADD(args, "-smp", arguments_format(args, "%" PRIu64, shape->cpus));
     ARGUMENTS_ADD(args, "-m", arguments_format(args, "%" PRIu64 "B", shape->memory_bytes));
-    /* Aligned, so that KVM can map it in huge pages where the host gives those to shared memory. */
-    ARGUMENTS_ADD(args, "-object",
-                  arguments_format(args,
-                                   "memory-backend-file,id=ram,share=on,align=2M,size=%" PRIu64
-                                   ",mem-path=/proc/self/fd/%d",
-                                   shape->memory_bytes, VMM_RAM_FD));
 }
 
-/* Left to time its own counter on a busy host, an emulated kernel can get a clock that runs several times too
- * fast, and pass that on to every copy of it. */
-static const char *emulated_kernel_options(struct arguments *args, const struct shape *shape) {
-    return arguments_format(args, EMULATED_KERNEL_OPTIONS " tsc_early_khz=%" PRIu64, shape->tsc_khz);
-}
-
-/* Half of Linux's own sizes for two tables, all of whose pages even an idle guest touches. */
-static const char *tuned_kernel_options(struct arguments *args, const struct shape *shape) {
-    return arguments_format(args, TUNED_KERNEL_OPTIONS " dhash_entries=%llu ihash_entries=%llu",
-                            shape->memory_bytes / (16 * KIB), shape->memory_bytes / (32 * KIB));
-}
-
-/* Without kiln's initramfs the baked supervisor comes first, even in an image that keeps systemd, to put the
- * writable disk over the root. */
-static void add_kernel(struct arguments *args, const struct shape *shape, bool uses_kvm) {
-    bool is_kilns = shape->start == START_FROM_KILNS_INITRAMFS;
-    ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-append",
-                  arguments_format(args, "%s " STARTED_BY_KILN "%s %s %s",
-                                   uses_kvm ? KERNEL_OPTIONS : emulated_kernel_options(args, shape),
-                                   shape->card_address ? " " ON_A_BRIDGE : "",
-                                   shape->has_tuned_kernel ? tuned_kernel_options(args, shape)
-                                   : is_kilns              ? ""
-                                                           : "root=/dev/vda ro init=" BAKED_SUPERVISOR,
-                                   shape->kernel_args));
-    if (is_kilns)
+static void add_kernel(struct arguments *args, const struct backend *backend, const struct shape *shape) {
+    ARGUMENTS_ADD(args, "-kernel", VMM_KERNEL_PATH, "-append", backend_kernel_line(backend, shape, args));
+    if (shape->start == START_FROM_KILNS_INITRAMFS)
         ARGUMENTS_ADD(args, "-initrd", arguments_format(args, "/proc/self/fd/%d", VMM_INITRAMFS_FD));
     if (shape->start == START_FROM_OWN_INITRD) ARGUMENTS_ADD(args, "-initrd", VMM_INITRD_PATH);
 }
@@ -119,23 +79,86 @@ static void add_card(struct arguments *args, uint64_t address) {
                                    bytes[0], bytes[1], bytes[2], bytes[3], bytes[4]));
 }
 
-static void add_arguments(const struct backend *backend, const struct shape *shape, struct arguments *args) {
+static void add_devices(struct arguments *args, const char *list) {
+    struct pci_address address;
+    while (list && vfio_next(&list, &address))
+        ARGUMENTS_ADD(args, "-device",
+                      arguments_format(args, "vfio-pci,sysfsdev=" VMM_DEVICE_PATH, address.text));
+}
+
+static void add_common(const struct backend *backend, const struct shape *shape, struct arguments *args) {
     add_machine(args, shape, backend->uses_kvm);
     add_disks(args, shape);
     for (size_t i = 0; shape->mounts && i < shape->mounts->count; i++) add_volume(args, shape, i);
     if (shape->card_address) add_card(args, shape->card_address);
-    ARGUMENTS_ADD(args, "-device", "virtio-balloon-pci,free-page-reporting=on");
+    add_devices(args, shape->devices);
     ARGUMENTS_ADD(args, "-chardev", arguments_format(args, "socket,id=monitor,fd=%d", VMM_MONITOR_FD), "-mon",
                   "chardev=monitor,mode=control");
-    ARGUMENTS_ADD(args, "-chardev",
-                  arguments_format(args, "socket,id=" VMM_LINK_SOCKET ",fd=%d", VMM_VSOCK_FD));
-    if (shape->start == START_FROM_STATE) {
+    if (shape->start == START_FROM_STATE)
         add_incoming(args);
-        return;
-    }
-    add_kernel(args, shape, backend->uses_kvm);
-    ARGUMENTS_ADD(args, "-device", VMM_LINK_DRIVER ",id=" VMM_LINK_ID ",chardev=" VMM_LINK_SOCKET);
+    else
+        add_kernel(args, backend, shape);
 }
 
-const struct backend qemu_kvm_backend = {"qemu-kvm", &qemu, .uses_kvm = true, add_arguments};
-const struct backend qemu_tcg_backend = {"qemu-tcg", &qemu, .uses_kvm = false, add_arguments};
+/* The memory is shared with kiln-vsock, and aligned, so that KVM can map it in huge pages where the host
+ * gives those to shared memory. */
+static void add_with_own_vsock(const struct backend *backend, const struct shape *shape,
+                               struct arguments *args) {
+    add_common(backend, shape, args);
+    ARGUMENTS_ADD(args, "-object",
+                  arguments_format(args,
+                                   "memory-backend-file,id=ram,share=on,align=2M,size=%" PRIu64
+                                   ",mem-path=/proc/self/fd/%d",
+                                   shape->memory_bytes, VMM_RAM_FD));
+    ARGUMENTS_ADD(args, "-device", "virtio-balloon-pci,free-page-reporting=on");
+    ARGUMENTS_ADD(args, "-chardev",
+                  arguments_format(args, "socket,id=" VMM_LINK_SOCKET ",fd=%d", VMM_VSOCK_FD));
+    if (shape->start != START_FROM_STATE)
+        ARGUMENTS_ADD(args, "-device", VMM_LINK_DRIVER ",id=" VMM_LINK_ID ",chardev=" VMM_LINK_SOCKET);
+}
+
+/* The keeper adds the vsock device, once it has a CID. There is no balloon, as QEMU gives pages back by
+ * punching holes into the file that they came from, which here is that of other VMs too. The saved state is
+ * of the devices alone, without the head and the tail of a migration. */
+static void add_with_kernels_vsock(const struct backend *backend, const struct shape *shape,
+                                   struct arguments *args) {
+    add_common(backend, shape, args);
+    ARGUMENTS_ADD(args, "-global", "migration.send-configuration=off", "-machine", "suppress-vmdesc=on");
+    ARGUMENTS_ADD(args, "-object",
+                  arguments_format(args, "%s,id=ram,size=%" PRIu64,
+                                   shape->start == START_FROM_STATE
+                                       ? "memory-backend-file,share=off,mem-path=" VMM_MEMORY_PATH
+                                       : "memory-backend-ram",
+                                   shape->memory_bytes));
+}
+
+static int find(char path[static PATH_MAX], struct error *err) {
+    return program_find(&(struct program){"qemu-system-x86_64", "qemu-system-x86"}, path, err);
+}
+
+static int check_vhost(struct error *err) {
+    if (kvm_check(err) < 0) return -1;
+    if (access(VHOST_VSOCK_NODE, R_OK | W_OK) == 0) return 0;
+    error_format_errno(err, VHOST_VSOCK_NODE);
+    return error_remedy(err, "run `sudo modprobe vhost_vsock && sudo chgrp kvm " VHOST_VSOCK_NODE
+                             " && sudo chmod 660 " VHOST_VSOCK_NODE "`");
+}
+
+/* With -no-reboot, the triple fault of reboot=t ends QEMU. */
+#define QEMU .find = find, .kernel_options = "reboot=t"
+#define WITH_OWN_VSOCK \
+    .driver = "qemu", .helper = "kiln-vsock", .add_arguments = add_with_own_vsock, .memory_copies = 1
+
+const struct backend qemu_kvm_backend = {"qemu-kvm", QEMU, WITH_OWN_VSOCK, .check = kvm_check,
+                                         .uses_kvm = true};
+const struct backend qemu_tcg_backend = {"qemu-tcg", QEMU, WITH_OWN_VSOCK};
+const struct backend qemu_vhost_backend = {
+    "qemu-vhost",
+    QEMU,
+    .driver = "qemu-vhost",
+    .check = check_vhost,
+    .add_arguments = add_with_kernels_vsock,
+    .uses_kvm = true,
+    .is_opt_in = true,
+    .memory_copies = 2,
+};

@@ -126,6 +126,20 @@ int buffer_send_with(struct buffer *buffer, const struct loans *loans, int fd) {
     return 0;
 }
 
+ssize_t send_with_fd(int fd, const void *data, size_t len, int passed_fd) {
+    union {
+        struct cmsghdr header;
+        char room[CMSG_SPACE(sizeof passed_fd)];
+    } rights = {.room = {0}};
+    rights.header = (struct cmsghdr){CMSG_LEN(sizeof passed_fd), SOL_SOCKET, SCM_RIGHTS};
+    memcpy(CMSG_DATA(&rights.header), &passed_fd, sizeof passed_fd);
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)data, len},
+                             .msg_iovlen = 1,
+                             .msg_control = &rights,
+                             .msg_controllen = passed_fd < 0 ? 0 : sizeof rights};
+    return sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
 uint64_t monotonic_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);

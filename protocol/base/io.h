@@ -24,5 +24,7 @@ ssize_t buffer_read(struct buffer *buffer, int fd, size_t most);
 int buffer_send(struct buffer *buffer, int fd);
 /* The same as putting the loans into the buffer first, but only what the socket does not take is copied. */
 int buffer_send_with(struct buffer *buffer, const struct loans *loans, int fd);
+/* Sends a few bytes in the same way, with a descriptor unless that is -1. */
+ssize_t send_with_fd(int fd, const void *data, size_t len, int passed_fd);
 
 uint64_t monotonic_ms(void);

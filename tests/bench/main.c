@@ -14,7 +14,7 @@ static const char *own_folder;
 
 static void print_backend(void) {
     struct error err;
-    const struct backend *backend = backend_choose("auto", &err);
+    const struct backend *backend = backend_choose(NULL, 0, &err);
     if (!backend) die("%s", err.message);
     puts(backend->name);
 }

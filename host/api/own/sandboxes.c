@@ -5,6 +5,7 @@
 #include "host/api/own/network.h"
 #include "host/api/router.h"
 #include "host/store/values.h"
+#include "protocol/base/text.h"
 #include <string.h>
 
 #define SANDBOXES "/kiln/v1/sandboxes"
@@ -46,7 +47,7 @@ static void on_created(struct call *call) {
 
 static void create(struct call *call) {
     struct wishes wishes = {.lifetime_ms = service_default_lifetime_ms(call->service)};
-    const char *template = NULL, *bridge = NULL;
+    const char *template = NULL, *bridge = NULL, *devices = "";
     json_t *network = NULL, *mounts = NULL;
     bool is_cold = false;
     if (!READ_BODY(call, TEXT("template", &template), COUNT("cpus", &wishes.cpus),
@@ -57,8 +58,12 @@ static void create(struct call *call) {
                    FLAG("auto_pause", &wishes.auto_pause), FLAG("auto_resume", &wishes.auto_resume),
                    FLAG("trace", &wishes.traces), FLAG("cold", &is_cold), OBJECT("network", &network),
                    TEXT("bridge", &bridge), FLAG("private_ports", &wishes.is_private),
-                   OBJECTS("volumes", &mounts)))
+                   OBJECTS("volumes", &mounts), TEXT("devices", &devices)))
         return;
+    if (text_format(wishes.devices, sizeof wishes.devices, "%s", devices) < 0) {
+        call_fail(call, &(struct error){EINVAL, "the list of devices is too long", ""});
+        return;
+    }
     if (creation_read_mounts(call, mounts, &wishes) && own_read_network(call, network, bridge, &wishes))
         creation_order(call, template, &wishes, is_cold, on_created);
 }

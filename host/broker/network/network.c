@@ -10,7 +10,8 @@ struct network *network_of(kiln_sandbox *sandbox) {
     if (network || !(network = calloc(1, sizeof *network))) return network;
     network->sandbox = sandbox;
     struct list *lists[] = {&network->outbound,          &network->reports,    &network->waiting_summonses,
-                            &network->dialled_summonses, &network->due_visits, &network->forwards};
+                            &network->dialled_summonses, &network->due_visits, &network->forwards,
+                            &network->framings};
     for (size_t i = 0; i < COUNT_OF(lists); i++) list_init(lists[i]);
     return sandbox->network = network;
 }
@@ -141,6 +142,7 @@ void network_free(kiln_sandbox *sandbox) {
     free(sandbox->capture_fault);
     if (!network) return;
     forwards_free(network);
+    framings_free(network);
     resolver_close(&network->resolver);
     terms_free(&network->terms);
 }

@@ -38,6 +38,8 @@ struct network {
     size_t dialled_count;
     struct list due_visits, forwards;
     size_t visit_count;
+    struct list framings;
+    size_t framing_count;
     bool owes_fault_report;
 };
 
@@ -59,6 +61,10 @@ bool pace_allows(struct pace *pace, uv_loop_t *loop, uint64_t per_s, uint64_t bu
 void reports_add(struct network *network, const struct kiln_connection *connection,
                  const struct error *error);
 void reports_deliver(struct network *network);
+
+/* framing.c: takes a framed tunnel, and returns a plain socket that stands for it. */
+int framing_start(struct network *network, int fd, struct error *err);
+void framings_free(struct network *network);
 
 /* ports.c and forward.c: connections to the guest. */
 void ports_serve(struct network *network);

@@ -30,6 +30,10 @@ void summons_cancel(struct summons *summons) {
 static void finish(struct summons *summons, const struct error *error) {
     if (!error) summons->network->dialled_count--;
     int fd = error ? -1 : watch_take(&summons->watch);
+    struct error err;
+    if (!error && summons->network->sandbox->frames_tunnels &&
+        (fd = framing_start(summons->network, fd, &err)) < 0)
+        error = &err;
     summons_cancel(summons);
     summons->on_done(summons, fd, error);
 }
@@ -38,9 +42,11 @@ static int ask(struct summons *summons, struct error *err) {
     const struct link *link = &summons->network->sandbox->link;
     AUTO(buffer_free) struct buffer out = {0};
     char line[32];
-    size_t len = link->cid ? 0 : (size_t)snprintf(line, sizeof line, "CONNECT %d\n", PROTOCOL_PORT);
-    struct message request = {MSG_TUNNEL, summons->stream,
-                              .tunnel = {{link->secret, SECRET_BYTES}, summons->port}};
+    size_t len =
+        link_sends_line(link) ? (size_t)snprintf(line, sizeof line, "CONNECT %d\n", PROTOCOL_PORT) : 0;
+    struct message request = {
+        MSG_TUNNEL, summons->stream,
+        .tunnel = {{link->secret, SECRET_BYTES}, summons->port, summons->network->sandbox->frames_tunnels}};
     summons->has_asked = true;
     summons->awaits_line = len;
     watch_for_writing(summons->watch, false);

@@ -9,7 +9,7 @@
 #define MOST_DOMAIN_BYTES 200 /* which leaves room for "<port>-<id>." */
 
 struct operator_choices {
-    const char *config, *url, *templates, *bridges;
+    const char *config, *url, *templates, *bridges, *devices;
     bool only_checks;
     struct api_options api;
     struct template_terms template;

@@ -12,6 +12,7 @@
 #include "host/cli/say.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+#include <string.h>
 #include <sys/resource.h>
 
 #define MOST_DESCRIPTORS MIB
@@ -22,6 +23,7 @@ struct server {
     struct config config;
     struct tenure tenure;
     struct outlet *notes;
+    const char *backend;
     int status;
 };
 
@@ -38,10 +40,18 @@ static void on_note(void *data, const char *line) {
     if (!outlet_is_full(server->notes)) say("%s", line);
 }
 
+static void announce_backend(const char *backend) {
+    say("sandboxes run on %s%s", backend,
+        strcmp(backend, "qemu-tcg") == 0 ? ", which emulates their CPU; with no KVM, --backend gvisor is far "
+                                           "quicker, but cannot pause or fork"
+                                         : "");
+}
+
 static void on_serving(void *data, const char *own_url) {
     struct server *server = data;
     const struct operator_choices *chosen = &server->config.settled.operating;
     const char *url = OR_DEFAULT(chosen->url, own_url);
+    announce_backend(server->backend);
     ceiling_announce(&chosen->api.terms);
     say("serving on %s; for E2B's SDKs, run: eval \"$(kiln env)\"", url);
     struct error err;
@@ -94,6 +104,15 @@ static void serve(struct server *server, kiln_broker *broker) {
     api_close(api);
 }
 
+static int choose_backend(struct server *server, bool is_named, struct error *err) {
+    struct terms *terms = &server->config.settled.operating.api.terms;
+    kiln_error cause;
+    if (!is_named && strcmp(terms->backend, "auto") == 0) terms->backend = NULL; /* for KILN_BACKEND */
+    if (!(server->backend = kiln_backend_choose(terms->backend, &cause))) return library_error(err, &cause);
+    terms->cannot_pause = strcmp(server->backend, "gvisor") == 0;
+    return 0;
+}
+
 static int prepare(struct server *server, const char *home, struct error *err) {
     interrupt_catch_early(on_early_signal);
     raise_descriptor_limit();
@@ -126,7 +145,10 @@ static int run_server(struct settings *settings, char **operands) {
     if (home_find(home, &err) < 0 || config_load(&server.config, settings, home, &err) < 0)
         return say_failure(&err);
     if (settings->operating.only_checks) return print_settings(&server.config);
-    if (prepare(&server, home, &err) < 0 || library_open(&broker, &err) < 0) return say_failure(&err);
+    struct kiln_broker_options options = {sizeof options, .devices = server.config.settled.operating.devices};
+    if (choose_backend(&server, settings->operating.api.terms.backend, &err) < 0 ||
+        prepare(&server, home, &err) < 0 || library_open_with(&options, &broker, &err) < 0)
+        return say_failure(&err);
 
     say_through(server.notes);
     serve(&server, broker);

@@ -90,7 +90,9 @@ static const struct option_spec listening_specs[] = {
 static const struct option_spec sandbox_specs[] = {
     {"templates", "LIST", BY_DEFAULT("images to build and keep ready", USUAL_TEMPLATES),
      TEXT(operating.templates)},
-    {"backend", "NAME", BY_DEFAULT("auto, qemu, qemu-kvm or qemu-tcg", "auto"), TEXT(TERMS(backend))},
+    {"backend", "NAME", BY_DEFAULT(BACKEND_HELP, "auto"), TEXT(TERMS(backend))},
+    {"devices", "LIST", "PCI devices that sandboxes may ask for (default: $KILN_DEVICES)",
+     TEXT(operating.devices)},
     {"max-lifetime", "TIME", BY_DEFAULT("the longest lifetime, or none", "24h"),
      LIMIT(TERMS(max_lifetime_ms), quantity_ms, 1)},
     {"grace", "TIME", BY_DEFAULT("how long to wait for a guest after a timeout", "60s"),

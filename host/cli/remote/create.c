@@ -20,6 +20,7 @@ static void describe(const struct settings *settings, struct body *body) {
     body_count(body, "cpus", sandbox->cpus);
     body_count(body, "memory_bytes", sandbox->memory_bytes);
     body_count(body, "disk_bytes", sandbox->disk_bytes);
+    body_text(body, "devices", sandbox->devices);
     body_flag(body, "cold", settings->cold);
     if (settings->mounts.count) body_value(body, "volumes", value_of_mounts(settings->mounts.list));
     ask_for_lifetime(settings, body);

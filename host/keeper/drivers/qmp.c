@@ -1,10 +1,9 @@
-#include "host/keeper/qmp.h"
+#include "host/keeper/drivers/qmp.h"
 
 #include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <poll.h>
-#include <sys/socket.h>
 
 #define MAX_LINE_BYTES (16 * KIB)
 #define LAST_WORDS_MS 2000
@@ -51,26 +50,13 @@ int qmp_catch_up(struct qmp *qmp, struct error *err) {
 }
 
 /* Commands are short and go one at a time, so a socket that cannot take one has a VMM that is stuck. */
-static int send_line(int fd, const char *line, int passed_fd) {
-    union {
-        struct cmsghdr header;
-        char room[CMSG_SPACE(sizeof passed_fd)];
-    } rights = {.room = {0}};
-    rights.header = (struct cmsghdr){CMSG_LEN(sizeof passed_fd), SOL_SOCKET, SCM_RIGHTS};
-    memcpy(CMSG_DATA(&rights.header), &passed_fd, sizeof passed_fd);
-    struct msghdr message = {.msg_iov = &(struct iovec){(char *)line, strlen(line)},
-                             .msg_iovlen = 1,
-                             .msg_control = &rights,
-                             .msg_controllen = passed_fd < 0 ? 0 : sizeof rights};
-    return sendmsg(fd, &message, MSG_DONTWAIT | MSG_NOSIGNAL) < 0 && errno != EPIPE ? -1 : 0;
-}
-
 int qmp_call(struct qmp *qmp, const char *command, const char *arguments, int passed_fd, uint64_t until_ms,
              struct error *err) {
     char line[512];
     snprintf(line, sizeof line, "{\"execute\": \"%s\", \"arguments\": {%s}}\n", command, arguments);
     json_decref(TAKE(qmp->answer));
-    if (send_line(qmp->fd, line, passed_fd) < 0) return error_errno(err, "tell the VMM to %s", command);
+    if (send_with_fd(qmp->fd, line, strlen(line), passed_fd) < 0 && errno != EPIPE)
+        return error_errno(err, "tell the VMM to %s", command);
     while (!qmp->answer)
         if (qmp_receive(qmp, until_ms, err) < 0) return -1;
 
