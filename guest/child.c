@@ -2,6 +2,7 @@
 
 #include "guest/bring_up.h"
 #include "guest/leases.h"
+#include "guest/ringer.h"
 #include "guest/workers/workers.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
@@ -29,12 +30,12 @@ static int leave_supervisor(const struct start *start, const struct child_fds *f
     sigprocmask(SIG_SETMASK, &none, NULL);
     for (int fd = 0; fd < LANE_COUNT; fd++)
         if (dup2(fds->stdio[fd], fd) < 0) return -1;
+    if (setsid() < 0 || (start->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0)) return -1;
+    if (fds->ringer >= 0) ringer_start(fds->ringer);
     if (dup3(fds->report, REPORT_FD, O_CLOEXEC) < 0) return -1;
     closefrom(REPORT_FD + 1);
     /* As a service the supervisor is shielded from the OOM killer, and its children would inherit that. */
-    if (getppid() != 1 && write_text_at(AT_FDCWD, "/proc/self/oom_score_adj", "0") < 0) return -1;
-    if (setsid() < 0) return -1;
-    return start->terminal ? ioctl(STDIN_FILENO, TIOCSCTTY, 0) : 0;
+    return getppid() == 1 ? 0 : write_text_at(AT_FDCWD, "/proc/self/oom_score_adj", "0");
 }
 
 /* Opening /dev/stdout opens the pipe or terminal anew, which only its owner may do. See also open_pipes in

@@ -14,6 +14,7 @@ struct report {
 struct child_fds {
     int stdio[LANE_COUNT];
     int report;
+    int ringer; /* -1 for none */
 };
 
 _Noreturn void child_main(const struct start *start, const struct child_fds *fds);

@@ -47,6 +47,7 @@ static int spawn(struct job *job, const struct start *start, struct error *err) 
     int ends[2] = {-1, -1};
     AUTO_CLOSE int childs_end = pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0 ? ends[1] : -1;
     fds.report = childs_end;
+    fds.ringer = job->pipes.ringer[0];
     if (childs_end < 0) return error_errno(err, "open a pipe");
     job->report_pipe = (struct watch){.fd = ends[0]};
     job->watch_reports_ms = monotonic_ms() + (start->quiet_start ? QUIET_START_MS : 0);

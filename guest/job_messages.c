@@ -20,10 +20,9 @@ static void send_signal(struct job *job, const struct signal *signal) {
     if (signal->target == TARGET_TREE && job->cell) {
         job->containment->signal(job->cell, number);
     } else if (job->state == JOB_RUNNING) {
-        pid_t foreground = pipes_foreground(&job->pipes);
+        if (signal->target == TARGET_GROUP && pipes_signal_foreground(&job->pipes, number)) return;
         /* A child that has only just been forked has no group of its own yet. */
-        if (signal->target != TARGET_GROUP || killpg(foreground > 1 ? foreground : job->pid, number) < 0)
-            kill(job->pid, number);
+        if (signal->target != TARGET_GROUP || killpg(job->pid, number) < 0) kill(job->pid, number);
     }
 }
 

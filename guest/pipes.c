@@ -1,8 +1,11 @@
 #include "guest/pipes.h"
 
+#include "guest/platform.h"
+#include "guest/ringer.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/ioctl.h>
 #include <termios.h>
 
@@ -58,13 +61,21 @@ static int open_terminal(struct pipes *pipes, const struct start *start, int chi
     modes.c_iflag |= IUTF8;
     tcsetattr(pipes->slave_fd, TCSANOW, &modes);
     pipes_resize(pipes, start->size);
+    if (platform->needs_ringers && pipe2(pipes->ringer, O_CLOEXEC | O_NONBLOCK) < 0) return -1;
     for (int i = 0; i < LANE_COUNT; i++) child_fds[i] = pipes->slave_fd;
     return 0;
 }
 
 /* Returns how many bytes the pipe took. */
 static size_t write_input(struct receiver *input, struct bytes bytes) {
-    struct watch *pipe = &CONTAINER_OF(input, struct pipes, input)->input_pipe;
+    struct pipes *pipes = CONTAINER_OF(input, struct pipes, input);
+    struct watch *pipe = &pipes->input_pipe;
+    int number = 0;
+    if (pipes->ringer[1] >= 0 && bytes.len &&
+        (bytes.len = ringer_find_key(pipes->slave_fd, bytes, &number)) == 0) {
+        ringer_ring(pipes->ringer[1], number);
+        return 1;
+    }
     ssize_t written = pipe->ready ? write(pipe->fd, bytes.data, bytes.len) : 0;
     pipe->ready = written > 0;
     return (size_t)MAX(written, 0);
@@ -84,6 +95,7 @@ int pipes_open(struct pipes *pipes, const struct start *start, struct task *task
                      .sender = {.lane = LANE_STDERR, .ring = ring, .closed = start->terminal}}},
         .is_terminal = start->terminal,
         .slave_fd = -1,
+        .ringer = {-1, -1},
     };
     if ((start->terminal ? open_terminal : open_plain)(pipes, start, child_fds) == 0) return 0;
     return error_errno(err, "open the job's %s", start->terminal ? "terminal" : "pipes");
@@ -155,17 +167,25 @@ void pipes_pump(struct pipes *pipes, bool has_reader) {
 void pipes_resize(const struct pipes *pipes, struct window_size size) {
     struct winsize window = {.ws_row = (unsigned short)size.rows, .ws_col = (unsigned short)size.columns};
     if (pipes->is_terminal) ioctl(pipes->input_pipe.fd, TIOCSWINSZ, &window);
+    if (pipes->ringer[1] >= 0) ringer_ring(pipes->ringer[1], SIGWINCH);
 }
 
-pid_t pipes_foreground(const struct pipes *pipes) {
-    return pipes->is_terminal ? tcgetpgrp(pipes->input_pipe.fd) : -1;
+bool pipes_signal_foreground(const struct pipes *pipes, int number) {
+    if (pipes->ringer[1] >= 0) {
+        ringer_ring(pipes->ringer[1], number);
+        return true;
+    }
+    pid_t foreground = pipes->is_terminal ? tcgetpgrp(pipes->input_pipe.fd) : -1;
+    return foreground > 1 && killpg(foreground, number) == 0;
 }
 
 void pipes_child_was_born(struct pipes *pipes) {
     close_fd(&pipes->childs_input);
+    close_fd(&pipes->ringer[0]);
 }
 
 void pipes_command_exited(struct pipes *pipes) {
+    close_fd(&pipes->ringer[1]);
     close_fd(&pipes->slave_fd);
     for (struct output *output = pipes->outputs; output < pipes->outputs + 2; output++) {
         close_fd(&output->childs_end);

@@ -20,8 +20,9 @@ struct pipes {
     struct receiver input;
     struct output outputs[2];
     bool is_terminal;
-    int slave_fd; /* held until the command exits: the master would see a hang-up whenever nobody has it open
-                   */
+    int slave_fd;  /* held until the command exits: the master would see a hang-up whenever nobody has it open
+                    */
+    int ringer[2]; /* the ends of its pipe, where there is one */
     uint64_t next_eof_ms;
 };
 
@@ -35,8 +36,8 @@ void pipes_close(struct pipes *pipes);
 void pipes_pump(struct pipes *pipes, bool has_reader);
 
 void pipes_resize(const struct pipes *pipes, struct window_size size);
-/* The terminal's foreground process group, or -1. */
-pid_t pipes_foreground(const struct pipes *pipes);
+/* Signals the terminal's foreground process group. Returns whether there is one. */
+bool pipes_signal_foreground(const struct pipes *pipes, int number);
 
 void pipes_child_was_born(struct pipes *pipes);
 /* Call when the command has exited. */

@@ -45,6 +45,7 @@ struct platform {
     int (*accept)(int listener);      /* the next connection from the host, or -1 */
     void (*power_off)(void);
     void (*amend_stats)(struct stats *stats); /* where /proc does not tell; may be NULL */
+    bool needs_ringers;                       /* see ringer.h */
     const struct containment *containment;
     const struct catcher *catcher;
 };

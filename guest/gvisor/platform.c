@@ -6,6 +6,7 @@
 #include "protocol/base/io.h"
 #include "protocol/boot.h"
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/socket.h>
@@ -24,7 +25,10 @@ static int mend_statx(struct error *err) {
 static int boot(struct error *err) {
     umount("/tmp"); /* gVisor has put it in memory, where a VM has it on its disk */
     if (getenv(GVISOR_HAS_STACK)) user_follow_containers();
-    if (mount_one("tmpfs", &(struct mount){"tmpfs", LEASE_FOLDER, MS_NOSUID | MS_NODEV, "mode=711"}, err) < 0)
+    char shared[48];
+    snprintf(shared, sizeof shared, "mode=1777,size=%" PRIu64, warden_memory_bytes() / 2);
+    if (mount_one("tmpfs", &(struct mount){"tmpfs", "/dev/shm", MS_NOSUID | MS_NODEV, shared}, err) < 0 ||
+        mount_one("tmpfs", &(struct mount){"tmpfs", LEASE_FOLDER, MS_NOSUID | MS_NODEV, "mode=711"}, err) < 0)
         return -1;
     return mend_statx(err);
 }
@@ -80,6 +84,7 @@ const struct platform gvisor_platform = {
     .accept = receive_connection,
     .power_off = power_off,
     .amend_stats = amend_stats,
+    .needs_ringers = true,
     .containment = &counted_containment,
     .catcher = &redirecting_catcher,
 };

@@ -46,7 +46,8 @@ static void forget_folder(struct watcher *watcher, int id) {
 
 /* Returns inotify's id, or -1 with errno. */
 static int watch_folder(struct watcher *watcher, const char *path) {
-    int id = inotify_add_watch(watcher->fd, path, EVENTS | IN_ONLYDIR);
+    /* gVisor would let anyone watch. */
+    int id = access(path, R_OK) < 0 ? -1 : inotify_add_watch(watcher->fd, path, EVENTS | IN_ONLYDIR);
     if (id < 0) return -1;
     forget_folder(watcher, id);
     size_t size = strlen(path) + 1;

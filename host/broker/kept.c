@@ -14,7 +14,9 @@
 #include "protocol/base/text.h"
 
 #define MAKING_IN_SILENCES 3 /* a template's maker boots, warms up and is saved */
-#define HOST_TASKS_PER_MIB 8 /* a job may have a process for each, and that takes several on the host */
+/* Where each of a guest's processes takes many tasks on the host, a job may have fewer. */
+#define HOSTED_TASKS 8192
+#define MIB_PER_HOSTED_PROCESS 4
 #define GET_LIMIT_IN_DISKS 4 /* the image's files and sparse ones can be larger than the disk */
 
 /* ---- The lifetime, which each keeper is told what is left of ---- */
@@ -293,7 +295,8 @@ void kept_set_make(kiln_sandbox *sandbox, const struct make *make) {
     sandbox->kept.make.shape.devices = NULL; /* it was the caller's text */
     sandbox->backend_name = make->backend->name;
     sandbox->link.is_plain = make->backend->is_dialled_plainly;
-    sandbox->default_processes = make->shape.memory_bytes / MIB;
+    sandbox->default_processes =
+        make->shape.memory_bytes / MIB / (make->backend->has_tasks_for_guests ? MIB_PER_HOSTED_PROCESS : 1);
     sandbox->default_get_bytes = GET_LIMIT_IN_DISKS * make->shape.disk_bytes;
 }
 
@@ -366,8 +369,7 @@ static struct plan plan_of(const kiln_sandbox *sandbox, const struct blueprint *
         .disk_ops_per_s = make->shape.disk_ops_per_s,
         .max_host_bytes = make->backend->memory_copies * make->shape.memory_bytes + VMM_MEMORY_BYTES,
         .max_host_tasks =
-            make->shape.cpus + VMM_THREADS +
-            (make->backend->has_tasks_for_guests ? HOST_TASKS_PER_MIB * make->shape.memory_bytes / MIB : 0),
+            make->shape.cpus + VMM_THREADS + (make->backend->has_tasks_for_guests ? HOSTED_TASKS : 0),
         .devices = make->shape.devices,
         .memories = paths->memories,
         .unpacked = blueprint->unpacked,

@@ -7,7 +7,9 @@
 
 /* A digest that left something out would pass one thing off as another, so a failure ends the program. */
 static void insist(bool has_worked) {
-    if (!has_worked) abort();
+    if (has_worked) return;
+    fputs("kiln-build: OpenSSL could not compute a digest\n", stderr);
+    exit(EXIT_FAILURE);
 }
 
 void digester_add(struct digester *digester, const void *data, size_t len) {

@@ -73,7 +73,7 @@ void roots_sweep(const char *shelf) {
 static int fill(const struct folder *draft, const struct root *root, struct error *err) {
     AUTO_CLOSE int fd =
         mkdirat(draft->fd, ROOT_FILES, 0755) < 0 ? -1 : openat(draft->fd, ROOT_FILES, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 || symlinkat(root->image, draft->fd, IMAGE_LINK) < 0)
+    if (fd < 0 || fchmod(fd, 0755) < 0 || symlinkat(root->image, draft->fd, IMAGE_LINK) < 0)
         return error_errno(err, "make its folder");
     if (unpack_image(root->image_fd, root->is_stack, fd, err) < 0) return -1;
     return syncfs(fd) < 0 ? error_errno(err, "write it out") : 0;

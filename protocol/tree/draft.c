@@ -18,7 +18,7 @@ int draft_file(struct draft *draft, int folder_fd) {
     /* A file with no name leaves nothing behind when its writer is killed. Not every file system has them. */
     *draft = (struct draft){.folder_fd = folder_fd};
     draft->fd = openat(folder_fd, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-    if (draft->fd < 0 && errno == EOPNOTSUPP)
+    if (draft->fd < 0 && (errno == EOPNOTSUPP || errno == EISDIR))
         draft->fd = openat(folder_fd, invent_name(draft), O_CREAT | O_EXCL | O_WRONLY | O_CLOEXEC, 0600);
     return draft->fd < 0 ? -1 : 0;
 }
