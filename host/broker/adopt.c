@@ -77,7 +77,8 @@ int kiln_sandbox_list_detached(kiln_broker *broker, void (*on_id)(const char *id
         if (fd >= 0) visits[i].is_listed = may_be_free(fd, until_ms);
     }
     /* Only now, as keepers that were ending have let go of what they had. */
-    strays_remove(&(struct plan){.sandboxes = paths->sandboxes,
+    strays_remove(&(struct plan){.memories = paths->memories,
+                                 .sandboxes = paths->sandboxes,
                                  .snapshots = paths->snapshots,
                                  .templates = paths->templates,
                                  .cgroup = paths->cgroup});
