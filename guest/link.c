@@ -132,7 +132,8 @@ static int receive(struct connection *connection, struct error *err) {
     }
     if (len <= 0) return error_set(err, ECONNRESET, "closed");
     /* A short read has emptied the socket. More bytes will bring a new edge; an end seen already will not. */
-    connection->socket.ready = len == WIRE_READ_BYTES || connection->socket.is_hung_up;
+    connection->socket.ready =
+        len == WIRE_READ_BYTES || connection->socket.is_hung_up || platform->hides_hang_ups;
     if (connection->socket.ready) task_schedule(&connection->task);
 
     struct message message;

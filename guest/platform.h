@@ -45,6 +45,7 @@ struct platform {
     int (*accept)(int listener);      /* the next connection from the host, or -1 */
     void (*power_off)(void);
     void (*amend_stats)(struct stats *stats); /* where /proc does not tell; may be NULL */
+    bool hides_hang_ups;                      /* epoll has no EPOLLRDHUP, so only a read finds the end */
     bool needs_ringers;                       /* see ringer.h */
     const struct containment *containment;
     const struct catcher *catcher;

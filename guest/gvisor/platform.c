@@ -84,6 +84,7 @@ const struct platform gvisor_platform = {
     .accept = receive_connection,
     .power_off = power_off,
     .amend_stats = amend_stats,
+    .hides_hang_ups = true,
     .needs_ringers = true,
     .containment = &counted_containment,
     .catcher = &redirecting_catcher,

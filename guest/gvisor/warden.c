@@ -91,7 +91,8 @@ static uint64_t rest_ms(uint64_t used_bytes, uint64_t limit_bytes) {
 
 static void make_round(struct task *task) {
     if (list_is_empty(&wards)) return;
-    uint64_t used_bytes = warden_used_memory_bytes(), limit_bytes = warden_memory_bytes();
+    /* A little below all there is, as gVisor never says that more than that is used. */
+    uint64_t used_bytes = warden_used_memory_bytes(), limit_bytes = warden_memory_bytes() - MIB;
     uint64_t next_ms = MIN(rest_ms(used_bytes, limit_bytes), MAX_REST_MS);
     if (used_bytes > limit_bytes) kill_largest_of_all();
     LIST_EACH (struct ward, ward, &wards, node) {

@@ -2,6 +2,7 @@
 #include "guest/network/tunnel.h"
 
 #include "guest/loop.h"
+#include "guest/platform.h"
 #include "guest/vsock.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -88,7 +89,8 @@ static bool move(struct direction *direction, struct watch *source, const struct
     if (len < 0 && errno != EAGAIN) direction->fate = SOURCE_FAILED;
     direction->is_ending = len == 0;
     /* A short read has emptied the socket. More bytes will bring a new edge; an end seen already will not. */
-    source->ready = (size_t)len == direction->piece_bytes || source->is_hung_up;
+    source->ready =
+        (size_t)len == direction->piece_bytes || source->is_hung_up || (len > 0 && platform->hides_hang_ups);
     if (len < 0) return false;
     struct bytes onward = reframe(direction, piece, (size_t)len);
     if (onward.len && buffer_send_with(held, &(struct loans){1, {{0, onward}}}, sink->fd) < 0)
