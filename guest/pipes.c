@@ -73,7 +73,7 @@ static size_t write_input(struct receiver *input, struct bytes bytes) {
     int number = 0;
     if (pipes->ringer[1] >= 0 && bytes.len &&
         (bytes.len = ringer_find_key(pipes->slave_fd, bytes, &number)) == 0) {
-        ringer_ring(pipes->ringer[1], number);
+        ringer_ring_for_key(pipes->ringer[1], number, bytes.data[0]);
         return 1;
     }
     ssize_t written = pipe->ready ? write(pipe->fd, bytes.data, bytes.len) : 0;

@@ -2,11 +2,24 @@
 
 #include "protocol/base/io.h"
 #include <fcntl.h>
+#include <poll.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <termios.h>
 #include <unistd.h>
+
+struct order {
+    uint8_t number, key; /* the latter is 0 for none */
+};
+
+/* As ^C, and only if that cannot keep the signal waiting. */
+static void echo(uint8_t key) {
+    struct termios modes;
+    if (tcgetattr(STDIN_FILENO, &modes) == 0 && modes.c_lflag & ECHO &&
+        poll(&(struct pollfd){STDIN_FILENO, POLLOUT, 0}, 1, 0) > 0)
+        write_all(STDIN_FILENO, (uint8_t[]){'^', key ^ 0x40}, 2);
+}
 
 static _Noreturn void ring_until_the_end(int pipe_fd) {
     sigset_t all;
@@ -17,9 +30,10 @@ static _Noreturn void ring_until_the_end(int pipe_fd) {
     dup2(pipe_fd, STDOUT_FILENO);
     fcntl(STDOUT_FILENO, F_SETFL, 0);
     closefrom(STDERR_FILENO);
-    for (uint8_t number; read(STDOUT_FILENO, &number, 1) == 1;) {
+    for (struct order order; read(STDOUT_FILENO, &order, sizeof order) == sizeof order;) {
+        if (order.key) echo(order.key);
         pid_t foreground = tcgetpgrp(STDIN_FILENO);
-        if (foreground > 1) killpg(foreground, number);
+        if (foreground > 1) killpg(foreground, order.number);
     }
     _exit(0);
 }
@@ -32,8 +46,12 @@ void ringer_start(int pipe_fd) {
     waitpid(pid, NULL, 0);
 }
 
+void ringer_ring_for_key(int pipe_fd, int number, uint8_t key) {
+    write_all(pipe_fd, &(struct order){(uint8_t)number, key}, sizeof(struct order));
+}
+
 void ringer_ring(int pipe_fd, int number) {
-    write_all(pipe_fd, &(uint8_t){(uint8_t)number}, 1);
+    ringer_ring_for_key(pipe_fd, number, 0);
 }
 
 size_t ringer_find_key(int terminal_fd, struct bytes keys, int *number) {

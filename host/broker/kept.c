@@ -14,9 +14,7 @@
 #include "protocol/base/text.h"
 
 #define MAKING_IN_SILENCES 3 /* a template's maker boots, warms up and is saved */
-/* Where each of a guest's processes takes many tasks on the host, a job may have fewer. */
-#define HOSTED_TASKS 8192
-#define MIB_PER_HOSTED_PROCESS 4
+#define HOSTED_TASKS 8192    /* where each of a guest's threads takes some on the host */
 #define GET_LIMIT_IN_DISKS 4 /* the image's files and sparse ones can be larger than the disk */
 
 /* ---- The lifetime, which each keeper is told what is left of ---- */
@@ -295,8 +293,7 @@ void kept_set_make(kiln_sandbox *sandbox, const struct make *make) {
     sandbox->kept.make.shape.devices = NULL; /* it was the caller's text */
     sandbox->backend_name = make->backend->name;
     sandbox->link.is_plain = make->backend->is_dialled_plainly;
-    sandbox->default_processes =
-        make->shape.memory_bytes / MIB / (make->backend->has_tasks_for_guests ? MIB_PER_HOSTED_PROCESS : 1);
+    sandbox->default_processes = make->shape.memory_bytes / MIB;
     sandbox->default_get_bytes = GET_LIMIT_IN_DISKS * make->shape.disk_bytes;
 }
 
