@@ -54,6 +54,8 @@ void on_success(kiln_job *job, const struct kiln_result *result, void *data);
 /* These wait for the job's end. */
 void box_run(struct box *box, const char *const *argv);
 void box_put(struct box *box, const char *host_path, const char *guest_path);
+/* The cell must have that value. */
+void box_run_cell(struct box *box, const char *code, const char *value);
 /* Leaves a server running, as root, that outlives its job and any link. */
 void box_serve(struct box *box, const char *command);
 
@@ -61,4 +63,4 @@ void box_serve(struct box *box, const char *command);
 void measure_pool(void), measure_restore(void), measure_true(void), measure_transfers(void),
     measure_echo(void);
 void measure_memory(void), measure_crowd(void), measure_snapshots(void), measure_first_output(void),
-    measure_cells(void), measure_egress(void);
+    measure_cells(void), measure_egress(void), measure_lives(void), measure_clones(void);

@@ -30,9 +30,9 @@ $(BENCH)/ipykernel/drive_kernel.py: tests/bench/drive_kernel.py tests/bench/ipyk
 bench-programs: helpers $(BUILD)/kiln $(CLIENTS)/python/installed
 bench-programs: $(addprefix $(BENCH)/,measure floor-server empty-server simulator peer/qemu-ga ipykernel/drive_kernel.py)
 
-bench: ## measure kiln beside a peer and the floor; takes ONLY='ROW...', and TO_DOCS=1 updates the manual
+bench: ## measure kiln beside a peer and the floor; takes ONLY='ROW...' and BACKEND=, and TO_DOCS=1 updates the manual
 	@host/set-up bench
 	@$(MAKE) --no-print-directory image
 	@$(BUILD)/kiln image prepare code-interpreter
-	@$(PARALLEL_MAKE) bench-programs
-	@tests/bench/run $(if $(TO_DOCS),--docs) $(ONLY)
+	@$(PARALLEL_MAKE) $(if $(BACKEND),$(BENCH)/measure,bench-programs)
+	@$(if $(NESTED),tests/nested/run --bench,tests/bench/run) $(if $(TO_DOCS),--docs) $(BACKEND:%=--backend=%) $(ONLY)

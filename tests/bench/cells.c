@@ -28,7 +28,7 @@ static void on_done(kiln_cell *cell, const struct kiln_cell_result *result, void
     trial->is_done = true;
 }
 
-static void run_cell(struct box *box, const char *code, const char *value) {
+void box_run_cell(struct box *box, const char *code, const char *value) {
     struct trial trial = {.value = value};
     struct kiln_cell_options options = {sizeof options, code, .on_display = on_display, .on_done = on_done,
                                         .data = &trial};
@@ -42,7 +42,7 @@ static void time_cells(struct box *box) {
         snprintf(code, sizeof code, "%d + 1", number);
         snprintf(value, sizeof value, "%d", number + 1);
         double start_ms = now_ms();
-        run_cell(box, code, value);
+        box_run_cell(box, code, value);
         if (number >= 0) sample("cell.kiln", now_ms() - start_ms);
     }
 }
@@ -53,7 +53,7 @@ static void time_first_result(void) {
     pool_is_full = false;
     double start_ms = now_ms();
     box_create(&box, 0);
-    run_cell(&box, FIRST_CELL, FIRST_VALUE);
+    box_run_cell(&box, FIRST_CELL, FIRST_VALUE);
     sample("pandas.kiln", now_ms() - start_ms);
     box_await(&box, "pool");
     box_close(&box);

@@ -27,6 +27,7 @@ static const struct {
     {"true", measure_true},          {"transfer", measure_transfers}, {"echo", measure_echo},
     {"memory", measure_memory},      {"crowd", measure_crowd},        {"snapshot", measure_snapshots},
     {"first", measure_first_output}, {"cells", measure_cells},        {"egress", measure_egress},
+    {"lives", measure_lives},        {"clones", measure_clones},
 };
 
 void die(const char *format, ...) {

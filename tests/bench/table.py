@@ -181,6 +181,30 @@ BUILD_ROWS = {
 ROWS = LIBRARY_ROWS | SERVER_ROWS | MAP_ROWS | BUILD_ROWS
 
 
+def rows_of(backend: str) -> dict[str, list[Line]]:
+    """Those that one back end is measured by, in place of ROWS."""
+    is_gvisor, shares_memory = backend == "gvisor", backend in ("firecracker", "qemu-vhost")
+    near_runsc = Target("{} × bare runsc", "compute.kiln", "compute.runsc", at_most=1.1)
+    slight = Target("{} of the template", "clones.added", "clones.template", at_most=0.25)
+    rows = {
+        "lives": [
+            Line("a cold boot, and `true`", "ms", "lives.boot"),
+            Line("the same with no pool", "ms", "lives.start"),
+            Line("the same from a pool", "ms", "lives.pool"),
+            Line("`true` in a live sandbox", "ms", "lives.true"),
+        ],
+        "compute": [
+            Line("a Python loop; floor is the host", "ms", "compute.kiln", "compute.runsc" if is_gvisor else None,
+                 "compute.host", (near_runsc,) if is_gvisor else ()),
+        ],
+        "clones": [
+            Line("a template's touched memory", "MiB", "clones.template"),
+            Line("added by each of ten clones", "MiB", "clones.added", targets=(slight,) if shares_memory else ()),
+        ],
+    }  # fmt: skip
+    return {name: lines for name, lines in rows.items() if not (is_gvisor and name == "clones")}
+
+
 def judge(line: Line, samples: Samples, kernel: str) -> dict:
     """One line of results.json."""
     result = {"title": line.title, "unit": line.unit, "targets": []}

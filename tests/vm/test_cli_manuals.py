@@ -61,7 +61,7 @@ def test_completion_offers_each_commands_options(bare_kiln, commands):
     ("words", "offered"),
     [
         (["sn"], ["snapshot"]),
-        (["image", ""], ["prepare", "bake"]),
+        (["image", ""], ["build", "import", "commit", "ls", "rm", "prune", "export", "prepare", "bake"]),
         (["help", "pa"], ["pause"]),
         (["run", "--memory", "1G", "--soft-t"], ["--soft-timeout"]),
         (["run", "--memory", "=", "1G", "--soft-t"], ["--soft-timeout"]),
