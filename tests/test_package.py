@@ -337,7 +337,7 @@ def test_package_loads_its_apparmor_profile_and_takes_it_away_again(user, packag
     profile = root / "etc/apparmor.d/kiln-usr-libexec-kiln"
 
     dpkg(user, root, "--install", package)
-    assert '"/usr/libexec/kiln/{kiln-keeper,images/*}"' in profile.read_text()
+    assert '"/usr/libexec/kiln/{kiln-keeper,kiln-gvisor,images/*}"' in profile.read_text()
     dpkg(user, root, "--remove", "kiln")
     assert (root / "calls").read_text().split() == ["--replace", "--remove"]
     assert not profile.exists()

@@ -50,7 +50,10 @@ def system(tmp_path):
 def test_profile_is_needed_until_it_is_loaded(system):
     assert [system.run(action).returncode for action in ("needed", "load", "needed")] == [0, 0, 1]
     assert system.calls() == ["--replace"]
-    assert f'"{HELPERS}/{{kiln-keeper,images/*}}" flags=(unconfined)' in system.profiles()[0].read_text()
+    assert (
+        f'"{HELPERS}/{{kiln-keeper,kiln-gvisor,images/*}}" flags=(unconfined)'
+        in system.profiles()[0].read_text()
+    )
 
 
 def test_each_folder_of_helpers_has_its_own_profile(system):

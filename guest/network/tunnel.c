@@ -127,6 +127,11 @@ static void reset_when_drained(struct tunnel *tunnel) {
     tunnel_free(tunnel);
 }
 
+/* A VMM that frames would drop what it still holds if the guest closed first. */
+static bool awaits_host(const struct tunnel *tunnel) {
+    return tunnel->up.framing == CUTS_PIECES && tunnel->up.fate == ENDED && !is_closed(tunnel->host.fd);
+}
+
 static void relay(struct task *task) {
     struct tunnel *tunnel = CONTAINER_OF(task, struct tunnel, task);
     struct direction *up = &tunnel->up, *down = &tunnel->down;
@@ -149,6 +154,8 @@ static void relay(struct task *task) {
 
     if (down->fate == SOURCE_FAILED)
         reset_when_drained(tunnel);
+    else if (down->fate == ENDED && awaits_host(tunnel))
+        return;
     else if (up->fate == SOURCE_FAILED || (up->fate != FLOWING && down->fate != FLOWING) ||
              (up->fate == ENDED && pending_error(tunnel->tcp.fd)))
         tunnel_free(tunnel);

@@ -217,7 +217,7 @@ static int check_needs(const struct manifest *manifest, const struct make *make,
 
 static int choose_backend_to_restore(struct make *make, const struct manifest *manifest, const char *wanted,
                                      struct error *err) {
-    bool is_open = !wanted || strcmp(wanted, "auto") == 0 || text_starts_with(manifest->backend, wanted);
+    bool is_open = backend_is_allowed(manifest->backend, wanted);
     make->backend = backend_choose(is_open ? manifest->backend : wanted, CAN_SAVE, err);
     return make->backend ? check_needs(manifest, make, err)
                          : error_wrap(err, "it needs %.40s", manifest->backend);

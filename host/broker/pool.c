@@ -68,6 +68,7 @@ static void on_primed(kiln_sandbox *member, bool is_warm) {
     kiln_pool *pool = member->options.data;
     if (!pool || member->is_ending) return;
     vm_order(&member->kept.vm, &(struct control){.type = CONTROL_PROMOTE});
+    memcpy(pool->template, member->kept.make.template, sizeof pool->template); /* "auto" may have moved on */
     member->kept.is_background = false;
     list_remove(&member->kept.waiting);
     list_append(&pool->ready, &member->kept.waiting);

@@ -78,6 +78,16 @@ int kiln_image_prepare(kiln_broker *broker, const char *image, int progress_fd, 
                : 0;
 }
 
+/* A start would do it too, but in silence, and out of the sandbox's lifetime. */
+static int unpack(const struct paths *paths, const struct kiln_sandbox_options *options, int progress_fd,
+                  struct error *err) {
+    if (!backend_is_allowed(gvisor_backend.name, options->backend)) return 0;
+    AUTO(blueprint_close) struct blueprint blueprint;
+    if (blueprint_make(&blueprint, paths, options, NULL, err) < 0) return -1;
+    const char *const operands[] = {"unpack", blueprint.unpacked, blueprint.image.root, NULL};
+    return run_script(paths, gvisor_backend.helper, operands, progress_fd, err);
+}
+
 int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options *options, int progress_fd,
                          kiln_error *err) {
     struct kiln_sandbox_options own;
@@ -86,9 +96,11 @@ int kiln_sandbox_prepare(kiln_broker *broker, const struct kiln_sandbox_options 
         blueprint_check_options(&broker->paths, &own, &fault) < 0)
         return error_export(&fault, err);
     if (own.kernel || (own.snapshot && !(own.flags & KILN_SANDBOX_COLD))) return 0;
-    if (!own.rootfs && !own.snapshot && !own.images)
-        return kiln_image_prepare(broker, own.image, progress_fd, err);
-    return prepare_kernel(&broker->paths, progress_fd, &fault) < 0 ? error_export(&fault, err) : 0;
+    const struct paths *paths = &broker->paths;
+    int status = own.rootfs || own.snapshot || own.images
+                     ? prepare_kernel(paths, progress_fd, &fault)
+                     : prepare(paths, kiln_image_name(own.image), progress_fd, &fault);
+    return status < 0 || unpack(paths, &own, progress_fd, &fault) < 0 ? error_export(&fault, err) : 0;
 }
 
 static int bake(const struct paths *paths, const struct kiln_bake_options *given, int progress_fd,

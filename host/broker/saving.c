@@ -2,6 +2,7 @@
 
 #include "host/broker/boundary.h"
 #include "host/broker/jobs.h"
+#include "host/broker/network/network.h"
 #include "host/broker/seed.h"
 #include "host/broker/session.h"
 #include "host/broker/snapshots.h"
@@ -139,6 +140,7 @@ static void begin_writing(kiln_sandbox *sandbox, bool has_memory) {
     saving->was_held = true;
     alarm_stop(saving->deadline);
     link_hold(&sandbox->link);
+    network_on_save(sandbox);
     if (order_save(sandbox, &err) < 0) fail(sandbox, &err);
 }
 

@@ -1,8 +1,9 @@
 /* kiln-gvisor: runs one gVisor sandbox for its keeper, in namespaces of its own. Inside those it is PID 1, so
  * nothing outlives it.
  *
- * `kiln-gvisor prune FOLDER` removes the unpacked images that no sandbox is using, and `tidy` those of them
- * whose image has gone. Their files belong to ids that only these namespaces have. */
+ * `kiln-gvisor unpack FOLDER IMAGE` unpacks an image ahead of its first sandbox. `prune FOLDER` removes the
+ * unpacked images that no sandbox is using, and `tidy` those of them whose image has gone. Their files belong
+ * to ids that only these namespaces have. */
 #include "host/gvisor/ids.h"
 #include "host/gvisor/room.h"
 #include "host/gvisor/roots.h"
@@ -59,6 +60,28 @@ static int run(void) {
     return status < 0 ? report(&err) : status;
 }
 
+static int complain(const struct error *err) {
+    fprintf(stderr, "%s%s%s\n", err->message, err->remedy[0] ? "; " : "", err->remedy);
+    return EXIT_FAILURE;
+}
+
+static int unpack_inside(void) {
+    struct error err;
+    return room_enter(&plan, NULL, &err) < 0 || roots_provide(&root, ROOM_UNPACKED, &err) < 0 ? complain(&err)
+                                                                                              : 0;
+}
+
+static int unpack(const char *folder, const char *image) {
+    struct error err;
+    plan.unpacked = folder;
+    if (ids_make_folder(folder, &err) < 0 || roots_name(&root, image, &err) < 0) return complain(&err);
+    if (roots_has(folder, &root)) return 0;
+    fprintf(stderr, "kiln: unpacking %s for gVisor, once\n", image);
+    roots_condemn(folder, false);
+    int status = ids_run(unpack_inside, &err);
+    return status < 0 ? complain(&err) : status;
+}
+
 static int sweep_inside(void) {
     roots_sweep(plan.unpacked);
     return 0;
@@ -68,12 +91,12 @@ static int clean(const char *folder, bool takes_all) {
     struct error err;
     plan.unpacked = folder;
     int status = roots_condemn(folder, takes_all) ? ids_run(sweep_inside, &err) : 0;
-    if (status < 0) fprintf(stderr, "%s\n", err.message);
-    return status != 0;
+    return status < 0 ? complain(&err) : status;
 }
 
 int main(int argc, char **argv) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (argc == 4 && strcmp(argv[1], "unpack") == 0) return unpack(argv[2], argv[3]);
     if (argc == 3 && strcmp(argv[1], "prune") == 0) return clean(argv[2], true);
     if (argc == 3 && strcmp(argv[1], "tidy") == 0) return clean(argv[2], false);
 

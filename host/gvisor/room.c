@@ -5,6 +5,7 @@
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
 #include <fcntl.h>
+#include <sys/file.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -18,6 +19,7 @@ struct bind {
 };
 
 static int copy_mount(struct bind *bind) {
+    if (!bind->host_path) return 0;
     bind->fd = open_tree(AT_FDCWD, bind->host_path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
     if (bind->fd < 0) return bind->kind == IF_THERE && errno == ENOENT ? 0 : -1;
     struct mount_attr attributes = {.attr_set =
@@ -50,7 +52,9 @@ static int leave_host(void) {
 /* The host's files are found first, as the namespaces' root may have no way to them. */
 int room_enter(const struct plan *plan, const char *files, struct error *err) {
     char statx[PATH_MAX];
-    snprintf(statx, sizeof statx, "%.*skiln-statx.so", (int)(basename(plan->init) - plan->init), plan->init);
+    if (files)
+        snprintf(statx, sizeof statx, "%.*skiln-statx.so", (int)(basename(plan->init) - plan->init),
+                 plan->init);
     struct bind binds[] = {
         {"/usr", "usr", READ_ONLY, -1},
         {"/lib", "lib", IF_THERE, -1},
@@ -58,9 +62,9 @@ int room_enter(const struct plan *plan, const char *files, struct error *err) {
         {"/etc/ld.so.cache", "etc/ld.so.cache", IF_THERE, -1},
         {"/dev/null", "dev/null", WRITABLE, -1},
         {"/dev/urandom", "dev/urandom", WRITABLE, -1},
-        {plan->vmm[0], &ROOM_RUNSC[1], READ_ONLY, -1},
+        {files ? plan->vmm[0] : NULL, &ROOM_RUNSC[1], READ_ONLY, -1},
         {plan->init, &ROOM_GUEST "/kiln-init"[1], READ_ONLY, -1},
-        {statx, &ROOM_GUEST "/kiln-statx.so"[1], READ_ONLY, -1},
+        {files ? statx : NULL, &ROOM_GUEST "/kiln-statx.so"[1], READ_ONLY, -1},
         {plan->unpacked, &ROOM_UNPACKED[1], WRITABLE, -1},
         {files, &ROOM_FILES[1], WRITABLE, -1},
     };
@@ -84,12 +88,23 @@ static int cover_meminfo(uint64_t memory_bytes) {
     return mount("/meminfo", "/proc/meminfo", NULL, MS_BIND, NULL);
 }
 
+/* The descriptors that hold it now lead to every image, and can write. This one is never closed. */
+static int hold_apart(struct root *root) {
+    char folder[PATH_MAX];
+    snprintf(folder, sizeof folder, ROOM_UNPACKED "/%s", root->name);
+    struct bind bind = {folder, NULL, READ_ONLY, -1};
+    if (copy_mount(&bind) < 0 || flock(openat(bind.fd, ".", O_RDONLY | O_CLOEXEC), LOCK_SH) < 0) return -1;
+    folder_close(&root->held);
+    return 0;
+}
+
 /* runsc makes the mount point for kiln's files in the root's /dev. */
-int room_furnish(const struct plan *plan, const struct root *root, struct error *err) {
+int room_furnish(const struct plan *plan, struct root *root, struct error *err) {
     char folder[PATH_MAX];
     snprintf(folder, sizeof folder, ROOM_UNPACKED "/%s/" ROOT_FILES, root->name);
     struct bind bind = {folder, ROOM_ROOT, READ_ONLY, -1};
-    if (copy_mount(&bind) < 0 || attach(&bind) < 0 || umount2(ROOM_UNPACKED, MNT_DETACH) < 0 ||
+    if (copy_mount(&bind) < 0 || attach(&bind) < 0 || hold_apart(root) < 0 ||
+        umount2(ROOM_UNPACKED, MNT_DETACH) < 0 ||
         mount_fresh("tmpfs", ROOM_ROOT "/dev", "mode=755,size=64k") < 0 ||
         cover_meminfo(plan->memory_bytes) < 0)
         return error_errno(err, "mount the image for gVisor");

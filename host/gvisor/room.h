@@ -10,6 +10,7 @@
 #define ROOM_UNPACKED "/unpacked" /* until the room is furnished */
 #define ROOM_ROOT "/root"         /* from then on */
 
-/* In new namespaces: becomes their root, and leaves the host's files. */
+/* In new namespaces: becomes their root, and leaves the host's files. With no `files` the room is for
+ * unpacking alone. */
 int room_enter(const struct plan *plan, const char *files, struct error *err);
-int room_furnish(const struct plan *plan, const struct root *root, struct error *err);
+int room_furnish(const struct plan *plan, struct root *root, struct error *err);

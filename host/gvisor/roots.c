@@ -1,6 +1,5 @@
 #include "host/gvisor/roots.h"
 
-#include "host/disk/folder.h"
 #include "host/gvisor/unpack.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
@@ -96,12 +95,12 @@ static int try_to_unpack(const struct root *root, const char *shelf, struct erro
 }
 
 /* It may have been condemned between its opening and its lock. */
-static bool hold(const struct root *root, const char *shelf) {
-    static struct folder held;
+static bool hold(struct root *root, const char *shelf) {
+    struct folder *held = &root->held;
     struct stat named, opened;
-    bool is_held = folder_open(&held, shelf, root->name) == 0 && fstat(held.fd, &opened) == 0 &&
-                   fstatat(held.parent_fd, root->name, &named, 0) == 0 && named.st_ino == opened.st_ino;
-    if (!is_held) folder_close(&held);
+    bool is_held = folder_open(held, shelf, root->name) == 0 && fstat(held->fd, &opened) == 0 &&
+                   fstatat(held->parent_fd, root->name, &named, 0) == 0 && named.st_ino == opened.st_ino;
+    if (!is_held) folder_close(held);
     return is_held;
 }
 

@@ -2,6 +2,7 @@
  * link to its image. They are a cache: the name changes with the image's file, and with this layout. */
 #pragma once
 
+#include "host/disk/folder.h"
 #include "protocol/base/error.h"
 #include <limits.h>
 #include <stdbool.h>
@@ -13,6 +14,7 @@ struct root {
     const char *image;
     int image_fd;
     bool is_stack;
+    struct folder held; /* while it is in use */
 };
 
 /* ---- With the host's files ---- */
@@ -25,6 +27,6 @@ bool roots_condemn(const char *shelf, bool takes_all);
 
 /* ---- With gVisor's ids ---- */
 
-/* Unpacks it, or waits for whoever does. It is in use from then on, until this process ends. */
+/* Unpacks it, or waits for whoever does. It is held from then on. */
 int roots_provide(struct root *root, const char *shelf, struct error *err);
 void roots_sweep(const char *shelf);

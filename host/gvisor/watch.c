@@ -99,5 +99,9 @@ int watch_sandbox(const struct runsc *runsc, const struct plan *plan, struct err
     }
     int status = 0;
     waitpid(runsc->pid, &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+    if (events[LISTENER].fd >= 0) return status;
+    error_format(err, ECONNABORTED, "%s exited with status %d before the sandbox had started", plan->vmm[0],
+                 status);
+    return error_remedy(err, "run `kiln doctor`, or name another runsc in KILN_RUNSC");
 }

@@ -11,7 +11,6 @@
 #include <sys/random.h>
 
 #define DEFAULT_LIFETIME_MS (5 * 60 * 1000ULL)
-#define DESCRIPTORS_A_CONNECTION 2
 
 int error_import(struct error *err, const kiln_error *cause) {
     error_format(err, cause->code, "%s", cause->message);
@@ -121,7 +120,9 @@ static void note_capacity(const struct service *service, uint64_t descriptors) {
     service_note(service,
                  "there is room for %" PRIu64 " sandboxes of %s (%" PRIu64 " vCPU, %llu MiB) at once", count,
                  first->image, first->cpus, first->memory_bytes / MIB);
-    uint64_t fitting = descriptors / DESCRIPTORS_A_CONNECTION / MAX(count, 1);
+    const char *backend = kiln_backend_choose(service->terms->backend, NULL);
+    uint64_t descriptors_a_connection = backend && strcmp(backend, "firecracker") == 0 ? 4 : 2;
+    uint64_t fitting = descriptors / descriptors_a_connection / MAX(count, 1);
     if (gate_is_offered(service) && fitting < service->terms->network.max_connections)
         service_note(service,
                      "warning: that many can run the server out of descriptors; raise `ulimit -Hn`, or set "

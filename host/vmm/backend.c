@@ -64,6 +64,11 @@ const struct backend *backend_choose(const char *name, unsigned abilities, struc
     return NULL;
 }
 
+bool backend_is_allowed(const char *full_name, const char *name) {
+    const struct backend *backend = backend_named(full_name);
+    return backend && is_meant(backend, or_usual(name), 0);
+}
+
 bool backend_pass_over(const struct backend *backend, const char *name) {
     if (backend != backends[0] || strcmp(or_usual(name), "auto") != 0) return false;
     passed_over = backend;

@@ -67,6 +67,8 @@ extern const struct backend firecracker_backend, qemu_kvm_backend, qemu_tcg_back
 /* Picks the best one that a name ("auto", a family or a back end) stands for, that this machine can run, and
  * that has the abilities. NULL stands for $KILN_BACKEND, and else for "auto". */
 const struct backend *backend_choose(const char *name, unsigned abilities, struct error *err);
+/* Whether `name` can stand for that one. */
+bool backend_is_allowed(const char *full_name, const char *name);
 /* By its full name, whether or not this machine can run it; or NULL. */
 const struct backend *backend_named(const char *name);
 /* Fails with ENOTSUP, and names the first that it lacks. */

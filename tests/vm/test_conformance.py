@@ -242,6 +242,7 @@ import socket
 with socket.create_server(("127.0.0.1", 7000)) as listener:
     print("listening", flush=True)
     link, _ = listener.accept()
+    print("accepted", flush=True)
     link.sendall(b"%d" % len(link.makefile("rb").read()))
 """
 
@@ -271,17 +272,24 @@ def test_a_secret_is_added_on_the_host(server, make, outside):
     assert outside.secure.requests[-1].headers["Authorization"] == "Bearer s3cret-value"
 
 
-def test_a_port_is_reached_and_each_direction_ends_by_itself(box):
-    counter = box.kiln.start("exec", box.id, "--", "python3", "-S", "-c", COUNTER)
-    counter.expect_line(b"listening")
+@contextlib.contextmanager
+def reaching(box: Box, program: str) -> Iterator[socket.socket]:
+    listener = box.kiln.start("exec", box.id, "--", "python3", "-S", "-c", program)
+    listener.expect_line(b"listening")
     forward = box.kiln.start("port", box.id, "7000:0")
     port = int(forward.stdout.readline().rpartition(b":")[2])
     with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as link:
+        listener.expect_line(b"accepted")
+        yield link
+    forward.terminate()
+    listener.finish()
+
+
+def test_a_port_is_reached_and_each_direction_ends_by_itself(box):
+    with reaching(box, COUNTER) as link:
         link.sendall(bytes(1 << 20))
         link.shutdown(socket.SHUT_WR)
         assert link.makefile("rb").read() == b"1048576"
-    forward.terminate()
-    counter.expect(0)
 
 
 # ---- Isolation, from root in the guest ----
@@ -423,6 +431,16 @@ def test_a_snapshot_outlives_its_sandbox_with_or_without_its_memory(vm, server, 
     source.close()
     assert count_of(make("--snapshot", name)) == 1
     assert make("--snapshot", name, "--cold").output("ls") == "count"
+
+
+def test_a_sandbox_goes_on_after_a_save_of_its_disk_alone_which_ends_its_connections(
+    vm, server, box, outside
+):
+    with reaching(box, COUNTER) as link:
+        server.request("POST", f"/sandboxes/{box.id}/snapshots", {"memory": False}).expect(201)
+        with contextlib.suppress(ConnectionResetError):
+            assert link.recv(1) == b""
+    check_egress(box, outside)
 
 
 def test_a_volume_carries_its_data_to_the_next_sandbox(vm, server, make):

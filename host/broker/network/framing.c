@@ -33,8 +33,10 @@ static void framing_free(struct framing *framing) {
     free(framing);
 }
 
+/* Urgent data counts as a close, or it would wake the loop for ever. */
 static bool is_closed(const struct side *side) {
-    return send(side->watch->fd, "", 0, MSG_NOSIGNAL) < 0 && errno != EAGAIN;
+    return (send(side->watch->fd, "", 0, MSG_NOSIGNAL) < 0 && errno != EAGAIN) ||
+           recv(side->watch->fd, &(char){0}, 1, MSG_OOB) > 0;
 }
 
 static bool wants_more(const struct side *side) {
@@ -67,15 +69,18 @@ static void pass_on(struct side *from, const struct side *to) {
     if (buffer_send(&from->read, to->watch->fd) < 0 || from->read.len == 0) buffer_free(&from->read);
 }
 
+static bool has_passed_all(const struct side *side) {
+    return side->has_ended && side->read.len == 0;
+}
+
 static bool is_over(const struct side *side) {
     return side->read.len == 0 && (side->has_closed || (side->has_ended && is_closed(side)));
 }
 
-/* A hang-up is reported with any event that is watched for, and urgent data never comes. */
+/* A hang-up is reported with any event that is watched for, and this one is the rarest. */
 static void watch_side(struct side *side, const struct side *other) {
-    bool awaits_close = side->has_ended && side->read.len == 0;
     watch_for(side->watch, (wants_more(side) ? UV_READABLE : 0) | (other->read.len ? UV_WRITABLE : 0) |
-                               (awaits_close ? UV_PRIORITIZED : 0));
+                               (has_passed_all(side) ? UV_PRIORITIZED : 0));
 }
 
 static void on_ready(void *data) {
@@ -89,7 +94,7 @@ static void on_ready(void *data) {
     }
     if (wants_more(plain)) read_plain(framing);
     pass_on(plain, guest);
-    if (is_over(guest) || is_over(plain)) {
+    if (is_over(guest) || is_over(plain) || (has_passed_all(guest) && has_passed_all(plain))) {
         framing_free(framing);
         return;
     }
@@ -100,8 +105,6 @@ static void on_ready(void *data) {
 int framing_start(struct network *network, int fd, struct error *err) {
     AUTO_CLOSE int guests_end = fd;
     int ends[2];
-    if (network->framing_count >= MAX_TUNNELS)
-        return error_set(err, EAGAIN, "the sandbox has its limit of connections");
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0)
         return error_errno(err, "make a socket");
     AUTO_CLOSE int ours = ends[0], theirs = ends[1];

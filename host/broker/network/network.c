@@ -137,6 +137,10 @@ void network_serve(kiln_sandbox *sandbox) {
     reports_deliver(network);
 }
 
+void network_on_save(kiln_sandbox *sandbox) {
+    if (sandbox->network) framings_free(sandbox->network);
+}
+
 void network_free(kiln_sandbox *sandbox) {
     AUTO_FREE struct network *network = TAKE(sandbox->network);
     free(sandbox->capture_fault);

@@ -19,4 +19,6 @@ int network_on_greeting(kiln_sandbox *sandbox, const struct hello *hello, struct
 int network_receive(kiln_sandbox *sandbox, const struct message *message, struct error *err);
 /* Does all that is due, the caller's callbacks included. */
 void network_serve(kiln_sandbox *sandbox);
+/* Not every VMM closes its own end of the connections that a save resets. */
+void network_on_save(kiln_sandbox *sandbox);
 void network_free(kiln_sandbox *sandbox);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #define MAX_ANSWER_BYTES 256
+#define MAX_FRAMED 1000 /* Firecracker takes 1,023 connections, and the link needs some */
 
 static bool may_dial(const kiln_sandbox *sandbox) {
     return sandbox->is_ready && sandbox->link.phase == LINK_UP && sandbox->saving.phase != FREEZING;
@@ -115,6 +116,10 @@ static void dial(struct summons *summons) {
     struct network *network = summons->network;
     const struct link *link = &network->sandbox->link;
     struct error err;
+    if (network->sandbox->frames_tunnels && network->framing_count + network->dialled_count >= MAX_FRAMED) {
+        finish(summons, &(struct error){EAGAIN, "the sandbox has its limit of connections", ""});
+        return;
+    }
     int fd = link->cid ? dial_cid(link->cid) : dial_socket(link->socket_path);
     if (fd < 0 || !(summons->watch = watch_open(link->loop, fd, on_ready, summons))) {
         error_format_errno(&err, "dial the guest");

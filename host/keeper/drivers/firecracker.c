@@ -23,6 +23,7 @@
 static struct {
     pid_t pid;
     int info_fd, api_fd, state_fd;
+    bool owes_reset; /* it has been stopped, and not saved since */
 } vmm = {.api_fd = -1};
 
 static int call(const struct machine *machine, const char *request, json_t *body, struct error *err) {
@@ -145,6 +146,11 @@ static int add_drives(const struct machine *machine, struct error *err) {
     return 0;
 }
 
+/* Such a refusal passes, and says nothing of this machine. */
+static bool is_shortage(const char *refusal) {
+    return strstr(refusal, "(os error 12)") || strstr(refusal, "(os error 24)");
+}
+
 static int boot(struct machine *machine, struct error *err) {
     const struct plan *plan = machine->plan;
     if (open_api(machine, err) < 0 ||
@@ -166,7 +172,7 @@ static int boot(struct machine *machine, struct error *err) {
         return -1;
     if (call(machine, "PUT /actions", json_pack("{ss}", "action_type", "InstanceStart"), err) == 0)
         return publish_link(machine, err);
-    if (err->code != ENOTSUP) return -1;
+    if (err->code != ENOTSUP || is_shortage(err->message)) return -1;
     err->code = ENODEV;
     return error_remedy(err, "use --backend qemu on this machine");
 }
@@ -202,19 +208,30 @@ static int set_stopped(struct machine *machine, bool is_stopped, struct error *e
 }
 
 static int stop(struct machine *machine, struct error *err) {
+    vmm.owes_reset |= !machine->is_stopped;
     return set_stopped(machine, true, err);
 }
 
+static int create_snapshot(struct machine *machine, struct error *err) {
+    vmm.owes_reset = false;
+    return call(machine, "PUT /snapshot/create",
+                json_pack("{ss so so}", "snapshot_type", "Full", "snapshot_path", path_of(VMM_STATE_FD),
+                          "mem_file_path", path_of(VMM_RAM_FD)),
+                err);
+}
+
+/* After a pause its vsock is mute until the guest has answered a reset, and only a snapshot sends one. */
 static int go_on(struct machine *machine, struct error *err) {
+    if (vmm.owes_reset) {
+        if (create_snapshot(machine, err) < 0) return -1;
+        storage_empty(machine->ram_fd);
+        if (ftruncate(vmm.state_fd, 0) < 0) return error_errno(err, "drop the devices' state");
+    }
     return set_stopped(machine, false, err);
 }
 
 static int save(struct machine *machine, int to, struct error *err) {
-    json_t *request = json_pack("{ss so so}", "snapshot_type", "Full", "snapshot_path", path_of(VMM_STATE_FD),
-                                "mem_file_path", path_of(VMM_RAM_FD));
-    return call(machine, "PUT /snapshot/create", request, err) < 0
-               ? -1
-               : storage_move_state(vmm.state_fd, to, err);
+    return create_snapshot(machine, err) < 0 ? -1 : storage_move_state(vmm.state_fd, to, err);
 }
 
 /* The state has the disk's old rates in it. */
