@@ -135,3 +135,4 @@ $(TIDY_CHECKS): lint-tidy/%:
 
 -include tests/kernel/kernel.mk
 -include tests/bench/bench.mk
+-include tests/soak/soak.mk

@@ -1,13 +1,32 @@
 #include "host/api/router.h"
 #include "host/api/state.h"
+#include "host/service/cron/timetable.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
 #include <sys/resource.h>
 
 #define OWN_DESCRIPTORS 64ULL
 
+static void put_schedule(void *clerk, const char *id, json_t *document, clerk_done *done, void *data) {
+    clerk_put(clerk, SCHEDULE_KIND, id, document, done, data);
+}
+
+static void remove_schedule(void *clerk, const char *id, clerk_done *done, void *data) {
+    clerk_remove(clerk, SCHEDULE_KIND, id, done, data);
+}
+
+static void open_timetable(struct api *api) {
+    struct error err;
+    struct clerk *clerk = api->service.clerk;
+    json_auto_t *documents = clerk_load(clerk, SCHEDULE_KIND, &err);
+    struct timetable_shelf shelf = {put_schedule, remove_schedule, clerk};
+    if (!documents || !(api->timetable = timetable_open(&api->service, shelf, documents, &err)))
+        service_note(&api->service, "no schedule runs: %s", err.message);
+}
+
 static void on_recovered(void *data) {
     struct api *api = data;
+    open_timetable(api);
     http_server_start(api->server);
     if (!http_server_is_on_loopback(api->server) && !api->options.http.certificate)
         service_note(&api->service,
@@ -68,6 +87,7 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
 /* The service goes first, so that its callers are told why. */
 void api_close(struct api *api) {
     struct http_server *server = api->server;
+    timetable_close(TAKE(api->timetable));
     porters_close(&api->porters);
     service_close(&api->service);
     http_server_close(server);

@@ -10,11 +10,12 @@
 #include <string.h>
 
 static const struct route *const tables[] = {
-    e2b_process_routes, e2b_input_routes,   e2b_file_routes,   e2b_transfer_routes,
-    e2b_watch_routes,   e2b_cell_routes,    e2b_list_routes,   e2b_sandbox_routes,
-    e2b_secret_routes,  e2b_build_routes,   e2b_upload_routes, e2b_template_routes,
-    own_server_routes,  own_sandbox_routes, own_job_routes,    own_folder_routes,
-    mcp_routes,         port_routes,        e2b_volume_routes, e2b_volume_content_routes,
+    e2b_process_routes, e2b_input_routes,   e2b_file_routes,       e2b_transfer_routes,
+    e2b_watch_routes,   e2b_cell_routes,    e2b_list_routes,       e2b_sandbox_routes,
+    e2b_secret_routes,  e2b_build_routes,   e2b_upload_routes,     e2b_template_routes,
+    own_server_routes,  own_sandbox_routes, own_job_routes,        own_folder_routes,
+    mcp_routes,         port_routes,        e2b_volume_routes,     e2b_volume_content_routes,
+    own_cron_routes,    own_usage_routes,   own_monitoring_routes, console_routes,
     e2b_missing_routes,
 };
 

@@ -10,7 +10,8 @@ extern const struct route e2b_sandbox_routes[], e2b_list_routes[], e2b_process_r
     e2b_template_routes[], e2b_build_routes[], e2b_upload_routes[], e2b_volume_routes[],
     e2b_volume_content_routes[], e2b_missing_routes[];
 extern const struct route own_server_routes[], own_sandbox_routes[], own_job_routes[], own_folder_routes[];
-extern const struct route mcp_routes[], port_routes[];
+extern const struct route own_cron_routes[], own_usage_routes[], own_monitoring_routes[];
+extern const struct route mcp_routes[], port_routes[], console_routes[];
 /* These two are found by where a request is going, and not by its path. */
 extern const struct route port_proxy_route, port_link_route;
 

@@ -14,7 +14,8 @@ struct api {
     struct receipts receipts;
     struct mcp mcp;
     struct porters porters;
-    uint64_t body_bytes;       /* that all calls hold */
-    uint64_t port_connections; /* to sandboxes' ports, open or on their way */
-    uint64_t volume_chores;    /* that wait for a thread, or have one */
+    struct timetable *timetable; /* NULL while another node has it */
+    uint64_t body_bytes;         /* that all calls hold */
+    uint64_t port_connections;   /* to sandboxes' ports, open or on their way */
+    uint64_t volume_chores;      /* that wait for a thread, or have one */
 };

@@ -14,14 +14,17 @@ const struct command command_kiln = {
     .details = "`kiln help COMMAND` describes a command. For a start:\n"
                "  kiln run -- python3 -c 'print(6 * 7)'\n",
     .options = (const struct option_group *const[]){&settings_help, &settings_version, NULL},
-    .subcommands =
-        (const struct command *const[]){
-            &command_run,    &command_shell,  &command_code,       &command_map,      &command_mcp,
-            &command_serve,  &command_env,    &command_create,     &command_ls,       &command_exec,
-            &command_logs,   &command_cp,     &command_stats,      &command_port,     &command_network,
-            &command_extend, &command_pause,  &command_resume,     &command_snapshot, &command_fork,
-            &command_kill,   &command_key,    &command_secret,     &command_audit,    &command_image,
-            &command_volume, &command_doctor, &command_completion, &command_help,     NULL},
+    .subcommands = (const struct command *const[]){&command_run,        &command_shell,  &command_code,
+                                                   &command_map,        &command_mcp,    &command_serve,
+                                                   &command_env,        &command_create, &command_ls,
+                                                   &command_exec,       &command_logs,   &command_cp,
+                                                   &command_stats,      &command_port,   &command_network,
+                                                   &command_extend,     &command_pause,  &command_resume,
+                                                   &command_snapshot,   &command_fork,   &command_kill,
+                                                   &command_cron,       &command_usage,  &command_node,
+                                                   &command_key,        &command_secret, &command_audit,
+                                                   &command_image,      &command_volume, &command_doctor,
+                                                   &command_completion, &command_help,   NULL},
 };
 
 const char *command_name(const struct command *subcommand) {

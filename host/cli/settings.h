@@ -8,6 +8,7 @@
 #include "host/cli/options.h"
 #include "host/cli/precheck.h"
 #include "host/cli/remote/choices.h"
+#include "host/cli/remote/cron_choices.h"
 #include <kiln.h>
 
 #define BACKEND_HELP "auto, firecracker, qemu, qemu-kvm, qemu-tcg, qemu-vhost or gvisor"
@@ -43,6 +44,7 @@ struct settings {
     struct map_choices map;
     struct operator_choices operating;
     struct remote_choices remote;
+    struct cron_choices cron;
 
     struct kiln_job_options job;
     struct words env; /* "NAME=value", one for each name */

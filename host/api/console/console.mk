@@ -1,0 +1,1 @@
+# The files of the web console; part of the top Makefile.

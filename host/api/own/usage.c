@@ -1,0 +1,5 @@
+#include "host/api/router.h"
+
+const struct route own_usage_routes[] = {
+    {0},
+};
