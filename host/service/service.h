@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host/service/admission.h"
+#include "host/service/counters.h"
 #include "host/store/audit.h"
 #include "host/store/keyring.h"
 
@@ -10,7 +11,12 @@
 #define LONGEST_TIME_MS (3650ULL * 24 * 3600 * 1000) /* that the library takes */
 
 /* Codes that have a meaning of their own here. */
-enum { ESANDBOX_GONE = EHOSTDOWN, ESANDBOX_PAUSED = EHOSTUNREACH, ENOT_SERVING = ERESTART };
+enum {
+    ESANDBOX_GONE = EHOSTDOWN,
+    ESANDBOX_PAUSED = EHOSTUNREACH,
+    ENOT_SERVING = ERESTART,
+    EOVER_BUDGET = ETOOMANYREFS, /* until the day ends */
+};
 
 #define STOPPING_ERROR                                                            \
     ((struct error){ENOT_SERVING, "the server is stopping; its sandboxes run on", \
@@ -49,6 +55,14 @@ struct service {
     struct alarm *retry;     /* for tenants that lack theirs */
     bool awaits_retry;
     ssize_t debts; /* the last server's secrets that are being revoked; below 0 until they are counted */
+
+    struct ledger *ledger;
+    struct webhook *webhook; /* NULL if the operator has named none */
+    struct counters counters;
+
+    struct list drains;
+    bool is_draining;
+    const struct error *refusal; /* of creates, forks and readiness, while a cluster sets it; is borrowed */
 
     const struct service_events *events;
     void *data;
