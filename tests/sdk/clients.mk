@@ -1,11 +1,10 @@
 # The clients and checkers that tests use, installed at exact versions; part of tests/tests.mk.
 
 CLIENTS := $(BUILD)/clients
-# Playwright is large, so the slow test that uses it asks for it.
-USUAL_PINS := $(filter-out %/browser.txt,$(wildcard tests/sdk/pins/*.txt))
+PINS := $(wildcard tests/sdk/pins/*.txt)
 
 .PHONY: clients
-clients: $(patsubst tests/sdk/pins/%.txt,$(CLIENTS)/%/installed,$(USUAL_PINS)) $(CLIENTS)/node/installed
+clients: $(patsubst tests/sdk/pins/%.txt,$(CLIENTS)/%/installed,$(PINS)) $(CLIENTS)/node/installed
 
 $(CLIENTS)/%/installed: tests/sdk/pins/%.txt
 	@echo "installing $< into $(@D)" >&2
