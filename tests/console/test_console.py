@@ -101,7 +101,7 @@ def test_shell_follows_the_window_and_outlasts_a_reload_and_a_restart(visitor, s
     visitor.terminal_shows(r"\n0\s")
 
 
-def test_output_cannot_link_copy_retitle_or_hang(visitor, server, box):
+def test_user_can_copy_and_paste_but_output_cannot_link_copy_retitle_or_hang(visitor, server, box):
     page = visitor.page
     visitor.context.grant_permissions(["clipboard-read", "clipboard-write"])
     link, copy = "\x1b]8;;http://localhost/\x1b\\", "\x1b]52;c;Z3Vlc3Q=\x07"
@@ -116,6 +116,14 @@ def test_output_cannot_link_copy_retitle_or_hang(visitor, server, box):
     page.locator(".xterm-screen").click(position={"x": 40, "y": 8})
     assert page.evaluate("navigator.clipboard.readText()") == "mine"
     assert (len(visitor.context.pages), page.title()) == (1, f"{box} · kiln")
+
+    page.keyboard.type("echo ")
+    page.keyboard.press("Control+Shift+V")
+    visitor.enter("field")
+    visitor.terminal_shows(r"\nminefield")
+    page.evaluate("terminal.selectAll()")
+    page.keyboard.press("Control+c")
+    assert "minefield" in page.evaluate("navigator.clipboard.readText()")
 
 
 def test_escapes_are_filtered_wherever_they_are_cut(visitor):

@@ -78,20 +78,26 @@ def test_guests_page_gets_no_hold_on_the_console(visitor, server, site, domain):
 
     # With these headers the guest would answer in the console's origin, and could be cached there.
     routed = """([url, id, mode]) =>
-        fetch(url, { mode, headers: { "E2b-Sandbox-Id": id, "E2b-Sandbox-Port": "8000" } }).then(() => true, () => false)"""
+        fetch(url, { mode, headers: { "E2b-Sandbox-Id": id, "E2b-Sandbox-Port": "8000" } })
+            .then(() => true, () => false)"""
     for mode in ("cors", "no-cors"):
         assert not page.evaluate(routed, [f"{console}/console", site, mode])
 
-    frame = """(src) => new Promise((onload) =>
-        document.body.append(Object.assign(document.createElement("iframe"), { src, onload }))).then(() => {})"""
+    frame = """async (src) => void await new Promise((onload) =>
+        document.body.append(Object.assign(document.createElement("iframe"), { src, onload })))"""
     page.evaluate(frame, f"{console}/console")
     assert page.frames[1].url.startswith("chrome-error:")
 
     with page.expect_popup() as awaited:
         page.evaluate("url => { window.opened = open(url) }", f"{console}/console")
     awaited.value.locator("main").wait_for()
-    assert awaited.value.evaluate("[opener, originAgentCluster || !isSecureContext]") == [None, True]
-    page.wait_for_function("opened.closed")
+    reach = """(domain) => {
+        try { document.domain = domain; } catch {}
+        try { return opened.sessionStorage.getItem("key"); } catch (error) { return error.name; }
+    }"""
+    assert page.evaluate(reach, domain) == "SecurityError"
+    if domain == "localhost":  # elsewhere, browsers cut the handle only over TLS
+        page.wait_for_function("opened.closed")
 
 
 def test_no_address_stands_in_for_the_routing_headers(visitor, server, site):

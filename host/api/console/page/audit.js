@@ -5,8 +5,8 @@ import { eventRow } from "./event.js";
 import { showProblem } from "./notices.js";
 
 const PAGE_EVENTS = 100;
-const KINDS =
-  "sandbox command terminal cell context file connection network port secret snapshot build template volume key budget process change gap";
+const KINDS = `sandbox command terminal cell context file connection network port secret snapshot build
+  template volume key budget process change gap`;
 /** @type {[string, string][]} */
 const PERIODS = [
   ["", "Any time"],
@@ -23,7 +23,7 @@ const PERIODS = [
  */
 export function auditPane(first, signal, onlySandbox) {
   const given = (/** @type {string} */ name) => first.get(name) ?? "";
-  const kinds = KINDS.split(" ").map((kind) => /** @type {[string, string]} */ ([kind, kind]));
+  const kinds = KINDS.split(/\s+/).map((kind) => /** @type {[string, string]} */ ([kind, kind]));
   const inputs = {
     words: el("input", {
       type: "search",

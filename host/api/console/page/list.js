@@ -150,7 +150,7 @@ export function listPage(signal) {
   const refresh = poll(REFRESH_MS, signal, load, (error) =>
     showProblem(failure, "The list is not up to date", error),
   );
-  const refreshSamples = poll(REFRESH_MS, signal, loadSamples, () => {}); // the list tells of a server that is away
+  const refreshSamples = poll(REFRESH_MS, signal, loadSamples, () => {}); // `load` tells what is wrong
   filter.oninput = state.onchange = () => turn(-page);
 
   return el(

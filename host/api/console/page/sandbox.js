@@ -17,12 +17,10 @@ const REFRESH_MS = 2000;
 
 /** @param {Sandbox} sandbox */
 function detailsPane(sandbox) {
+  const [memory, disk] = [sandbox.memory_bytes, sandbox.disk_bytes].map(bytes);
   const facts = [
     ["Template", sandbox.template],
-    [
-      "Size",
-      `${counted(sandbox.cpus, "CPU")}, ${bytes(sandbox.memory_bytes)} of memory, ${bytes(sandbox.disk_bytes)} of disk`,
-    ],
+    ["Size", `${counted(sandbox.cpus, "CPU")}, ${memory} of memory, ${disk} of disk`],
     ["Started", moment(sandbox.started)],
     ["Origin", sandbox.origin],
     ["When its lifetime ends", sandbox.auto_pause ? "it is paused" : "it is killed"],

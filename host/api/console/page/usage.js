@@ -81,7 +81,8 @@ function serverSection({ version, queued, used, capacity }) {
   const gauges = RESOURCES.map(([resource, title, word]) =>
     gauge(title, used[resource], capacity[resource], word),
   );
-  const note = `kiln ${version}; promised to all owners now${queued ? `, with ${queued} waiting for room` : ""}`;
+  const waiting = queued ? `, with ${queued} waiting for room` : "";
+  const note = `kiln ${version}; promised to all owners now${waiting}`;
   return el(
     "section",
     { ariaLabel: "Server" },
