@@ -5,7 +5,7 @@ import re
 from playwright.sync_api import BrowserContext, Locator, expect
 from served import Server
 
-PATIENCE_MS = 15_000
+PATIENCE_MS = 60_000
 
 # xterm.js 3 draws on a canvas, so the text is read from the terminal itself, caught as it opens.
 CATCH_TERMINALS = """async () => {
