@@ -258,6 +258,7 @@ static void on_vm_gone(struct vm *vm, const struct ended *ended) {
     kiln_sandbox *sandbox = CONTAINER_OF(vm, kiln_sandbox, kept.vm);
     bool is_fault = ended->ending == ENDING_FAULT;
     sandbox->kept.how.is_from_template |= ended->is_from_template;
+    sandbox->kept.cpu_ms = MAX(sandbox->kept.cpu_ms, ended->cpu_ms);
     sandbox->broker->has_swept &= !is_fault; /* a killed keeper leaves its folder */
     sandbox->console = console_last_lines(ended->console);
     if (ended->ending == ENDING_LIFETIME) {
@@ -306,6 +307,8 @@ static int expect_vm(kiln_sandbox *sandbox, struct error *err) {
         return error_errno(err, "%s", paths->home);
     if (!link->socket_path && !(link->socket_path = strdup(socket))) return error_no_memory(err);
     sandbox->kept.vm = (struct vm){.on_report = on_report, .on_room = on_room, .on_gone = on_vm_gone};
+    sandbox->kept.last_keeper = 0;
+    sandbox->kept.cpu_ms = 0;
     return 0;
 }
 

@@ -25,6 +25,9 @@ struct kept {
     bool is_overdue;
     bool takes_keepers_lifetime; /* of an adoption that has not been given one */
 
+    pid_t last_keeper; /* these two are of its latest VM; see kiln_usage */
+    uint64_t cpu_ms;
+
     struct seed *seed;   /* of a copy that has yet to start */
     struct list waiting; /* in the seed's list, or a pool's */
 };

@@ -312,6 +312,27 @@ void kiln_sandbox_kill(kiln_sandbox *sandbox);
  * on disk. A detached one runs on with its commands, of which only the handles are cancelled, once a save
  * that is under way is done. Any other is killed. */
 void kiln_sandbox_close(kiln_sandbox *sandbox);
+/* Closes a detached sandbox, and has its VM and its lifetime stand still until it is adopted. It keeps its
+ * memory and its disk, but not through a reboot of the host. This works where a pause does not. */
+int kiln_sandbox_halt(kiln_sandbox *sandbox, kiln_error *err);
+
+/* ---- Use of the host. None of this is the guest's word. ---- */
+
+struct kiln_usage {
+    size_t size;
+    /* Tells its VM from those before a pause, and is the same after an adoption; 0 if it has had none. */
+    uint64_t vm;
+    /* Of all that VM's processes since it started, at the latest survey; in on_end, at its end. */
+    uint64_t cpu_ms;
+    /* On the connections that it has made through this handle, up to now; those to sandboxes left out. */
+    uint64_t sent_bytes, received_bytes;
+};
+
+/* Set `size` first. */
+void kiln_sandbox_usage(kiln_sandbox *sandbox, struct kiln_usage *usage);
+/* Brings the CPU times of all the broker's sandboxes up to date, on one of libuv's threads. Unless it fails,
+ * on_done runs once, on a later turn, and the broker must stay open until then. */
+int kiln_broker_survey(kiln_broker *broker, void (*on_done)(void *data), void *data, kiln_error *err);
 
 /* ---- Warm pools ---- */
 

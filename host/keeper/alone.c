@@ -2,9 +2,12 @@
 
 #include "host/keeper/door.h"
 #include "host/keeper/held.h"
+#include "host/keeper/offspring.h"
 #include "host/keeper/vigil.h"
 #include "protocol/base/io.h"
 #include <poll.h>
+
+#define LEAST_LIFE_AFTER_HALT_MS 10000ULL /* for its adopter to give it another */
 
 /* Also says when to look again. What could never be paused is ended. */
 static int halt_when_due(struct machine *machine, uint64_t *until_ms, struct error *err) {
@@ -20,6 +23,11 @@ int await_adoption(struct machine *machine, struct error *err) {
     if (vigil.lifetime.stands_still)
         vigil_set_lifetime((struct lifetime){vigil.lifetime.left_ms, .halts = vigil.lifetime.halts});
 
+    struct lifetime life = {vigil_life_left_ms(), .stands_still = true, .halts = vigil.lifetime.halts};
+    if (life.left_ms) life.left_ms = MAX(life.left_ms, LEAST_LIFE_AFTER_HALT_MS);
+    if (vigil.owes_halt) vigil_set_lifetime(life);
+    if (vigil.owes_halt && offspring_halt(machine, err) < 0) return -1;
+
     for (bool is_adopted = false; !is_adopted;) {
         uint64_t until_ms;
         if (halt_when_due(machine, &until_ms, err) < 0) return -1;
@@ -27,8 +35,11 @@ int await_adoption(struct machine *machine, struct error *err) {
         if (has_visitor < 0) return -1;
         is_adopted = has_visitor && door_answer();
     }
+    life.stands_still = false;
+    if (vigil.owes_halt) vigil_set_lifetime(life);
+    vigil.owes_halt = false;
     held_hand_over();
-    if (machine->driver->go_on && machine->driver->go_on(machine, err) < 0) return -1;
+    if (offspring_go_on(machine, err) < 0) return -1;
     tell_broker(&(struct control){CONTROL_RUNNING, .running.cid = machine->cid});
     return 0;
 }

@@ -42,7 +42,8 @@ static const struct field *const fields[CONTROL_COUNT] = {
         FIELD(struct answer, last_job_id)),
     [CONTROL_ENDED] = FIELDS(
         FIELD(struct ended, ending), FIELD(struct ended, error), FIELD(struct ended, message),
-        FIELD(struct ended, remedy), FIELD(struct ended, console), FIELD(struct ended, is_from_template)),
+        FIELD(struct ended, remedy), FIELD(struct ended, console), FIELD(struct ended, is_from_template),
+        FIELD(struct ended, cpu_ms)),
 };
 /* clang-format on */
 

@@ -71,6 +71,7 @@ enum control_type {
     CONTROL_KNOCK,    /* to its socket, first */
     CONTROL_ANSWER,   /* from it. It then hangs up, unless the visitor has become its broker. */
     CONTROL_PLUG,     /* to it, if its plan has volumes: the guest is to get them now */
+    CONTROL_HALT,     /* to it: once this broker has left, the VM stands still until the next comes */
     CONTROL_COUNT
 };
 
@@ -160,6 +161,7 @@ struct ended {
     const char *message, *remedy;
     struct bytes console;
     bool is_from_template;
+    uint64_t cpu_ms; /* of all the VM's processes */
 };
 
 struct piece {

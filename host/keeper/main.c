@@ -7,6 +7,7 @@
 #include "host/keeper/alone.h"
 #include "host/keeper/held.h"
 #include "host/keeper/jail.h"
+#include "host/keeper/offspring.h"
 #include "host/keeper/priority.h"
 #include "host/keeper/programs.h"
 #include "host/keeper/save.h"
@@ -48,6 +49,7 @@ static void on_order(const struct control *order, struct frame_reader *reader) {
     case CONTROL_SESSION: add_to_session(order->session.bytes); break;
     case CONTROL_PROMOTE: priority_restore(plan); break;
     case CONTROL_KILL: vigil_end(ENDING_STOPPED, NULL); break;
+    case CONTROL_HALT: vigil.owes_halt = true; break;
     case CONTROL_PLUG:
         close_fd(&keeper.claim_fd); /* no template may know a volume */
         keeper.owes_plug = true;
@@ -135,13 +137,14 @@ int main(int argc, char **argv) {
     keep(&err);
     vigil_end(ENDING_FAULT, &err);
     close_fd(&keeper.claim_fd);
-    machine_stop(&keeper.machine);
+    uint64_t cpu_ms = offspring_end(&keeper.machine);
     struct ended ended = {(uint64_t)vigil.ending,
                           (uint64_t)vigil.error.code,
                           vigil.error.message,
                           vigil.error.remedy,
                           buffer_bytes(&keeper.machine.console.tail),
-                          keeper.how.is_from_template};
+                          keeper.how.is_from_template,
+                          cpu_ms};
     tell_broker(&(struct control){CONTROL_ENDED, .ended = ended});
     return 0;
 }

@@ -13,7 +13,7 @@ struct vigil {
     struct machine *machine;
     /* Gets each order but the lifetime, with the reader that holds its strings, which it may take over. */
     void (*on_order)(const struct control *order, struct frame_reader *reader);
-    bool is_detached;
+    bool is_detached, owes_halt;
     struct lifetime lifetime; /* as it was ordered */
     uint64_t end_of_life_ms;
     int ending;

@@ -53,8 +53,22 @@ static void report(const struct outbound *outbound, struct kiln_connection conne
     reports_add(outbound->network, &connection, error);
 }
 
+static void add_bytes(const struct ferry *ferry, uint64_t *sent_bytes, uint64_t *received_bytes) {
+    if (ferry->is_between_guests) return;
+    *sent_bytes += ferry->guest.bytes;
+    *received_bytes += ferry->far.bytes;
+}
+
+void outbound_count(struct network *network, uint64_t *sent_bytes, uint64_t *received_bytes) {
+    *sent_bytes = network->sent_bytes;
+    *received_bytes = network->received_bytes;
+    LIST_EACH (struct outbound, outbound, &network->outbound, node)
+        add_bytes(&outbound->ferry, sent_bytes, received_bytes);
+}
+
 static void outbound_free(struct outbound *outbound) {
     struct network *network = outbound->network;
+    add_bytes(&outbound->ferry, &network->sent_bytes, &network->received_bytes);
     *(outbound->aim.port ? &network->connection_count : &network->lookup_count) -= 1;
     list_remove(&outbound->node);
     list_remove(&outbound->query.node);

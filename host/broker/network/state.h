@@ -26,6 +26,7 @@ struct network {
     const struct interceptor *interceptor;
     struct resolver *resolver; /* from the first lookup on */
     struct allowance allowance;
+    uint64_t sent_bytes, received_bytes; /* of the connections out of the host that have closed */
 
     struct list outbound;
     size_t lookup_count, connection_count;
@@ -54,6 +55,8 @@ void outbound_review_interception(struct network *network);
 /* Ends those that are not open yet, for the guest to ask again. */
 void outbound_drop_pending(struct network *network);
 void outbound_close_all(struct network *network);
+/* Of all its connections but those to other sandboxes, open or closed. */
+void outbound_count(struct network *network, uint64_t *sent_bytes, uint64_t *received_bytes);
 
 /* reports.c: what the caller is told of them. */
 bool pace_allows(struct pace *pace, uv_loop_t *loop, uint64_t per_s, uint64_t burst);
