@@ -12,6 +12,12 @@
 #include <unistd.h>
 
 static struct outlet *queue;
+static void (*taker)(const char *message, bool is_error);
+static bool is_saying_error;
+
+void say_instead_to(void (*take)(const char *message, bool is_error)) {
+    taker = take;
+}
 
 void say_through(struct outlet *outlet) {
     queue = outlet;
@@ -22,6 +28,10 @@ static void say_line(const char *margin, const char *text, size_t len) {
     snprintf(masked, sizeof masked, "%.*s", (int)len, text);
     grants_mask_text(masked);
     text_escape(escaped, sizeof escaped, masked, strlen(masked), TEXT_ONE_LINE);
+    if (taker) {
+        taker(escaped, is_saying_error);
+        return;
+    }
     const char *newline = terminal_is_raw() && isatty(STDERR_FILENO) ? "\r\n" : "\n";
     const char *fresh_line = queue && outlet_is_mid_line(queue) ? newline : "";
     snprintf(line, sizeof line, "%s%s%s%s", fresh_line, margin, escaped, newline);
@@ -49,6 +59,12 @@ void say_quoted(const char *lines) {
 }
 
 void say_error(const struct error *err) {
+    if (taker) {
+        is_saying_error = true;
+        say("%s%s%s", err->message, err->remedy[0] ? "; " : "", err->remedy);
+        is_saying_error = false;
+        return;
+    }
     say("%s", err->message);
     if (err->remedy[0]) say_line("      ", err->remedy, strlen(err->remedy));
 }

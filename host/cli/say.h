@@ -2,6 +2,7 @@
 #pragma once
 
 #include "protocol/base/error.h"
+#include <stdbool.h>
 
 #define SAY_LINE_BYTES 4096
 
@@ -9,6 +10,9 @@ struct outlet;
 
 /* From now on, queue behind the command's output rather than block on stderr. */
 void say_through(struct outlet *outlet);
+/* From now on, hand each message to `take`, masked and escaped, and write nothing. An error's remedy is part
+ * of its message. */
+void say_instead_to(void (*take)(const char *message, bool is_error));
 
 PRINTF_LIKE(1) void say(const char *format, ...);
 /* Several lines that are someone else's, set in from the margin. */

@@ -138,6 +138,10 @@ void builder_cancel(struct builder *builder) {
     if (!uv_is_closing((uv_handle_t *)&builder->process)) uv_process_kill(&builder->process, SIGTERM);
 }
 
+pid_t builder_pid(const struct builder *builder) {
+    return builder->process.pid;
+}
+
 static json_t *describe_rules(const struct kiln_rules *rules) {
     json_t *allow = json_array(), *deny = json_array();
     for (const char *const *rule = rules->allow; rule && *rule; rule++)

@@ -62,6 +62,7 @@ int builder_start(uv_loop_t *loop, const kiln_broker *broker, json_t *task,
                   struct error *err);
 /* on_done follows, with ECANCELED unless the task was finished first. */
 void builder_cancel(struct builder *builder);
+pid_t builder_pid(const struct builder *builder);
 
 /* Returns a task's `network`, or NULL. `authority` may be NULL. */
 json_t *builder_describe_network(const struct kiln_network_options *options, const char *authority);
