@@ -3,13 +3,15 @@
 #include "host/api/receipts.h"
 #include "host/api/verdict.h"
 #include "host/http/encoding.h"
+#include "host/service/budgets/ledger.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <endian.h>
+#include <inttypes.h>
 #include <string.h>
 
 #define HEARTBEAT_S 30ULL
-#define RETRY_AFTER_S "2"
+#define RETRY_AFTER_S 2
 
 struct bytes bytes_of_text(const char *text) {
     return (struct bytes){(const uint8_t *)text, strlen(text)};
@@ -21,9 +23,15 @@ static char *text_of(json_t *value) {
     return text;
 }
 
+static void count_reply(struct call *call, int status) {
+    if (call_is_open(call) && !call->has_begun && status >= 0 && status < STATUS_COUNT)
+        call->service->counters.replies[status]++;
+}
+
 /* ---- Whole replies ---- */
 
 void call_reply_bytes(struct call *call, int status, const struct http_header *headers, struct bytes body) {
+    count_reply(call, status);
     if (call_is_open(call)) http_reply(call->exchange, status, headers, body);
     call->is_answered = true;
 }
@@ -57,6 +65,7 @@ void call_confirm(struct call *call) {
 /* ---- Streams ---- */
 
 void call_begin(struct call *call, const struct http_header *headers) {
+    count_reply(call, 200);
     if (call_is_open(call) && !call->has_begun) http_begin(call->exchange, 200, headers);
     call->has_begun = true;
 }
@@ -66,6 +75,7 @@ void call_add_bytes(struct call *call, struct bytes bytes) {
 }
 
 void call_switch(struct call *call, const struct http_header *headers, struct stream *stream) {
+    count_reply(call, 101);
     http_switch(call->exchange, headers, stream);
     call->is_answered = true;
 }
@@ -166,12 +176,16 @@ static json_t *words_of(const struct error *failure) {
     return value_of_text(words);
 }
 
-static void reply_with_failure(struct call *call, struct verdict verdict, json_t *words) {
+static void reply_with_failure(struct call *call, struct verdict verdict, bool is_over_budget,
+                               json_t *words) {
     bool is_passing = verdict.status == 429 || verdict.status == 503;
+    char wait_s[24];
+    snprintf(wait_s, sizeof wait_s, "%" PRId64,
+             is_over_budget ? (ledger_reset_ms() - time_now_ms()) / 1000 + 1 : RETRY_AFTER_S);
     json_t *code = call->dialect >= UNARY ? json_string(verdict.name) : json_integer(verdict.status);
     call_reply_with(call, verdict.status,
-                    HTTP_HEADERS({"Retry-After", is_passing ? RETRY_AFTER_S : NULL},
-                                 {"Should-Retry", is_passing ? NULL : "false"}),
+                    HTTP_HEADERS({"Retry-After", is_passing ? wait_s : NULL},
+                                 {"Should-Retry", is_passing && !is_over_budget ? NULL : "false"}),
                     json_pack("{so so}", "code", code, "message", words));
 }
 
@@ -183,7 +197,7 @@ void call_fail(struct call *call, const struct error *failure) {
                      json_pack("{s{ss so}}", "error", "code", verdict.name, "message", words));
         end_stream(call);
     } else if (!call->has_begun) {
-        reply_with_failure(call, verdict, words);
+        reply_with_failure(call, verdict, failure->code == EOVER_BUDGET, words);
     } else if (call->dialect == LINES) {
         call_send(call, json_pack("{ss so}", "type", "error", "message", words));
         end_stream(call);

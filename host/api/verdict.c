@@ -33,6 +33,7 @@ struct verdict verdict_on(int code, bool is_inside) {
     case EMSGSIZE: return (struct verdict){413, "invalid_argument"};
     case EREUSED_KEY: return (struct verdict){422, "invalid_argument"};
     case EAGAIN:
+    case EOVER_BUDGET:
     case ENOBUFS: return (struct verdict){429, "resource_exhausted"};
     case ENOTSUP: return (struct verdict){501, "unimplemented"};
     case ENOT_SERVING: return (struct verdict){503, "unavailable"};

@@ -11,7 +11,7 @@
 #define START_BUCKETS 10
 
 enum start_kind { START_CREATE, START_RESUME, START_FORK, START_KINDS };
-enum delivery { DELIVERED, RETRIED, GIVEN_UP, DROPPED, DELIVERY_COUNT };
+enum letter_fate { DELIVERED, RETRIED, GIVEN_UP, DROPPED, DELIVERY_COUNT };
 
 struct counters {
     struct starts {

@@ -15,6 +15,9 @@ void service_drain(struct service *service, bool pauses, uint64_t patience_ms, v
 /* Takes new work again. What has been paused stays so. */
 void service_undrain(struct service *service);
 
+/* The sandboxes that have a VM which is not halted, or are about to. */
+size_t drain_count_running(struct service *service);
+
 #define DRAIN_LAST_PAUSES_MS 60000
 
 /* Fails while it stops or drains, and for work that `is_new` rather than resumed, with its `refusal`. */

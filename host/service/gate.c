@@ -5,10 +5,14 @@
 #include "host/service/process.h"
 #include "host/service/vetting.h"
 #include "host/store/secret_fields.h"
+#include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
 
 #define MAX_TOLD 10
+#define BURST_REFUSALS 20
+#define BURST_MS 10000
+#define BURST_QUIET_MS 60000
 
 bool gate_is_offered(const struct service *service) {
     const char *const *allow = service->terms->ceiling.allow;
@@ -96,6 +100,21 @@ static void note_failure(struct tenant *tenant, struct kiln_connection connectio
     refusals_note(&tenant->refusals, &connection);
 }
 
+static void watch_for_burst(struct tenant *tenant, const struct kiln_connection *connection) {
+    struct burst *burst = &tenant->burst;
+    uint64_t now_ms = uv_now(tenant->service->loop);
+    if (now_ms - burst->since_ms > BURST_MS) *burst = (struct burst){now_ms, 0, burst->quiet_until_ms};
+    burst->count += (connection->passage == KILN_REFUSED) + connection->unreported;
+    if (burst->count < BURST_REFUSALS || now_ms < burst->quiet_until_ms) return;
+    burst->quiet_until_ms = now_ms + BURST_QUIET_MS;
+    char latest[320];
+    connection_target(latest, sizeof latest, connection);
+    grants_mask_text(latest); /* a guest may put what it was lent into a name */
+    tenant_announce(tenant, "network.refusals",
+                    json_pack("{so so so}", "count", value_of_count(burst->count), "within_ms",
+                              value_of_count(now_ms - burst->since_ms), "latest", value_of_text(latest)));
+}
+
 /* Nothing says which job it was that connected, so all that run are told. */
 static void on_connection(kiln_sandbox *sandbox, const struct kiln_connection *connection, void *data) {
     (void)sandbox;
@@ -103,7 +122,10 @@ static void on_connection(kiln_sandbox *sandbox, const struct kiln_connection *c
     audit_connection(tenant->service->clerk,
                      (struct audit_event){.owner = tenant->owner, .actor = "guest", .sandbox = tenant->id},
                      connection);
+    tenant->service->counters.passages[connection->passage]++;
+    tenant->service->counters.passages[KILN_REFUSED] += connection->unreported;
     if (!connection->error) return;
+    watch_for_burst(tenant, connection);
     note_failure(tenant, *connection);
     processes_tell_refusals(tenant);
     cells_tell_refusals(tenant);

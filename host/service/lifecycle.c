@@ -1,5 +1,6 @@
 #include "host/service/lifecycle.h"
 
+#include "host/service/budgets/ledger.h"
 #include "host/service/gate.h"
 #include "host/service/keepsakes.h"
 #include "host/service/process.h"
@@ -54,11 +55,35 @@ static void settle(struct tenant *tenant) {
               json_pack("{s{ss so so so}}", "result", "reason", kiln_reason_name(tenant->reason), "message",
                         value_of_text(tenant->why), "cpu_ms", value_of_count(metrics->cpu_ms),
                         "peak_memory_bytes", value_of_count(metrics->peak_memory_bytes)));
+    if (tenant->started_ms) {
+        tenant->service->counters.ends[MIN(tenant->reason, REASON_COUNT - 1)]++;
+        tenant_announce(tenant, "sandbox.ended",
+                        json_pack("{ss so}", "reason", kiln_reason_name(tenant->reason), "message",
+                                  value_of_text(tenant->why)));
+    }
     tenant_hold(tenant);
     if (tenant->has_paused)
         snapshot_remove_later(tenant->service, tenant->id, remove_document, tenant);
     else
         remove_document(tenant, NULL);
+}
+
+/* Only its adopter can kill a halted VM. One that writes a volume is first let run, to write that out. */
+static void clear_away(struct tenant *tenant) {
+    struct service *service = tenant->service;
+    if (!tenant->is_halted) {
+        settle(tenant);
+        return;
+    }
+    struct kiln_sandbox_options options = lifecycle_options(tenant);
+    tenant->is_halted = false;
+    if (kiln_sandbox_adopt(service->broker, tenant->id, &options, &tenant->sandbox, NULL) < 0) {
+        admission_give_back(&service->admission, tenant->room);
+        settle(tenant);
+        return;
+    }
+    tenant_hold(tenant);
+    if (!tenant_writes_a_volume(tenant)) kiln_sandbox_kill(tenant->sandbox);
 }
 
 static void mark_ended(struct tenant *tenant, enum kiln_reason reason, const char *why) {
@@ -75,7 +100,7 @@ void lifecycle_end(struct tenant *tenant, enum kiln_reason reason, const char *w
     if (tenant->sandbox)
         kiln_sandbox_kill(tenant->sandbox);
     else
-        settle(tenant);
+        clear_away(tenant);
     if (tenant->order) order_withdraw(tenant->order);
 }
 
@@ -150,6 +175,7 @@ static void put_on_file(struct tenant *tenant) {
     tenant->awaits_trace = false;
     if (tenant->state == TENANT_RUNNING && !tenant->service->is_closing) set_alarm(tenant, FIRST_SAMPLE_MS);
     tenant_store(tenant, on_stored, tenant_hold(tenant));
+    ledger_store(tenant->service); /* so that the next server knows since when it has run */
 }
 
 static void on_tracing(void *data) {
@@ -175,13 +201,22 @@ static void conclude_adoption(void *data) {
 static void on_ready(kiln_sandbox *sandbox, void *data) {
     struct tenant *tenant = data;
     bool is_new = !tenant->started_ms, is_adopted = tenant->state == TENANT_STARTING && !is_new;
+    if (tenant->state == TENANT_ENDED) {
+        kiln_sandbox_kill(sandbox);
+        return;
+    }
     tenant->state = TENANT_RUNNING;
+    tenant->is_halted = false;
     tenant->origin = kiln_sandbox_origin(sandbox);
     if (is_new) {
         tenant->started_ms = time_now_ms();
         tenant_set_mounts(tenant,
                           value_of_mounts(kiln_sandbox_mounts(sandbox))); /* a snapshot may bring some */
         audit_birth(tenant, tenant->launcher->actor);
+        tenant_announce(tenant, "sandbox.created",
+                        json_pack("{ss so so}", "origin", tenant->origin, "cpus",
+                                  value_of_count(tenant->wishes.cpus), "memory_bytes",
+                                  value_of_count(tenant->wishes.memory_bytes)));
     }
     processes_inherit(tenant, !is_new);
     if (is_adopted) {
@@ -216,9 +251,10 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
     (void)sandbox;
     struct tenant *tenant = data;
     struct service *service = tenant->service;
+    meter_stop(tenant);
     tenant->sandbox = NULL;
     custody_end(tenant);
-    admission_give_back(&service->admission, tenant->room);
+    if (!tenant->is_halted) admission_give_back(&service->admission, tenant->room);
     for (struct list *node; (node = list_pop(&tenant->belongings));) {
         struct belonging *belonging = CONTAINER_OF(node, struct belonging, in_tenant);
         belonging->drop(belonging);
@@ -228,7 +264,10 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
         adopt_later(tenant, end->error);
     else if (!service->is_closing && tenant->state != TENANT_PAUSED)
         mark_lost(tenant, end->reason, end->error);
-    if (tenant->state == TENANT_ENDED) settle(tenant);
+    else if (tenant->is_halted && tenant->state == TENANT_PAUSED && end->error && end->error->code == ENOENT)
+        mark_ended(tenant, KILN_VM_LOST, HALT_LOST_WORDS);
+    if (tenant->is_halted && tenant->state == TENANT_PAUSED) tenant_store(tenant, NULL, NULL);
+    if (tenant->state == TENANT_ENDED) clear_away(tenant);
     if (tenant->state == TENANT_ENDED && tenant->order) order_withdraw(tenant->order);
 
     struct error failure;
@@ -277,6 +316,8 @@ void lifecycle_launch(struct tenant *tenant, kiln_sandbox *sandbox, struct order
     tenant->sandbox = sandbox;
     tenant->launcher = launcher;
     tenant->room = tenant_room(tenant, 1);
+    if (launcher) order_yield_places(launcher, 1);
+    meter_start(tenant);
     if (!tenant->id[0] && tenant_enrol(tenant, kiln_sandbox_id(sandbox), &err) < 0)
         lifecycle_end(tenant, KILN_FAILED, err.message);
     else
@@ -293,12 +334,24 @@ void lifecycle_let_go(struct tenant *tenant) {
 /* ---- Adoption ---- */
 
 void lifecycle_miss_vm(struct tenant *tenant, int64_t paused_ms) {
+    meter_miss(tenant, tenant->has_paused ? paused_ms : tenant->ends_ms);
     if (tenant->has_paused)
         lifecycle_mark_paused(tenant, paused_ms, tenant->has_memory);
     else if (tenant->ends_ms && tenant->ends_ms <= time_now_ms() && !tenant->wishes.auto_pause)
         lifecycle_end(tenant, KILN_LIFETIME, LIFETIME_WORDS);
     else
         lifecycle_end(tenant, KILN_VM_LOST, "its VM was lost while the server was down");
+}
+
+void lifecycle_find_halted(struct tenant *tenant, bool is_there) {
+    tenant->is_halted = is_there;
+    if (is_there) {
+        tenant->room = tenant_room(tenant, 1);
+        admission_take(&tenant->service->admission, tenant->room);
+        lifecycle_mark_paused(tenant, tenant->ends_ms, true);
+    } else {
+        lifecycle_end(tenant, KILN_VM_LOST, HALT_LOST_WORDS);
+    }
 }
 
 /* A keeper that was slow to finish a pause has left it only since the snapshots were listed. */

@@ -8,6 +8,8 @@
 
 #include "host/service/order.h"
 
+#define HALT_LOST_WORDS "its VM was lost while it stood still"
+
 /* The times, flags and callbacks of a VM that the tenant is about to get. */
 struct kiln_sandbox_options lifecycle_options(struct tenant *tenant);
 /* Gives it that VM, and the room that was taken for it. The launcher's on_launched follows. */
@@ -18,6 +20,8 @@ void lifecycle_launch(struct tenant *tenant, kiln_sandbox *sandbox, struct order
 bool lifecycle_adopt(struct tenant *tenant, struct order *launcher);
 /* That server left it none, so it is paused, since `paused_ms`, or else has ended. */
 void lifecycle_miss_vm(struct tenant *tenant, int64_t paused_ms);
+/* That server left it halted, and it stays so if its VM `is_there`. */
+void lifecycle_find_halted(struct tenant *tenant, bool is_there);
 
 /* From now. The caller stores the tenant. */
 void lifecycle_set_lifetime(struct tenant *tenant, uint64_t lifetime_ms);

@@ -18,7 +18,7 @@ struct outcome_of_fork {
  */
 struct order {
     void (*on_done)(struct order *order, const struct error *failure);
-    const char *actor;
+    const char *actor;           /* for a create and a fork, the key that is charged */
     uint64_t lifetime_ms;        /* extend, retain, connect, fork; 0 for no limit */
     bool only_extends;           /* connect: fail rather than resume */
     bool sets_auto_pause;        /* connect, if it resumes */
@@ -45,6 +45,9 @@ struct order {
     enum awaited awaited;
     size_t unlaunched;
     json_t *licence; /* that it is about to give */
+    enum start_kind start;
+    const char *payer; /* NULL unless it starts sandboxes */
+    uint64_t places;   /* that it holds in that key's count, for those that it has yet to launch */
 };
 
 /* ---- starting.c ---- */
@@ -65,6 +68,9 @@ void order_extend(struct tenant *tenant, struct order *order);
 void order_retain(struct tenant *tenant, struct order *order);
 void order_pause(struct tenant *tenant, struct order *order);
 void order_auto_pause(struct tenant *tenant);
+/* For the server's own reasons: pauses it, or if that cannot be done, halts it. Does nothing unless it runs,
+ * so call it again until it does not. `actor` is borrowed. */
+void order_suspend(struct tenant *tenant, const char *actor);
 /* Goes ahead of all others, which then fail. */
 void order_kill(struct tenant *tenant, struct order *order);
 
@@ -88,9 +94,12 @@ void order_finish(struct order *order, const struct error *failure);
 void order_fail(struct order *order, const kiln_error *cause);
 /* Finishes it with the reason, and returns false, unless its tenant is running. */
 bool order_needs_running(struct order *order);
-/* Waits for that room, which `on_room` then has to use or give back. Its time in the tenant's queue counts.
- */
-void order_claim(struct order *order, struct room room, void (*on_room)(struct order *order));
+/* If the server and the key's budget allow the start, waits for that room, which `on_room` then has to use or
+ * give back. Its time in the tenant's queue counts. */
+void order_claim(struct order *order, enum start_kind start, struct room room,
+                 void (*on_room)(struct order *order));
+/* Gives back up to `count` of its places. */
+void order_yield_places(struct order *order, uint64_t count);
 /* Finishes it once its tenant is on file. */
 void order_store(struct order *order);
 /* Finishes the order under way, if it awaits that. */

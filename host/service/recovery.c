@@ -46,7 +46,11 @@ static void recover(struct recovery *recovery, struct tenant *tenant) {
     custody_recall_masks(tenant);
     tenant->has_paused = pause;
     tenant->has_memory = json_is_true(json_object_get(pause, "has_memory"));
-    if (json_object_del(recovery->running, tenant->id) == 0)
+    meter_recall(tenant);
+    bool is_there = json_object_del(recovery->running, tenant->id) == 0;
+    if (tenant->is_halted)
+        lifecycle_find_halted(tenant, is_there);
+    else if (is_there)
         recovery->pending += lifecycle_adopt(tenant, &recovery->launcher);
     else
         lifecycle_miss_vm(tenant, json_integer_value(json_object_get(pause, "created_ms")));
@@ -98,6 +102,7 @@ static int recover_all(struct recovery *recovery, struct error *err) {
         recover(recovery, tenant);
         tenant_release(tenant);
     }
+    meters_begin(service);
     kill_strays(recovery);
     return 0;
 }

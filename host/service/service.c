@@ -1,10 +1,13 @@
 #include "host/service/service.h"
 
+#include "host/service/budgets/ledger.h"
 #include "host/service/builds/yard.h"
+#include "host/service/drain.h"
 #include "host/service/gate.h"
 #include "host/service/lifecycle.h"
 #include "host/service/recovery.h"
 #include "host/service/revising.h"
+#include "host/service/webhook.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
 #include <string.h>
@@ -145,9 +148,11 @@ int service_open(struct service *service, uint64_t descriptors, int progress_fd,
     service->holds = 1;
     list_init(&service->tenants);
     list_init(&service->ended);
+    list_init(&service->drains);
 
     if (keyring_open(home, &service->keyring, err) < 0 ||
-        clerk_open(service->loop, home, &keeping, &service->clerk, err) < 0)
+        clerk_open(service->loop, home, &keeping, &service->clerk, err) < 0 ||
+        webhook_open(service, err) < 0 || ledger_open(service, err) < 0)
         return -1;
     for (size_t i = 0; i < service->terms->template_count; i++)
         if (open_template(service, i, progress_fd, err) < 0) return -1;
@@ -168,6 +173,7 @@ void service_release(struct service *service) {
     if (service->keyring) keyring_close(service->keyring);
     json_decref(service->keepsakes);
     yard_free(service->yard);
+    ledger_free(service->ledger);
     service->events->on_closed(service->data);
 }
 
@@ -178,10 +184,13 @@ static void let_go_of_all(struct list *tenants) {
 void service_close(struct service *service) {
     service->is_closing = true;
     for (size_t i = 0; i < MAX_TEMPLATES; i++) kiln_pool_close(TAKE(service->templates[i].pool));
+    service_undrain(service);
+    ledger_close(service);
     revising_close(service);
     yard_close(service->yard);
     admission_close(&service->admission, &STOPPING_ERROR);
     let_go_of_all(&service->tenants);
     let_go_of_all(&service->ended);
+    webhook_close(service);
     service_release(service);
 }

@@ -126,7 +126,7 @@ static void on_vetted(void *data, const struct error *failure) {
         order_finish(order, failure ?: &STOPPING_ERROR);
     } else if (kiln_sandbox_measure(tenant->service->broker, &options, &cause) == 0) {
         take_size(tenant, &options);
-        order_claim(order, tenant_room(tenant, 1), create_in_room);
+        order_claim(order, START_CREATE, tenant_room(tenant, 1), create_in_room);
     } else if (is_missing(&options, &cause)) {
         refuse_template(order);
     } else {
@@ -166,7 +166,7 @@ void order_create(struct service *service, const char *owner, const struct wishe
 
     struct error err;
     bool is_allowed = service_check_load(service, &err) == 0 && tenants_check_count(service, 1, &err) == 0;
-    struct tenant *tenant = is_allowed ? tenant_new(service, owner, &wishes, &err) : NULL;
+    struct tenant *tenant = is_allowed ? tenant_new(service, owner, order->actor, &wishes, &err) : NULL;
     if (tenant)
         order_place(tenant, order, create);
     else
@@ -191,7 +191,22 @@ static struct kiln_sandbox_options options_to_resume(const struct order *order) 
 static void on_resumed(struct order *order, struct tenant *tenant, const struct error *failure) {
     order->has_resumed = !failure;
     if (!failure) tenant_audit(tenant, order->actor, TENANT_KIND, "resume", NULL);
+    if (!failure) tenant_announce(tenant, "sandbox.resumed", NULL);
     order_finish(order, failure);
+}
+
+/* Its VM goes on when it is adopted. */
+static void adopt_halted(struct order *order) {
+    struct tenant *tenant = order->tenant;
+    struct kiln_sandbox_options options = lifecycle_options(tenant);
+    kiln_sandbox *sandbox;
+    kiln_error cause;
+    if (kiln_sandbox_adopt(tenant->service->broker, tenant->id, &options, &sandbox, &cause) == 0) {
+        lifecycle_launch(tenant, sandbox, order);
+        return;
+    }
+    if (cause.code == ENOENT) lifecycle_end(tenant, KILN_VM_LOST, HALT_LOST_WORDS);
+    give_up(order, &cause);
 }
 
 static void resume_with_secrets(void *data, const struct error *failure) {
@@ -201,6 +216,10 @@ static void resume_with_secrets(void *data, const struct error *failure) {
         order_finish(order, failure);
         return;
     }
+    if (order->tenant->state == TENANT_ENDED) {
+        give_up(order, &(kiln_error){ECANCELED, "the sandbox has ended", ""});
+        return;
+    }
     order->tenant->lacks_secrets = false;
     order->tenant->wishes.auto_pause |= order->sets_auto_pause;
     struct kiln_sandbox_options options = options_to_resume(order);
@@ -208,7 +227,10 @@ static void resume_with_secrets(void *data, const struct error *failure) {
     order->tenant->wishes.cpus = order->cpus;
     order->tenant->wishes.memory_bytes = order->memory_bytes;
     order->on_launched = on_resumed;
-    launch(order, &options);
+    if (order->tenant->is_halted)
+        adopt_halted(order);
+    else
+        launch(order, &options);
 }
 
 /* Its programs go on at once, so their secrets come first. */
@@ -216,16 +238,32 @@ static void resume_in_room(struct order *order) {
     custody_renew(order->tenant, order->tenant->wishes.licence, resume_with_secrets, order);
 }
 
+static void resume_halted(struct order *order) {
+    order->cpus = order->tenant->wishes.cpus;
+    order->memory_bytes = order->tenant->wishes.memory_bytes;
+    if (order->is_disk_only)
+        order_finish(order,
+                     &(struct error){EINVAL, "the sandbox stands still, and has no saved disk to boot from",
+                                     "resume it with its memory"});
+    else
+        order_claim(order, START_RESUME, (struct room){0}, resume_in_room);
+}
+
 static void resume(struct order *order) {
     struct kiln_sandbox_options options = options_to_resume(order);
     kiln_error cause;
+    if (order->tenant->is_halted) {
+        resume_halted(order);
+        return;
+    }
     if (kiln_sandbox_measure(order->tenant->service->broker, &options, &cause) < 0) {
         order_fail(order, &cause);
         return;
     }
     order->cpus = options.cpus;
     order->memory_bytes = options.memory_bytes;
-    order_claim(order, room_for(1, options.cpus, options.memory_bytes, order->tenant->wishes.disk_bytes),
+    order_claim(order, START_RESUME,
+                room_for(1, options.cpus, options.memory_bytes, order->tenant->wishes.disk_bytes),
                 resume_in_room);
 }
 
@@ -288,7 +326,7 @@ static struct outcome_of_fork *new_forks(const struct order *order, struct error
     wishes.lifetime_ms = order->lifetime_ms;
     *err = NO_MEMORY;
     for (size_t i = 0; forks && i < order->count; i++)
-        if (!(forks[i].copy = tenant_new(source->service, source->owner, &wishes, err)))
+        if (!(forks[i].copy = tenant_new(source->service, source->owner, order->payer, &wishes, err)))
             free_forks(TAKE(forks), i);
     return forks;
 }
@@ -322,7 +360,7 @@ static void fork_in_room(struct order *order) {
 
 static void fork_tenant(struct order *order) {
     if (order_needs_running(order))
-        order_claim(order, tenant_room(order->tenant, order->count), fork_in_room);
+        order_claim(order, START_FORK, tenant_room(order->tenant, order->count), fork_in_room);
 }
 
 void order_fork(struct tenant *tenant, struct order *order) {

@@ -34,20 +34,29 @@ void order_retain(struct tenant *tenant, struct order *order) {
 /* ---- Pause. The handle is closed afterwards, so that a pause is the same before a restart and after. ----
  */
 
+static void conclude_pause(struct order *order, bool has_memory) {
+    struct tenant *tenant = order->tenant;
+    json_t *detail = json_pack("{sb}", "has_memory", has_memory);
+    if (tenant->is_halted) json_object_set_new(detail, "halted", json_true());
+    tenant_audit(tenant, order->actor, TENANT_KIND, "pause", detail);
+    tenant_announce(
+        tenant, "sandbox.paused",
+        json_pack("{ss? sb sb}", "by", order->actor, "has_memory", has_memory, "halted", tenant->is_halted));
+    tenant->service->counters.pauses++;
+    order->awaited = AWAITS_VM_END;
+    lifecycle_mark_paused(tenant, time_now_ms(), has_memory);
+}
+
 static void on_paused(kiln_sandbox *sandbox, const struct kiln_snapshot *snapshot, const kiln_error *error,
                       void *data) {
     (void)sandbox;
     struct order *order = data;
     struct tenant *tenant = order->tenant;
     tenant->is_pausing = false;
-    if (error) {
+    if (error)
         order_fail(order, error);
-    } else if (order_needs_running(order)) {
-        tenant_audit(tenant, order->actor, TENANT_KIND, "pause",
-                     json_pack("{sb}", "has_memory", snapshot->has_memory));
-        order->awaited = AWAITS_VM_END;
-        lifecycle_mark_paused(tenant, time_now_ms(), snapshot->has_memory);
-    }
+    else if (order_needs_running(order))
+        conclude_pause(order, snapshot->has_memory);
 }
 
 static void pause_tenant(struct order *order) {
@@ -101,6 +110,47 @@ void order_auto_pause(struct tenant *tenant) {
     }
     *order = (struct order){on_auto_paused, "lifetime", .is_disk_only = tenant->wishes.auto_pauses_disk_only};
     order_place(tenant, order, pause_if_due);
+}
+
+/* ---- Suspend ---- */
+
+static void halt(struct order *order) {
+    kiln_error cause;
+    if (!order_needs_running(order)) return;
+    if (kiln_sandbox_halt(order->tenant->sandbox, &cause) < 0) {
+        order_fail(order, &cause);
+        return;
+    }
+    order->tenant->is_halted = true;
+    conclude_pause(order, true);
+}
+
+static void on_suspended(struct order *order, const struct error *failure) {
+    (void)failure;
+    order->tenant->is_suspending = false;
+    free(order);
+}
+
+static void on_pause_tried(struct order *order, const struct error *failure) {
+    struct tenant *tenant = order->tenant;
+    if (!failure || tenant->state != TENANT_RUNNING || tenant->service->is_closing) {
+        on_suspended(order, failure);
+        return;
+    }
+    if (failure->code != ENOTSUP)
+        service_note(tenant->service, "%s is halted, as it could not be paused: %s", tenant->id,
+                     failure->message);
+    *order = (struct order){on_suspended, .actor = order->actor};
+    order_place(tenant, order, halt);
+}
+
+void order_suspend(struct tenant *tenant, const char *actor) {
+    if (tenant->state != TENANT_RUNNING || tenant->launcher || tenant->is_suspending) return;
+    struct order *order = malloc(sizeof *order);
+    if (!order) return;
+    *order = (struct order){on_pause_tried, .actor = actor};
+    tenant->is_suspending = true;
+    order_place(tenant, order, pause_tenant);
 }
 
 /* ---- Kill ---- */

@@ -1,6 +1,7 @@
 #include "host/service/tenant.h"
 
 #include "host/service/volumes/catalogue.h"
+#include "host/service/webhook.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <search.h>
@@ -16,8 +17,8 @@ int tenants_check_count(const struct service *service, size_t more, struct error
     return error_remedy(err, "kill paused sandboxes that you do not need");
 }
 
-struct tenant *tenant_new(struct service *service, const char *owner, const struct wishes *wishes,
-                          struct error *err) {
+struct tenant *tenant_new(struct service *service, const char *owner, const char *key,
+                          const struct wishes *wishes, struct error *err) {
     AUTO_FREE struct tenant *tenant = malloc(sizeof *tenant);
     *err = NO_MEMORY;
     if (!tenant) return NULL;
@@ -27,6 +28,7 @@ struct tenant *tenant_new(struct service *service, const char *owner, const stru
         return NULL;
     if (wishes->mask_host && !(tenant->wishes.mask_host = strdup(wishes->mask_host))) return NULL;
     snprintf(tenant->owner, sizeof tenant->owner, "%s", owner);
+    snprintf(tenant->key, sizeof tenant->key, "%s", OR_DEFAULT(key, owner));
     tenant->wishes.env = OR_DEFAULT(json_incref(wishes->env), json_object());
     tenant->wishes.metadata = OR_DEFAULT(json_incref(wishes->metadata), json_object());
     tenant->wishes.licence = OR_DEFAULT(json_incref(wishes->licence), json_object());
@@ -163,8 +165,16 @@ void tenant_audit(const struct tenant *tenant, const char *actor, const char *ki
                                                                .text = text, .detail = detail});
 }
 
-/* ---- Its stored form. Whether it runs or is paused is not stored, but seen from its VM or its pause. ----
- */
+void tenant_announce(const struct tenant *tenant, const char *type, json_t *more) {
+    json_t *data =
+        json_pack("{ss ss ss ss sO}", "sandbox", tenant->id, "owner", tenant->owner, "key", tenant->key,
+                  "template", tenant->wishes.template, "metadata", tenant->wishes.metadata);
+    if (more) json_object_update_new(data, more);
+    webhook_send(tenant->service, type, data);
+}
+
+/* ---- Its stored form. Whether it runs or is paused is not stored, but seen from its VM or its pause. Only a
+ * halt is, once it has happened, as to look at such a VM would set it going. ---- */
 
 #define AT(member) offsetof(struct tenant, member)
 
@@ -197,6 +207,8 @@ static json_t *document_of(const struct tenant *tenant) {
     int failed = json_object_update_new(document, json_pack("{ss sO so}", "seed", tenant->seed, "licence",
                                                             tenant->wishes.licence, "leased",
                                                             json_copy(tenant->leased)));
+    failed |= json_object_set_new(document, "key", json_string(tenant->key));
+    if (tenant->is_halted) failed |= json_object_set_new(document, "is_halted", json_true());
     if (tenant->mounts[0].volume) failed |= json_object_set(document, "mounts", tenant->wishes.mounts);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         failed |= json_object_set_new(document, numbers[i].name,
@@ -228,8 +240,10 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
     wishes.licence = json_object_get(document, "licence");
     wishes.mounts = json_object_get(document, "mounts");
     snprintf(wishes.template, sizeof wishes.template, "%s", template);
-    struct tenant *tenant = tenant_new(service, owner, &wishes, err);
+    struct tenant *tenant =
+        tenant_new(service, owner, json_string_value(json_object_get(document, "key")), &wishes, err);
     if (!tenant) return NULL;
+    tenant->is_halted = json_is_true(json_object_get(document, "is_halted"));
 
     char *base = (char *)tenant;
     snprintf(tenant->token, sizeof tenant->token, "%s", token);

@@ -2,6 +2,7 @@
  * kiln_sandbox only while it has a VM. */
 #pragma once
 
+#include "host/service/budgets/meter.h"
 #include "host/service/custody.h"
 #include "host/service/metrics.h"
 #include "host/service/service.h"
@@ -40,13 +41,17 @@ struct belonging {
 struct tenant {
     char id[TENANT_ID_BYTES + 1]; /* first, for the tree; empty until it has a VM */
     char owner[KEY_NAME_BYTES + 1], token[TOKEN_BYTES + 1];
-    char seed[TOKEN_BYTES + 1]; /* of its certificate authority; no client is told */
+    char key[KEY_NAME_BYTES + 1]; /* the name of the one that it is charged to */
+    char seed[TOKEN_BYTES + 1];   /* of its certificate authority; no client is told */
     struct wishes wishes;
     json_t *leased;              /* the names of secrets that it has been lent, for the next server to mask */
     int64_t started_ms, ends_ms; /* since 1970; the latter is 0 for never, and of a pause, when that began */
 
     enum tenant_state state;
     bool has_memory; /* of its pause */
+    /* It counts as paused, but has no snapshot: its VM stands still on this host, and keeps its room. */
+    bool is_halted;
+    bool is_suspending;
     bool is_pausing, has_paused, is_settled, awaits_trace;
     enum kiln_reason reason;
     char *why; /* it ended */
@@ -59,12 +64,16 @@ struct tenant {
     struct room room;    /* held for that sandbox */
     struct alarm *alarm; /* for the first sample, or the end of its retention */
     struct metrics metrics;
+    struct meter meter;
     struct list processes, cells, belongings;
     struct kiln_mount mounts[KILN_MAX_MOUNTS + 1]; /* those of its wishes, as the library takes them */
     struct custody custody;
     json_t *installed;  /* what its VM's secrets and headers were made of; NULL if it has none */
     bool lacks_secrets; /* they could not be had */
     struct refusals refusals;
+    struct burst {
+        uint64_t since_ms, count, quiet_until_ms; /* on the loop's clock */
+    } burst;                                      /* of those */
 
     struct order *order;    /* the one under way */
     struct order *launcher; /* its own or another's, which waits for its VM to be ready */
@@ -75,9 +84,9 @@ struct tenant {
 
 /* Fails unless the service may have that many more. */
 int tenants_check_count(const struct service *service, size_t more, struct error *err);
-/* Returns it held, or NULL. */
-struct tenant *tenant_new(struct service *service, const char *owner, const struct wishes *wishes,
-                          struct error *err);
+/* Returns it held, or NULL. Without a `key`, it is charged to the one that has its owner's name. */
+struct tenant *tenant_new(struct service *service, const char *owner, const char *key,
+                          const struct wishes *wishes, struct error *err);
 struct tenant *tenant_hold(struct tenant *tenant);
 /* NULL is allowed. */
 void tenant_release(struct tenant *tenant);
@@ -106,3 +115,5 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
 /* Takes the detail, which may be NULL. */
 void tenant_audit(const struct tenant *tenant, const char *actor, const char *kind, const char *text,
                   json_t *detail);
+/* Sends an event about it to the webhook. Takes `more`, an object, which may be NULL. */
+void tenant_announce(const struct tenant *tenant, const char *type, json_t *more);

@@ -24,6 +24,19 @@ struct build_terms {
     const char *url;              /* at which clients reach the server, if the operator has said */
 };
 
+#define PRICE_UNITS 1000000
+
+/* In millionths of whatever money the operator counts in. */
+struct prices {
+    uint64_t cpu_hour, memory_gib_hour, egress_gib;
+};
+
+struct watch_terms {
+    const char *overseer;                  /* the owner who sees all keys' use; may be NULL */
+    const char *webhook, *secret_file;     /* its URL, and what it is signed with; either may be NULL */
+    void (*on_event)(const json_t *event); /* gets each that the webhook would; may be NULL */
+};
+
 /* Defaults are the caller's to fill in; zero means what is said here. */
 struct terms {
     struct template_terms templates[MAX_TEMPLATES]; /* other images are served too, with no pool */
@@ -53,4 +66,6 @@ struct terms {
 
     struct clerk_options audit;
     struct build_terms builds;
+    struct prices prices;
+    struct watch_terms watching;
 };

@@ -20,6 +20,13 @@ extern const struct measure_words {
 /* A whole number of sandboxes or bytes, and otherwise a real one. */
 json_t *value_of_measure(enum measure measure, double amount);
 
+struct figure {
+    char text[32];
+};
+
+/* With no exponent, and at most that many decimals. */
+struct figure figure_of(double amount, int decimals);
+
 struct budgets;
 
 /* Fails if the file is there and cannot be read. */
@@ -32,6 +39,6 @@ int budgets_refresh(struct budgets *budgets, struct error *err);
 /* Lends the key's budget until the next refresh; or returns NULL. */
 const json_t *budgets_find(const struct budgets *budgets, const char *key);
 
-/* Blocks. Sets the members of `changes` in the key's budget, and removes those that are null. Returns the
- * budget as it then is, or NULL. */
+/* Blocks. Sets the members of `changes`, which may have none, in the key's budget, and removes those that are
+ * null. Returns the budget as it then is, or NULL. */
 json_t *budgets_amend(const char *home, const char *key, json_t *changes, struct error *err);

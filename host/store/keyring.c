@@ -284,3 +284,13 @@ bool keyring_has_owner(struct keyring *keyring, const char *owner) {
     refresh(keyring);
     return find_key(keyring->keys, "owner", owner);
 }
+
+json_t *keyring_owners(struct keyring *keyring) {
+    json_t *owners = json_object();
+    refresh(keyring);
+    for (size_t i = 0; i < json_array_size(keyring->keys); i++) {
+        const json_t *key = json_array_get(keyring->keys, i);
+        if (!is_revoked(key)) json_object_set(owners, text_of(key, "name"), json_object_get(key, "owner"));
+    }
+    return owners;
+}

@@ -24,6 +24,8 @@ void keyring_close(struct keyring *keyring);
 /* These two see every change that has been finished, and know only keys that are not revoked. */
 bool keyring_find(struct keyring *keyring, const char *secret, struct api_key *key);
 bool keyring_has_owner(struct keyring *keyring, const char *owner);
+/* A new object of the owners of the keys in force, by the keys' names; or NULL. */
+json_t *keyring_owners(struct keyring *keyring);
 
 /* Of a key or an owner. */
 int keyring_check_name(const char *name, struct error *err);

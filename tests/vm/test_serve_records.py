@@ -107,7 +107,8 @@ def test_records_of_format_1_are_opened_and_written_back_whole(server):
     retention = {"pausedRetentionSeconds": 5000000000}
     server.request("PUT", f"/sandboxes/{ID}/paused-retention", retention).expect(204)
     [(body,)] = execute(server, "SELECT body FROM documents WHERE kind = 'sandbox'")
-    assert json.loads(body) == SANDBOX_1 | {"retention_ms": 5000000000000, "ends_ms": 1798215600000}
+    changes = {"retention_ms": 5000000000000, "ends_ms": 1798215600000, "key": "default"}
+    assert json.loads(body) == SANDBOX_1 | changes
     server.finish()
 
 

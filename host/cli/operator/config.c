@@ -281,7 +281,10 @@ static json_t *describe_group(const struct option_group *group, const struct set
     json_t *values = json_object();
     for (const struct option_spec *spec = group->specs; spec->name; spec++) {
         const void *field = (const char *)settings + spec->offset;
-        if (!server_option_is_list(spec))
+        if (spec->quantity == quantity_decimal)
+            json_object_set_new(values, spec->name,
+                                json_real((double)*(const uint64_t *)field / PRICE_UNITS));
+        else if (!server_option_is_list(spec))
             json_object_set_new(values, spec->name,
                                 spec->quantity     ? value_of_count(*(const uint64_t *)field)
                                 : spec->value_name ? value_of_text(*(const char *const *)field)

@@ -1,15 +1,18 @@
 /* `kiln serve`: runs the server until it is told to stop. */
+#include "host/api/state.h"
 #include "host/cli/await.h"
 #include "host/cli/command.h"
 #include "host/cli/home.h"
 #include "host/cli/interrupt.h"
 #include "host/cli/library.h"
 #include "host/cli/operator/config.h"
+#include "host/cli/operator/json_log.h"
 #include "host/cli/operator/logbook.h"
 #include "host/cli/operator/server_options.h"
 #include "host/cli/operator/tenure.h"
 #include "host/cli/outlet.h"
 #include "host/cli/say.h"
+#include "host/service/drain.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include <string.h>
@@ -25,6 +28,7 @@ struct server {
     struct outlet *notes;
     const char *backend;
     int status;
+    bool is_drained;
 };
 
 static void raise_descriptor_limit(void) {
@@ -86,21 +90,55 @@ static bool has_said_all(const void *data) {
     return outlets_are_drained();
 }
 
+static bool chooses(const char *chosen, const char *word) {
+    return strcasecmp(chosen, word) == 0;
+}
+
+static void on_drained(void *data) {
+    ((struct server *)data)->is_drained = true;
+}
+
+static bool must_stop_draining(const void *data) {
+    return ((const struct server *)data)->is_drained || interrupt_is_urgent();
+}
+
+static void drain(struct server *server, struct service *service) {
+    const struct operator_choices *chosen = &server->config.settled.operating;
+    bool pauses = chooses(chosen->on_stop, "pause");
+    say("draining: %s; another signal stops the server at once",
+        pauses ? "pausing the sandboxes" : "waiting for the sandboxes to end");
+    service_drain(service, pauses, chosen->drain_ms, on_drained, server);
+    await(must_stop_draining, server, NO_DEADLINE);
+}
+
+static uint64_t longest_stop_ms(const struct operator_choices *chosen) {
+    if (chooses(chosen->on_stop, "leave")) return STOP_MS;
+    return MIN(OR_DEFAULT(chosen->drain_ms, LONGEST_TIME_MS), LONGEST_TIME_MS) + DRAIN_LAST_PAUSES_MS +
+           STOP_MS;
+}
+
 static void serve(struct server *server, kiln_broker *broker) {
+    const struct operator_choices *chosen = &server->config.settled.operating;
     struct api_options *options = &server->config.settled.operating.api;
+    bool logs_json = chooses(chosen->log_format, "json");
+    if (logs_json) options->terms.watching.on_event = json_log_event;
     options->on_serving = on_serving;
     options->on_note = on_note;
     options->data = server;
     struct api *api;
     struct error err;
-    if (api_open(uv_default_loop(), broker, options, STDERR_FILENO, &api, &err) < 0) {
+    if (api_open(uv_default_loop(), broker, options, logs_json ? -1 : STDERR_FILENO, &api, &err) < 0) {
         server->status = say_failure(&err);
         return;
     }
-    interrupt_catch(on_signal, NULL, STOP_MS);
+    interrupt_catch(on_signal, NULL, longest_stop_ms(chosen));
     await(must_stop, server, NO_DEADLINE);
+    if (!server->status && !chooses(chosen->on_stop, "leave")) drain(server, &api->service);
     tenure_withdraw(&server->tenure);
-    say("stopping; sandboxes run on until their lifetimes end, and the next server takes them over");
+    if (server->is_drained && drain_count_running(&api->service) == 0)
+        say("stopping; no sandbox runs");
+    else
+        say("stopping; sandboxes run on until their lifetimes end, and the next server takes them over");
     api_close(api);
 }
 
@@ -145,12 +183,15 @@ static int run_server(struct settings *settings, char **operands) {
     if (home_find(home, &err) < 0 || config_load(&server.config, settings, home, &err) < 0)
         return say_failure(&err);
     if (settings->operating.only_checks) return print_settings(&server.config);
+    bool logs_json = chooses(server.config.settled.operating.log_format, "json");
+    if (logs_json) json_log_begin(NULL);
     struct kiln_broker_options options = {sizeof options, .devices = server.config.settled.operating.devices};
     if (choose_backend(&server, settings->operating.api.terms.backend, &err) < 0 ||
         prepare(&server, home, &err) < 0 || library_open_with(&options, &broker, &err) < 0)
         return say_failure(&err);
 
     say_through(server.notes);
+    if (logs_json) json_log_begin(server.notes);
     serve(&server, broker);
     if (wind_down()) kiln_broker_close(broker);
     wind_down();
@@ -173,7 +214,8 @@ const struct command command_serve = {
                "`max-lifetime = 2h`. Those of templates hold for the images in --templates, and\n"
                "for each with a `[template NAME]` section there, which can set them for it alone.\n"
                "\n"
-               "SIGTERM and SIGINT stop the server, and leave its sandboxes for the next one.\n"
+               "SIGTERM and SIGINT stop the server, and leave its sandboxes for the next one,\n"
+               "unless --on-stop says otherwise.\n"
                "\n"
                "Example:\n"
                "  kiln serve &\n"

@@ -2,12 +2,14 @@
 
 #include "host/cli/library.h"
 #include "host/cli/settings.h"
+#include "host/store/keyring.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <string.h>
 
 #define MOST_OUTPUT_BYTES (64 * MIB) /* a search holds a job's output in memory */
 #define MOST_URL_BYTES 1000
+#define DIGITS "0123456789"
 #define DOMAIN_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-."
 
 /* A quantity that may also be 0, or "none". */
@@ -31,6 +33,36 @@ static int read_output_cap(const char *text, uint64_t *value, struct error *err)
     if (*value <= MOST_OUTPUT_BYTES) return 0;
     error_format(err, EINVAL, "'%s' is too large", text);
     return error_remedy(err, "give at most %lluM", MOST_OUTPUT_BYTES / MIB);
+}
+
+int quantity_decimal(const char *text, uint64_t *value, struct error *err) {
+    size_t whole = strspn(text, DIGITS), has_point = text[whole] == '.';
+    size_t decimals = strspn(text + whole + has_point, DIGITS);
+    if (whole + decimals == 0 || text[whole + has_point + decimals] || whole > 9 || decimals > 6) {
+        error_format(err, EINVAL, "'%.100s' is not an amount", text);
+        return error_remedy(
+            err, "write it as in 12 or 0.05: below a billion, with at most six decimals and no unit");
+    }
+    *value = whole ? strtoull(text, NULL, 10) * PRICE_UNITS : 0;
+    for (size_t i = 0, worth = PRICE_UNITS / 10; i < decimals; i++, worth /= 10)
+        *value += (size_t)(text[whole + 1 + i] - '0') * worth;
+    return 0;
+}
+
+/* One of the words that bars part in the option's `value_name`. */
+static int store_choice(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+    for (const char *word = spec->value_name; *word; word += *word == '|') {
+        size_t len = strcspn(word, "|");
+        if (len == strlen(value) && strncasecmp(word, value, len) == 0)
+            return option_text(spec, value, field, err);
+        word += len;
+    }
+    error_format(err, EINVAL, "'%.100s' is not one of the choices", value);
+    return error_remedy(err, "give one of %s", spec->value_name);
+}
+
+static int store_owner(const struct option_spec *spec, const char *value, void *field, struct error *err) {
+    return keyring_check_name(value, err) < 0 ? -1 : option_text(spec, value, field, err);
 }
 
 static int store_url(const struct option_spec *spec, const char *value, void *field, struct error *err) {
@@ -189,6 +221,33 @@ static const struct option_spec audit_specs[] = {
     {0},
 };
 
+static const struct option_spec budget_specs[] = {
+    {"price-cpu", "AMOUNT", BY_DEFAULT("of an hour of CPU time", "0"),
+     NUMBER(TERMS(prices.cpu_hour), quantity_decimal, 0)},
+    {"price-memory", "AMOUNT", BY_DEFAULT("of a GiB of memory for an hour", "0"),
+     NUMBER(TERMS(prices.memory_gib_hour), quantity_decimal, 0)},
+    {"price-egress", "AMOUNT", BY_DEFAULT("of a GiB that is sent out", "0"),
+     NUMBER(TERMS(prices.egress_gib), quantity_decimal, 0)},
+    {"overseer", "OWNER", BY_DEFAULT("whose keys see what all keys use", DEFAULT_OWNER),
+     INTO(TERMS(watching.overseer), store_owner)},
+    {0},
+};
+
+static const struct option_spec monitoring_specs[] = {
+    {"webhook", "URL", "POST events and alerts there", INTO(TERMS(watching.webhook), store_url)},
+    {"webhook-secret", "FILE", "sign them with this (default: webhook-secret in KILN_HOME)",
+     PATH(TERMS(watching.secret_file))},
+    {"log-format", "text|json", BY_DEFAULT("of what goes to stderr", "text"),
+     INTO(operating.log_format, store_choice)},
+    {"on-stop", "leave|pause|finish", BY_DEFAULT("what becomes of running sandboxes", "leave"),
+     INTO(operating.on_stop, store_choice)},
+    {"drain-timeout", "TIME", BY_DEFAULT("how long to wait for that, or none", "60s"),
+     LIMIT(operating.drain_ms, quantity_ms, 1)},
+    {0},
+};
+
+const struct option_group server_budgets = {"Prices and usage", budget_specs};
+const struct option_group server_monitoring = {"Monitoring and stopping", monitoring_specs};
 const struct option_group server_listening = {"Listening", listening_specs};
 const struct option_group server_sandboxes = {"Sandboxes", sandbox_specs};
 const struct option_group server_network = {"The most that any sandbox may reach", network_specs};

@@ -12,10 +12,14 @@ int ledger_open(struct service *service, struct error *err);
 /* Puts it on file for the last time. */
 void ledger_close(struct service *service);
 void ledger_free(struct ledger *ledger);
+/* Has it put on file, now or after the write that is under way. */
+void ledger_store(struct service *service);
 
 /* Fails with EOVER_BUDGET if the key has used up something that it gets each day, and with EAGAIN if it may
  * not run `more` sandboxes beside those that it has. */
 int ledger_check(struct service *service, const char *key, uint64_t more, struct error *err);
+/* The first of those checks alone, for work that is under way. */
+int ledger_check_day(struct service *service, const char *key, struct error *err);
 /* Adds to the key's count of sandboxes that run, or are about to. */
 void ledger_count(struct service *service, const char *key, int64_t change);
 /* Spreads an amount of CPU time, memory or egress, and its cost, over the time from `since_ms` to `until_ms`.

@@ -6,9 +6,13 @@
 #include "host/service/builds/build.h"
 
 #include "host/build/client/builder.h"
+#include "host/service/budgets/build_meter.h"
+#include "host/service/budgets/ledger.h"
 #include "host/service/builds/catalogue.h"
 #include "host/service/builds/chronicle.h"
 #include "host/service/builds/janitor.h"
+#include "host/service/drain.h"
+#include "host/service/webhook.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
@@ -26,6 +30,8 @@ struct build {
     struct list in_yard;
     json_t *template, *record, *task;
     const char *owner, *id;
+    char key[KEY_NAME_BYTES + 1]; /* that is charged */
+    struct build_meter *meter;    /* while it runs */
     enum phase phase;
     struct claim claim;
     struct alarm *deadline, *tick;
@@ -81,6 +87,10 @@ static void on_log_saved(void *data, const struct error *failure) {
         record_succeed(build->template, build->record);
     }
     build_audit_end(yard, build->record);
+    webhook_send(yard->service, "build.ended",
+                 json_pack("{ss ss ss ss ss}", "build", build->id, "owner", build->owner, "key", build->key,
+                           "template", member_text(build->template, "name"), "status",
+                           member_text(build->record, "status")));
     template_store(yard, build->template, on_stored, build);
 }
 
@@ -136,12 +146,16 @@ static void on_deadline(void *data) {
 /* ---- Running ---- */
 
 static void on_event(void *data, json_t *event) {
-    chronicle_hear(&((struct build *)data)->chronicle, event);
+    struct build *build = data;
+    chronicle_hear(&build->chronicle, event);
+    if (member_is(event, "kind", "connection") && member_number(event, "passage") == KILN_DISCONNECTED)
+        build_meter_add_egress(build->meter, (uint64_t)member_number(event, "sent_bytes"));
 }
 
 static void on_builder_done(void *data, json_t *result, const struct error *failure) {
     (void)result;
     struct build *build = data;
+    build_meter_close(TAKE(build->meter));
     admission_give_back(&build->yard->service->admission, build->claim.room);
     end(build, failure && build->why_cancelled.code ? &build->why_cancelled : failure);
 }
@@ -154,6 +168,8 @@ static void run(struct build *build) {
     if (builder_start(service->loop, service->broker, build->task, &events, build, &build->builder, &err) ==
         0) {
         build->has_run = true;
+        build->meter = build_meter_open(service, build->key, build->owner, builder_pid(build->builder),
+                                        (uint64_t)member_number(build->task, "memory_bytes"));
         alarm_set(build->tick, TICK_MS);
         return;
     }
@@ -191,9 +207,11 @@ static void claim_room(struct build *build) {
 static void on_tick(void *data) {
     struct build *build = data;
     struct error err;
+    build_meter_read(build->meter);
     if (build->phase == CLAIMING)
         claim_room(build);
-    else if (admission_check_disk(&build->yard->service->admission, &err) < 0)
+    else if (admission_check_disk(&build->yard->service->admission, &err) < 0 ||
+             ledger_check_day(build->yard->service, build->key, &err) < 0)
         cancel(build, &err);
     else
         alarm_set(build->tick, TICK_MS);
@@ -280,9 +298,12 @@ static struct build *build_new(struct yard *yard, json_t *template, json_t *reco
 int build_start(struct yard *yard, json_t *template, json_t *record, const struct recipe *recipe,
                 const char *actor, struct error *err) {
     static const char *const sizes[] = {"cpus", "memory_bytes", "disk_bytes"};
-    if (check_start(yard, member_text(template, "owner"), record, err) < 0) return -1;
+    if (check_start(yard, member_text(template, "owner"), record, err) < 0 ||
+        service_check_open(yard->service, false, err) < 0 || ledger_check(yard->service, actor, 0, err) < 0)
+        return -1;
     struct build *build = build_new(yard, template, record);
     if (!build) return error_no_memory(err);
+    snprintf(build->key, sizeof build->key, "%s", actor);
     if (!(build->task = recipe_to_task(yard, build->owner, recipe, record, build, err))) {
         build_free(build);
         return -1;
