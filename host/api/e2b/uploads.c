@@ -53,13 +53,13 @@ static void give_link(struct call *call) {
 
 /* ---- The archive ---- */
 
-struct delivery {
+struct arrival {
     struct call *call;
     struct upload *upload;
 };
 
 static struct upload *upload_of(const struct call *call) {
-    return ((struct delivery *)call->state)->upload;
+    return ((struct arrival *)call->state)->upload;
 }
 
 static size_t on_body(struct call *call, struct bytes bytes) {
@@ -75,11 +75,11 @@ static void on_close(struct call *call) {
 }
 
 static void on_room(void *data) {
-    call_resume_body(((struct delivery *)data)->call);
+    call_resume_body(((struct arrival *)data)->call);
 }
 
 static void on_uploaded(void *data, const struct error *failure) {
-    struct delivery *delivery = data;
+    struct arrival *delivery = data;
     delivery->upload = NULL;
     if (failure)
         call_fail(delivery->call, failure);
@@ -94,7 +94,7 @@ static void receive(struct call *call) {
     struct yard *yard = call->service->yard;
     struct permit permit = {"", call->segments[0], 0};
     const char *signature = "", *length = OR_DEFAULT(http_header(call->exchange, "Content-Length"), "0");
-    struct delivery *delivery = call_attach(call, NULL, sizeof *delivery);
+    struct arrival *delivery = call_attach(call, NULL, sizeof *delivery);
     struct error err;
     if (!delivery ||
         !read_query(call, FIELDS(TEXT("owner", &permit.owner), COUNT("expires", &permit.expiry_s),
