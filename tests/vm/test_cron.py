@@ -93,7 +93,7 @@ def stored(server) -> Iterator[dict]:
 
 
 def test_each_run_has_a_fresh_sandbox_and_leaves_its_output(server):
-    secret = ["secret", "set", "TOKEN", "--host", "api.test"]
+    secret = ["secret", "set", "TOKEN", "--owner", "default", "--host", "api.test"]
     server.kiln.start(*secret, stdin=subprocess.PIPE).finish(b"hidden value").expect(0)
     script = "ls /tmp/left; touch /tmp/left; echo $KILN_SCHEDULE $KILN_RUN $KILN_DUE $HUE $PWD $TOKEN"
     add(server, script, "--env", "HUE=red", "--workdir", "/usr", "--secret", "TOKEN", when="@every 1s")
