@@ -125,6 +125,21 @@ int permit_make(struct permit *permit, struct settings *settings, struct error *
     return kiln_network_check(&plan->options, &cause) < 0 ? library_error(err, &cause) : 0;
 }
 
+int permit_make_for_server(struct permit *permit, struct settings *settings, struct error *err) {
+    *permit = (struct permit){.settings = settings};
+    struct network_plan *plan = &permit->plan;
+    if (network_plan_make(plan, &settings->network, err) < 0 ||
+        check_sense(plan, &settings->network, err) < 0)
+        return -1;
+    for (size_t i = 0; i < plan->secrets.count; i++)
+        if (add_placeholder(permit, settings, plan->secrets.items[i], err) < 0) return -1;
+    kiln_error cause;
+    return kiln_network_check(
+               &(struct kiln_network_options){sizeof plan->options, .rules = plan->options.rules}, &cause) < 0
+               ? library_error(err, &cause)
+               : 0;
+}
+
 void permit_free(struct permit *permit) {
     network_plan_free(&permit->plan);
     words_free_owned(&permit->leased);

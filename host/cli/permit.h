@@ -16,4 +16,6 @@ struct permit {
 
 /* Blocks. Adds the bridge and the placeholders to the settings. Free the permit even if this fails. */
 int permit_make(struct permit *permit, struct settings *settings, struct error *err);
+/* The same for sandboxes of a server's, whose secrets only that can look up. */
+int permit_make_for_server(struct permit *permit, struct settings *settings, struct error *err);
 void permit_free(struct permit *permit);

@@ -100,11 +100,6 @@ bool berth_do_aside(struct berth *berth, item_chore *chore) {
     return uv_queue_work(uv_default_loop(), &berth->aside, on_chore, on_chore_done) == 0;
 }
 
-void berth_feed(struct berth *berth, kiln_job *job, struct bytes input) {
-    berth->fed_bytes += kiln_job_write(job, input.data + berth->fed_bytes, input.len - berth->fed_bytes);
-    if (berth->fed_bytes == input.len) kiln_job_close_input(job);
-}
-
 /* A task that was killed may have left its sandbox in any state. */
 void berth_take_result(struct berth *berth, const struct kiln_result *result) {
     struct attempt *last = &berth->item->last;

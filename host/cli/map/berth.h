@@ -5,6 +5,7 @@
 #pragma once
 
 #include "host/cli/map/item.h"
+#include "host/cli/map/venue.h"
 #include "host/cli/outfit.h"
 #include "host/cli/run_log.h"
 #include "protocol/base/cleanup.h"
@@ -14,16 +15,21 @@ typedef int item_chore(struct item *item, struct error *err);
 /* What all berths share. */
 struct site {
     const struct task *task;
+    const struct venue *venue;
+    struct permit permit;
+    struct error failure; /* after which no item can run; its code is 0 if there is none */
+
+    /* Zero with a server, which keeps the log itself. */
     kiln_broker *broker;
     struct logbook logbook;
-    struct permit permit;
 };
 
 struct berth {
     struct site *site;
     struct item *item; /* NULL while it is idle */
     size_t step, round;
-    bool is_abandoned; /* the map has stopped before the item was done */
+    bool is_abandoned;  /* the map has stopped before the item was done */
+    struct bytes input; /* of the job under way */
     size_t fed_bytes;
     struct run_log log;
     struct outfit outfit;  /* of its sandbox */
@@ -37,18 +43,17 @@ struct berth {
 
     /* All zero when there is no sandbox. */
     struct stay {
-        kiln_sandbox *sandbox; /* until it has ended */
+        void *sandbox; /* the venue's own kind, until it has ended */
         char *kind;
         uint64_t memory_bytes;
         uint64_t item_count; /* that have run in it */
         bool is_spent;       /* no further item may */
         bool is_awaited;     /* a step goes on at its end */
+        uint64_t overdue_ms; /* when it counts as kept out for want of room; 0 once it is ready */
         char context[64];    /* that the function is in; empty for the default one */
         struct kiln_result last_result;
     } stay;
 };
-
-typedef bool berth_step(struct berth *berth, size_t round);
 
 /* ---- attempt.c ---- */
 
@@ -62,11 +67,9 @@ void berth_stop(struct berth *berth);
 
 /* Starts a chore that blocks on libuv's pool, and returns true. Its failure is the item's. */
 bool berth_do_aside(struct berth *berth, item_chore *chore);
-/* Writes what the job has room for, from `fed_bytes` on, and ends its input after the last byte. */
-void berth_feed(struct berth *berth, kiln_job *job, struct bytes input);
 /* Records how the task itself ended. */
 void berth_take_result(struct berth *berth, const struct kiln_result *result);
-/* Fails the item for a call that the library has refused, and returns false. */
+/* Fails the item for a call that the venue has refused, and returns false. */
 bool berth_refuse(struct berth *berth, const kiln_error *cause);
 /* For a step that is not the task: 0 if the item has no timeout, and otherwise that and the grace. */
 uint64_t berth_limit_ms(const struct berth *berth);
@@ -76,6 +79,9 @@ uint64_t berth_limit_ms(const struct berth *berth);
 /* Whether its sandbox can take that item next. */
 bool stay_suits(const struct berth *berth, const struct item *item);
 void stay_end(struct berth *berth);
+/* For the venue, once the sandbox is gone: first why, if it knows, and then that it is. */
+void stay_note_loss(struct berth *berth, const struct kiln_sandbox_end *end);
+void stay_note_end(struct berth *berth);
 berth_step stay_vacate, stay_begin, stay_outfit, stay_start_trace, stay_finish_trace, stay_leave;
 
 /* ---- copies.c ---- */

@@ -7,5 +7,5 @@
 struct map_choices {
     const char *function, *journal, *artifacts;
     uint64_t concurrency, per_sandbox, retries, kept_output_bytes;
-    bool with_settings, is_ordered, resumes, retries_failed;
+    bool with_settings, is_ordered, resumes, retries_failed, uses_server;
 };

@@ -36,11 +36,6 @@ static int fill_in(struct words *argv, char **argument, const struct berth *bert
     return 0;
 }
 
-static void on_writable(kiln_job *job, void *data) {
-    struct berth *berth = data;
-    berth_feed(berth, job, buffer_bytes(&berth->item->input));
-}
-
 static void on_output(kiln_job *job, enum kiln_output from, const void *bytes, size_t len, void *data) {
     (void)job;
     struct berth *berth = data;
@@ -76,19 +71,12 @@ bool command_run_item(struct berth *berth, size_t round) {
     options.size = sizeof options;
     options.argv = argv.items;
     options.env = item->settings.env.items;
-    options.leases = outfit_leases(&berth->outfit);
     options.flags = KILN_JOB_INPUT;
-    options.on_writable = on_writable;
     options.on_output = on_output;
     options.on_soft_timeout = on_soft_timeout;
     options.on_done = on_done;
     options.data = berth;
-    kiln_job *job;
+    berth->input = buffer_bytes(&item->input);
     kiln_error cause;
-    if (kiln_job_start(berth->stay.sandbox, &options, &job, &cause) < 0) return berth_refuse(berth, &cause);
-    item->last.job = kiln_job_id(job);
-    run_log_command(&berth->log, job, argv.items);
-    berth->fed_bytes = 0;
-    on_writable(job, berth);
-    return true;
+    return berth->site->venue->run_command(berth, &options, &cause) == 0 || berth_refuse(berth, &cause);
 }

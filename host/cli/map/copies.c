@@ -22,10 +22,9 @@ static void allow_for(struct kiln_file_options *options, uint64_t bytes, uint64_
     if (options->timeout_ms) options->timeout_ms += bytes / MIB * PUT_MS_PER_MIB + entries * PUT_MS_PER_ENTRY;
 }
 
-static bool start(struct berth *berth, kiln_file_call *call, const struct kiln_file_options *options,
-                  kiln_job **job) {
+static bool start(struct berth *berth, enum file_deed deed, const struct kiln_file_options *options) {
     kiln_error cause;
-    return call(berth->stay.sandbox, options, job, &cause) == 0 || berth_refuse(berth, &cause);
+    return berth->site->venue->use_file(berth, deed, options, &cause) == 0 || berth_refuse(berth, &cause);
 }
 
 static void fail(struct berth *berth, const struct outcome *outcome) {
@@ -57,7 +56,7 @@ static bool copy_next(struct berth *berth, const struct copy_plan *plan, size_t 
     struct kiln_file_options options = file_options(berth, copy->guest_path, on_copied);
     options.other_path = copy->host_path;
     allow_for(&options, copy->bytes, copy->entries);
-    return start(berth, copy->direction == COPY_PUT ? kiln_file_put : kiln_file_get, &options, NULL);
+    return start(berth, copy->direction == COPY_PUT ? FILE_PUT : FILE_GET, &options);
 }
 
 bool copies_put_common(struct berth *berth, size_t round) {
@@ -73,13 +72,6 @@ bool copies_get(struct berth *berth, size_t round) {
 }
 
 /* ---- A line's "files" ---- */
-
-static void on_writable(kiln_job *job, void *data) {
-    struct berth *berth = data;
-    const json_t *text = json_object_iter_value(berth->file);
-    berth_feed(berth, job,
-               (struct bytes){(const uint8_t *)json_string_value(text), json_string_length(text)});
-}
 
 static void on_written(kiln_job *job, const struct kiln_result *result, void *data) {
     (void)job;
@@ -104,13 +96,10 @@ bool copies_write_files(struct berth *berth, size_t round) {
     berth->file = round == 0 ? json_object_iter(files) : json_object_iter_next(files, berth->file);
     if (!berth->file) return false;
     struct kiln_file_options options = file_options(berth, json_object_iter_key(berth->file), on_written);
-    options.on_writable = on_writable;
-    allow_for(&options, json_string_length(json_object_iter_value(berth->file)), 0);
-    kiln_job *job;
-    if (!start(berth, kiln_file_write, &options, &job)) return false;
-    berth->fed_bytes = 0;
-    on_writable(job, berth);
-    return true;
+    const json_t *text = json_object_iter_value(berth->file);
+    berth->input = (struct bytes){(const uint8_t *)json_string_value(text), json_string_length(text)};
+    allow_for(&options, berth->input.len, 0);
+    return start(berth, FILE_WRITE, &options);
 }
 
 /* ---- So that no item gets what another has made ----
@@ -118,14 +107,13 @@ bool copies_write_files(struct berth *berth, size_t round) {
  * In a sandbox that is shared, what an item has got is then removed. A path that was there before the item
  * belongs to the image, to a --put or to an earlier item, and so that item has a sandbox to itself. */
 
-static bool start_on_get(struct berth *berth, size_t round, kiln_file_call *call, uint64_t flags,
-                         kiln_done_cb on_done) {
+static bool start_on_get(struct berth *berth, size_t round, enum file_deed deed, kiln_done_cb on_done) {
     const struct item *item = berth->item;
     if (round >= item->gets.count || item->settings.map.per_sandbox == 1 || berth->stay.is_spent)
         return false;
     struct kiln_file_options options = file_options(berth, item->gets.copies[round].guest_path, on_done);
-    options.flags = flags;
-    if (call(berth->stay.sandbox, &options, NULL, NULL) == 0) return true;
+    kiln_error ignored;
+    if (berth->site->venue->use_file(berth, deed, &options, &ignored) == 0) return true;
     berth->stay.is_spent = true;
     return false;
 }
@@ -145,7 +133,7 @@ static void on_probed(kiln_job *job, const struct kiln_result *result, void *dat
 }
 
 bool copies_probe(struct berth *berth, size_t round) {
-    return start_on_get(berth, round, kiln_file_stat, 0, on_probed);
+    return start_on_get(berth, round, FILE_STAT, on_probed);
 }
 
 static void on_swept(kiln_job *job, const struct kiln_result *result, void *data) {
@@ -156,7 +144,7 @@ static void on_swept(kiln_job *job, const struct kiln_result *result, void *data
 }
 
 bool copies_sweep(struct berth *berth, size_t round) {
-    return start_on_get(berth, round, kiln_file_remove, KILN_FILE_RECURSIVE, on_swept);
+    return start_on_get(berth, round, FILE_REMOVE, on_swept);
 }
 
 static int clear_folder(struct item *item, struct error *err) {

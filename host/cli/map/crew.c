@@ -2,19 +2,10 @@
 
 #include "host/loop/handles.h"
 #include "protocol/base/io.h"
-#include "protocol/base/text.h"
-#include <fcntl.h>
 #include <sys/resource.h>
 
 #define VM_OVERHEAD_BYTES (128 * MIB) /* QEMU's own, with the code that it translates */
 #define DESCRIPTORS_PER_BERTH 16
-
-static uint64_t spare_memory_bytes(void) {
-    char text[4 * KIB];
-    read_text_at(AT_FDCWD, "/proc/meminfo", text, sizeof text);
-    uint64_t available = OR_DEFAULT(text_number_after(text, "MemAvailable:") * KIB, uv_get_total_memory());
-    return MIN(available, OR_DEFAULT(uv_get_constrained_memory(), available)) / 10 * 9;
-}
 
 static void allow_descriptors(size_t berth_count) {
     struct rlimit limit;
@@ -24,14 +15,14 @@ static void allow_descriptors(size_t berth_count) {
 }
 
 int crew_open(struct crew *crew, struct site *site, const struct kiln_sandbox_options *sized,
-              struct error *err) {
+              struct capacity capacity, struct error *err) {
     size_t count = site->task->settings->map.concurrency;
     *crew = (struct crew){.cpus = UINT64_MAX, .memory_bytes = UINT64_MAX};
     if (count == 0) {
-        crew->cpus = uv_available_parallelism();
-        crew->memory_bytes = spare_memory_bytes();
+        crew->cpus = capacity.cpus;
+        crew->memory_bytes = capacity.memory_bytes;
         count = MIN(crew->cpus / sized->cpus, crew->memory_bytes / (sized->memory_bytes + VM_OVERHEAD_BYTES));
-        count = MAX(count, 1);
+        count = MIN(MAX(count, 1), MAX_CONCURRENCY);
     }
     if (!(crew->berths = calloc(count, sizeof *crew->berths))) return error_no_memory(err);
     crew->count = count;
@@ -86,6 +77,15 @@ static void end_idle_sandboxes_if_short(struct crew *crew) {
 void crew_run(struct crew *crew, struct item *item) {
     berth_run(choose(crew, item), item);
     end_idle_sandboxes_if_short(crew);
+}
+
+void crew_make_way(struct crew *crew) {
+    uint64_t now_ms = monotonic_ms();
+    bool is_wanted = false;
+    for (size_t i = 0; i < crew->count; i++)
+        is_wanted |= crew->berths[i].stay.overdue_ms && crew->berths[i].stay.overdue_ms <= now_ms;
+    for (size_t i = 0; is_wanted && i < crew->count; i++)
+        if (!crew->berths[i].item) stay_end(&crew->berths[i]);
 }
 
 /* ---- The end ---- */

@@ -79,7 +79,6 @@ static struct kiln_result take_ending(struct berth *berth, const struct kiln_cel
                                 .wall_ms = ending->wall_ms};
 }
 
-/* `logged` stands for its code in the audit log. */
 static bool run_cell(struct berth *berth, struct kiln_cell_options options, const char *logged) {
     options.size = sizeof options;
     options.context = berth->stay.context[0] ? berth->stay.context : NULL;
@@ -87,14 +86,8 @@ static bool run_cell(struct berth *berth, struct kiln_cell_options options, cons
     options.on_output = on_output;
     options.on_notice = on_notice;
     options.data = berth;
-    kiln_cell *cell;
     kiln_error cause;
-    if (kiln_cell_run(berth->stay.sandbox, &options, &cell, &cause) < 0) return berth_refuse(berth, &cause);
-
-    berth->item->last.job = kiln_cell_id(cell);
-    options.code = logged;
-    berth->cell_log = run_log_cell(&berth->log, cell, &options);
-    return true;
+    return berth->site->venue->run_cell(berth, &options, logged, &cause) == 0 || berth_refuse(berth, &cause);
 }
 
 static bool fail_for_memory(struct berth *berth) {
@@ -135,7 +128,7 @@ bool function_open_context(struct berth *berth, size_t round) {
     const struct kiln_context_options options = {sizeof options, .workdir = job->workdir, .user = job->user,
                                                  .on_done = on_context, .data = berth};
     kiln_error cause;
-    return kiln_context_create(berth->stay.sandbox, &options, &cause) == 0 || berth_refuse(berth, &cause);
+    return berth->site->venue->open_context(berth, &options, &cause) == 0 || berth_refuse(berth, &cause);
 }
 
 static void on_loaded(kiln_cell *cell, const struct kiln_cell_result *ending, void *data) {

@@ -45,22 +45,19 @@ static int check_not_appending(const struct journal *journal, struct error *err)
 }
 
 static int prepare_sandboxes(struct map *map, struct error *err) {
-    const struct settings *settings = map->task.settings;
-    struct kiln_sandbox_options sized = settings->sandbox;
-    kiln_error cause;
-    if (library_open(&map->site.broker, err) < 0) return -1;
-    if (kiln_sandbox_prepare(map->site.broker, &sized, settings->quiet ? -1 : STDERR_FILENO, &cause) < 0 ||
-        kiln_sandbox_measure(map->site.broker, &sized, &cause) < 0)
-        return library_error(err, &cause);
+    struct kiln_sandbox_options sized = map->task.settings->sandbox;
+    struct capacity capacity;
     map->site.task = &map->task;
-    return crew_open(&map->crew, &map->site, &sized, err);
+    if (map->site.venue->open(&map->site, &sized, &capacity, err) < 0) return -1;
+    return crew_open(&map->crew, &map->site, &sized, capacity, err);
 }
 
 /* The quick checks come first: nobody should wait for a build only to hear of a mistyped path. */
 static int prepare(struct map *map, struct settings *settings, char **operands, struct error *err) {
     struct journal *journal = &map->journal;
     uint64_t total = 0;
-    if (intake_open(operands[0], err) < 0 || permit_make(&map->site.permit, settings, err) < 0 ||
+    if (intake_open(operands[0], err) < 0 ||
+        map->site.venue->make_permit(&map->site.permit, settings, err) < 0 ||
         task_make(&map->task, settings, (const char *const *)operands + 1, err) < 0 ||
         journal_open(journal, &map->task, err) < 0 || check_not_appending(journal, err) < 0 ||
         intake_survey(journal, &total, err) < 0)
@@ -79,8 +76,8 @@ static bool needs_sandbox(const struct item *item) {
     return !item->is_replayed && !item_has_failed(item);
 }
 
-static bool must_stop(void) {
-    return interrupt_received() || results_failure();
+static bool must_stop(const struct map *map) {
+    return interrupt_received() || results_failure() || map->site.failure.code;
 }
 
 static bool can_place_next(const struct map *map) {
@@ -95,17 +92,14 @@ static bool is_through(const struct map *map) {
 
 static bool has_news(const void *data) {
     const struct map *map = data;
-    return must_stop() || is_through(map) || can_place_next(map) || (!map->next && intake_has_item());
+    return must_stop(map) || is_through(map) || can_place_next(map) || (!map->next && intake_has_item());
 }
 
 static void take_next(struct map *map) {
     struct item *item = map->next = intake_take();
-    kiln_error cause;
-    if (!needs_sandbox(item) || kiln_sandbox_measure(map->site.broker, &item->settings.sandbox, &cause) == 0)
-        return;
     struct error err;
-    library_error(&err, &cause);
-    item_fail(item, KILN_FAILED, STATUS_FAILED, &err);
+    if (needs_sandbox(item) && map->site.venue->measure(&map->site, &item->settings.sandbox, &err) < 0)
+        item_fail(item, KILN_FAILED, STATUS_FAILED, &err);
 }
 
 static void place_next(struct map *map) {
@@ -122,9 +116,12 @@ static void run_items(struct map *map) {
     while (!is_through(map)) {
         meter_draw();
         await(has_news, map, monotonic_ms() + METER_TICK_MS);
-        if (must_stop()) return;
+        if (must_stop(map)) return;
         if (!map->next && intake_has_item()) take_next(map);
-        if (can_place_next(map)) place_next(map);
+        if (can_place_next(map))
+            place_next(map);
+        else
+            crew_make_way(&map->crew);
     }
 }
 
@@ -169,6 +166,7 @@ static int conclude(const struct map *map) {
         return STATUS_SIGNALED + interrupt_received();
     }
     if (failure && failure->code == EPIPE) return STATUS_SIGNALED + SIGPIPE;
+    if (!failure && map->site.failure.code) failure = &map->site.failure;
     if (!failure) intake_has_ended(&failure);
     if (failure) return say_failure(failure);
     return meter_has_failures() ? STATUS_SOME_FAILED : 0;
@@ -184,12 +182,13 @@ static void map_free(struct map *map) {
 }
 
 static int run_map(struct settings *settings, char **operands) {
-    AUTO(map_free) struct map map = {0};
+    AUTO(map_free) struct map map = {.site.venue = settings->map.uses_server ? &venue_server : &venue_local};
     struct error err;
     interrupt_catch_early(on_early_signal);
     if (prepare(&map, settings, operands, &err) < 0) return say_failure(&err);
     interrupt_catch(take_signal, NULL, SIGNAL_GRACE_MS);
-    if (!settings->skips_audit) logbook_open(&map.site.logbook, kiln_broker_home(map.site.broker));
+    if (map.site.broker && !settings->skips_audit)
+        logbook_open(&map.site.logbook, kiln_broker_home(map.site.broker));
 
     run_items(&map);
     wind_up(&map);
@@ -220,7 +219,9 @@ const struct command command_map = {
                TEXT(map.function)},
               {"with-settings", NULL, "each line is {\"item\": VALUE} with options of its own",
                FLAG(map.with_settings)},
-              {"concurrency", "N", "most sandboxes at once (default: what the host has room for)",
+              {"server", NULL, "run them on the server, or its cluster, as `kiln create` would",
+               FLAG(map.uses_server)},
+              {"concurrency", "N", "most sandboxes at once (default: what there is room for)",
                NUMBER(map.concurrency, quantity_count, 1), .letter = 'j'},
               {"per-sandbox", "N", "items that run in one sandbox, in turn (default: 1)",
                NUMBER(map.per_sandbox, quantity_count, 1)},

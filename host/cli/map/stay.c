@@ -2,12 +2,9 @@
  */
 #include "host/cli/map/berth.h"
 
-#include "host/cli/map/meter.h"
-#include "host/cli/status.h"
 #include "host/loop/handles.h"
 #include "host/store/audit_trace.h"
 #include "host/store/values.h"
-#include <inttypes.h>
 #include <string.h>
 
 #define TRACE_LAG_MS 50 /* a guest lets changes gather before it reports them */
@@ -35,17 +32,10 @@ bool stay_suits(const struct berth *berth, const struct item *item) {
 
 /* ---- Its end ---- */
 
-static void log_end(struct berth *berth) {
-    struct clerk *clerk = berth->site->logbook.clerk;
-    kiln_sandbox *sandbox = berth->stay.sandbox;
-    if (clerk)
-        audit_end(clerk, kiln_sandbox_id(sandbox), 0,
-                  json_pack("{so so}", "origin", value_of_text(kiln_sandbox_origin(sandbox)), "result",
-                            value_of_result(&berth->stay.last_result)));
-}
-
 /* A step before the task may have failed without knowing that this was why. */
-static void note_loss(struct attempt *last, const struct kiln_sandbox_end *end) {
+void stay_note_loss(struct berth *berth, const struct kiln_sandbox_end *end) {
+    if (!berth->stay.is_awaited) return;
+    struct attempt *last = &berth->item->last;
     struct outcome *outcome = &last->outcome;
     if (outcome->result.reason == KILN_FAILED && !last->has_run && end->reason == KILN_VM_LOST)
         outcome->result.reason = KILN_VM_LOST;
@@ -53,17 +43,7 @@ static void note_loss(struct attempt *last, const struct kiln_sandbox_end *end) 
     if (outcome->console) grants_mask_text(outcome->console);
 }
 
-static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, void *data) {
-    (void)sandbox;
-    struct berth *berth = data;
-    if (berth->outfit.is_pending) {
-        item_fail(berth->item, KILN_FAILED, STATUS_FAILED, OUTFIT_TOO_LATE);
-        berth->stay.is_awaited = true;
-    }
-    if (berth->stay.is_awaited) note_loss(&berth->item->last, end);
-    log_end(berth);
-    outfit_close(&berth->outfit);
-
+void stay_note_end(struct berth *berth) {
     bool is_awaited = berth->stay.is_awaited;
     free(berth->stay.kind);
     berth->stay = (struct stay){0};
@@ -73,7 +53,7 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
 void stay_end(struct berth *berth) {
     if (!berth->stay.sandbox) return;
     berth->stay.is_spent = true;
-    kiln_sandbox_close(berth->stay.sandbox);
+    berth->site->venue->end(berth);
 }
 
 static bool await_end(struct berth *berth) {
@@ -84,10 +64,7 @@ static bool await_end(struct berth *berth) {
 /* Each item has the whole lifetime. Setting that also finds a sandbox that has died while it was idle. */
 bool stay_vacate(struct berth *berth, size_t round) {
     (void)round;
-    const struct item *item = berth->item;
-    if (stay_suits(berth, item) &&
-        kiln_sandbox_set_lifetime(berth->stay.sandbox, item->settings.sandbox.lifetime_ms, NULL) == 0)
-        return false;
+    if (stay_suits(berth, berth->item) && berth->site->venue->set_lifetime(berth) == 0) return false;
     return await_end(berth);
 }
 
@@ -106,91 +83,35 @@ bool stay_leave(struct berth *berth, size_t round) {
 
 /* ---- Its beginning ---- */
 
-static void log_beginning(struct berth *berth) {
-    const struct kiln_sandbox_options *options = &berth->item->settings.sandbox;
-    kiln_sandbox *sandbox = berth->stay.sandbox;
-    json_t *detail =
-        json_pack("{si ss sI sI sI}", "host_pid", getpid(), "backend", kiln_sandbox_backend(sandbox), "cpus",
-                  options->cpus, "memory_bytes", options->memory_bytes, "disk_bytes", options->disk_bytes);
-    logbook_record(&berth->site->logbook,
-                   (struct audit_event){.kind = "sandbox",
-                                        .sandbox = kiln_sandbox_id(sandbox),
-                                        .text = options->rootfs ?: options->snapshot ?: options->image ?: "base",
-                                        .detail = detail,
-                                        .is_open = true});
-}
-
-static void note_origin(kiln_sandbox *sandbox, void *data) {
-    struct outcome *outcome = &((struct berth *)data)->item->last.outcome;
-    snprintf(outcome->origin, sizeof outcome->origin, "%s", kiln_sandbox_origin(sandbox));
-}
-
-static int create(struct berth *berth, kiln_error *cause) {
-    struct kiln_sandbox_options options = berth->item->settings.sandbox;
-    options.on_ready = note_origin;
-    options.on_end = on_end;
-    options.data = berth;
-    if (kiln_sandbox_create(berth->site->broker, &options, &berth->stay.sandbox, cause) < 0) return -1;
-    berth->stay.kind = describe_kind(berth->item);
-    berth->stay.memory_bytes = options.memory_bytes;
-    log_beginning(berth);
-    return 0;
-}
-
 bool stay_begin(struct berth *berth, size_t round) {
     (void)round;
     kiln_error cause;
-    if (berth->stay.sandbox)
-        note_origin(berth->stay.sandbox, berth);
-    else if (create(berth, &cause) < 0)
-        return berth_refuse(berth, &cause);
-
-    struct attempt *last = &berth->item->last;
-    snprintf(last->sandbox, sizeof last->sandbox, "%s", kiln_sandbox_id(berth->stay.sandbox));
-    snprintf(last->outcome.backend, sizeof last->outcome.backend, "%s",
-             kiln_sandbox_backend(berth->stay.sandbox));
-    /* It borrows the site's logbook, and so is never closed. */
-    berth->log = (struct run_log){.logbook = berth->site->logbook, .settings = &berth->item->settings};
-    memcpy(berth->log.sandbox, last->sandbox, sizeof last->sandbox);
+    if (berth->stay.sandbox) return false;
+    if (berth->site->venue->create(berth, &cause) < 0) return berth_refuse(berth, &cause);
+    berth->stay.kind = describe_kind(berth->item);
+    berth->stay.memory_bytes = berth->item->settings.sandbox.memory_bytes;
     return false;
 }
 
-static void on_outfitted(void *data, const struct error *failure) {
-    struct berth *berth = data;
-    if (failure) item_fail(berth->item, KILN_FAILED, STATUS_FAILED, failure);
-    berth_go_on(berth);
-}
-
 bool stay_outfit(struct berth *berth, size_t round) {
-    struct outfit *outfit = &berth->outfit;
-    berth->refusal_mark = outfit->refusals.mark;
-    if (round > 0 || outfit->permit) return false;
-    struct site *site = berth->site;
-    *outfit = (struct outfit){&site->permit,
-                              &site->logbook,
-                              .runs_cells = !site->task->argv,
-                              .user = berth->item->settings.job.user,
-                              .make_way = meter_clear,
-                              .on_ready = on_outfitted,
-                              .data = berth};
-    struct error err;
-    if (outfit_open(outfit, site->broker, berth->stay.sandbox, &err) < 0)
-        item_fail(berth->item, KILN_FAILED, STATUS_FAILED, &err);
-    return outfit->is_pending;
+    return berth->site->venue->outfit(berth, round);
 }
 
 /* ---- Its trace ---- */
 
 static bool is_traced(const struct berth *berth) {
-    return berth->site->task->settings->traces && berth->site->logbook.clerk;
+    const struct settings *settings = berth->site->task->settings;
+    return settings->traces && (berth->site->logbook.clerk || settings->map.uses_server);
 }
 
 static void go_on(void *berth) {
     berth_go_on(berth);
 }
 
+/* A server starts the trace with the sandbox. */
 bool stay_start_trace(struct berth *berth, size_t round) {
-    if (!is_traced(berth) || round > 0 || berth->stay.item_count > 0) return false;
+    if (!is_traced(berth) || !berth->site->logbook.clerk || round > 0 || berth->stay.item_count > 0)
+        return false;
     kiln_error cause;
     return audit_trace_then(berth->site->logbook.clerk, berth->stay.sandbox, NULL, go_on, berth, &cause) ==
                0 ||
@@ -208,7 +129,8 @@ bool stay_finish_trace(struct berth *berth, size_t round) {
     if (round == 1) {
         const struct kiln_file_options options = {sizeof options, "/", .timeout_ms = DEFAULT_GRACE_MS,
                                                   .on_done = on_trace_told, .data = berth};
-        return kiln_file_stat(berth->stay.sandbox, &options, NULL, NULL) == 0;
+        kiln_error ignored;
+        return berth->site->venue->use_file(berth, FILE_STAT, &options, &ignored) == 0;
     }
     if (!berth->pause && !(berth->pause = alarm_open(uv_default_loop(), go_on, berth))) return false;
     alarm_set(berth->pause, TRACE_LAG_MS);

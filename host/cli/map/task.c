@@ -7,7 +7,6 @@
 #include <fcntl.h>
 #include <string.h>
 
-#define MAX_CONCURRENCY 1024
 #define DEFAULT_RETRIES 2
 #define DEFAULT_KEPT_OUTPUT_BYTES MIB
 #define MAX_KEPT_OUTPUT_BYTES (64 * MIB)
@@ -36,6 +35,38 @@ static int refuse(const char *cause, const char *remedy, struct error *err) {
     return error_remedy(err, "%s", remedy);
 }
 
+static int check_for_server(const struct task *task, const struct settings *settings, struct error *err) {
+    static const char *const operators = "leave it out: that is for the server's operator to set";
+    static const char *const as_command = "leave it out, or run the function's file as a command";
+    const struct kiln_sandbox_options *sandbox = &settings->sandbox;
+    const struct network_choices *network = &settings->network;
+    const struct {
+        bool is_given;
+        const char *name, *remedy;
+    } options[] = {
+        {sandbox->rootfs, "--rootfs", "build a template on the server, and name it with --image"},
+        {sandbox->backend, "--backend", operators},
+        {sandbox->disk_bytes_per_s, "--disk-rate", operators},
+        {sandbox->disk_ops_per_s, "--disk-iops", operators},
+        {network->resolver, "--resolver", operators},
+        {network->proxy, "--proxy", operators},
+        {network->max_connections, "--max-connections", operators},
+        {network->max_bytes, "--max-traffic", operators},
+        {network->authority, "--ca-file", operators},
+        {settings->skips_audit, "--no-audit", "leave it out: a server logs all that it runs"},
+        {!task->argv && settings->job.user, "--user for a --function", as_command},
+        {!task->argv && network->leases.count, "--lease for a --function", as_command},
+    };
+    for (size_t i = 0; i < COUNT_OF(options); i++) {
+        if (!options[i].is_given) continue;
+        error_format(err, EINVAL, "a map with --server takes no %s", options[i].name);
+        return error_remedy(err, "%s", options[i].remedy);
+    }
+    return sandbox->image && sandbox->snapshot
+               ? refuse("a snapshot has its own image", "leave --image out", err)
+               : 0;
+}
+
 int task_check_settings(const struct task *task, struct settings *settings, struct error *err) {
     const struct kiln_job_options *job = &settings->job;
     if (!task->argv && (job->cpu_time_ms || job->max_processes || job->soft_signal))
@@ -43,6 +74,7 @@ int task_check_settings(const struct task *task, struct settings *settings, stru
                       "use --timeout, or run the function's file as a command", err);
     if (settings->gets.count && !settings->map.artifacts)
         return refuse("what --get fetches has nowhere to go", "add --artifacts FOLDER", err);
+    if (settings->map.uses_server && check_for_server(task, settings, err) < 0) return -1;
     return settings_complete(settings, err);
 }
 

@@ -4,6 +4,8 @@
 #include "host/cli/copy_plan.h"
 #include "host/cli/settings.h"
 
+#define MAX_CONCURRENCY 1024
+
 struct task {
     const struct settings *settings;
     const char *const *argv; /* NULL for a function */

@@ -22,6 +22,12 @@ static int find_server(struct error *err) {
     return whereabouts_find(&server, APPEAR_MS, err);
 }
 
+void call_find_server_again(void) {
+    struct whereabouts now = {0};
+    struct error ignored;
+    if (whereabouts_find(&now, 0, &ignored) == 0) server = now;
+}
+
 /* ---- The reply ---- */
 
 static bool is_success(const struct call *call) {
@@ -47,6 +53,7 @@ static size_t on_body(void *data, struct bytes bytes) {
         error_format(&call->failure, EMSGSIZE, "the server's reply is over %llu MiB", MAX_REPLY_BYTES / MIB);
     else if (buffer_append(&call->received, bytes.data, bytes.len) < 0)
         call->failure = NO_MEMORY;
+    if (call->on_receive && (is_success(call) || call->failure.code)) call->on_receive(call->data);
     return call->failure.code ? 0 : bytes.len;
 }
 

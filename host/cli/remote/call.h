@@ -35,12 +35,15 @@ struct call {
 
     uint64_t deadline_ms;
     bool streams_reply, is_held;
-    void (*on_change)(void *data); /* all that was written has been sent, or it is done; may be NULL */
+    void (*on_change)(void *data);  /* all that was written has been sent, or it is done; may be NULL */
+    void (*on_receive)(void *data); /* a good reply has grown, or grown too large; may be NULL */
     void *data;
 };
 
 int call_start(struct call *call, const struct request *request, struct error *err);
 void call_close(struct call *call);
+/* For a program that outlasts a restart of the server, which may come back at another address. */
+void call_find_server_again(void);
 
 /* These do nothing once the call is done. */
 void call_write(struct call *call, struct bytes bytes);
