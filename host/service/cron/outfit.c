@@ -74,7 +74,7 @@ void outfit_vet(struct service *service, const json_t *diary, custody_done *done
                     variables_make(&variables, NULL, wishes.env, &err) == 0 &&
                     check_template(service, owner, &wishes, &err) == 0;
     /* It never gets a VM, and is only what secrets are vetted for. */
-    struct tenant *model = is_sound ? tenant_new(service, owner, &wishes, &err) : NULL;
+    struct tenant *model = is_sound ? tenant_new(service, owner, NULL, &wishes, &err) : NULL;
     if (model)
         custody_vet(model, model->wishes.licence, NULL, done, data);
     else
