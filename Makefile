@@ -56,7 +56,7 @@ NOTARY := $(call sources,host/notary)
 KEEPER := $(call sources,host/disk host/keeper host/keeper/drivers) host/vmm/vfio.c $(LLHTTP)
 GVISOR := $(call sources,host/gvisor) host/disk/folder.c $(addprefix host/keeper/,arguments.c control.c programs.c)
 LIBRARY := $(PROTOCOL) $(addprefix host/keeper/,control.c programs.c arguments.c cgroup.c strays.c) $(addprefix host/notary/,binding.c terms.c) $(call sources,host/disk host/vmm host/loop host/egress host/broker host/broker/cells host/broker/network host/broker/secrets host/broker/volumes) $(LLHTTP)
-SERVER := host/disk/document.c $(call sources,host/loop host/http host/store host/build/client host/cluster \
+SERVER := $(call sources,host/disk host/loop host/http host/store host/build/client host/cluster \
     host/service $(addprefix host/service/,budgets builds cron volumes) host/api $(addprefix host/api/,cluster console e2b mcp own ports)) $(LLHTTP)
 BUILDER := $(call sources,host/build host/build/dockerfile host/build/oci)
 CLI := $(call sources,host/cli host/cli/image host/cli/map host/cli/mcp host/cli/operator host/cli/remote) $(SERVER)

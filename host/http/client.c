@@ -8,10 +8,12 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <fcntl.h>
+#include <netinet/tcp.h>
 #include <string.h>
 
 #define MAX_HEAD_BYTES (256 * KIB)
 #define MAX_INTERIM_REPLIES 32
+#define NEARBY_SYN_RETRIES 2 /* seven seconds */
 
 /* A fetch looks its host up, calls each of its addresses until one answers, and then talks. It is freed once
  * it is over, and neither the lookup nor one of its own callbacks is under way. */
@@ -177,6 +179,7 @@ static void on_answer(void *data);
 
 static int call(struct fetch *fetch, const struct addrinfo *place) {
     AUTO_CLOSE int fd = socket(place->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fetch->options.tls) setsockopt(fd, SOL_TCP, TCP_SYNCNT, &(int){NEARBY_SYN_RETRIES}, sizeof(int));
     if (fd < 0 || (connect(fd, place->ai_addr, place->ai_addrlen) < 0 && errno != EINPROGRESS)) return -1;
     fetch->call = watch_open(fetch->lookup.loop, take_fd(&fd), on_answer, fetch);
     if (!fetch->call) return -1;
@@ -227,6 +230,17 @@ static void on_looked_up(uv_getaddrinfo_t *lookup, int status, struct addrinfo *
         call_next(fetch, EHOSTUNREACH);
     }
     free_if_over(fetch);
+}
+
+/* An address in numbers need not wait for a thread. If this fails, the lookup's way says why. */
+static bool call_number(struct fetch *fetch, uv_loop_t *loop, const char *host, const char *port) {
+    const struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
+    struct addrinfo *place;
+    if (getaddrinfo(host, port, &hints, &place) != 0) return false;
+    fetch->lookup.loop = loop;
+    bool is_calling = call(fetch, place) == 0;
+    freeaddrinfo(place);
+    return is_calling;
 }
 
 /* ---- Starting. ---- */
@@ -287,7 +301,10 @@ static int begin(struct fetch *fetch, uv_loop_t *loop, int fd, const struct fetc
     struct url url;
     SSL *tls = NULL;
     if (parse_url(fetch, options->url, &url, err) < 0) return -1;
-    if (url.is_secure && tls_connect(url.address.host, options->authority, &tls, err) < 0) return -1;
+    const char *host = url.address.host;
+    if (url.is_secure && (options->tls ? tls_connect_with(options->tls, host, &tls, err)
+                                       : tls_connect(host, options->authority, &tls, err)) < 0)
+        return -1;
     fetch->request.stream = stream_open(loop, tls, on_turn, fetch);
     if (!fetch->request.stream) return error_no_memory(err);
     write_request(fetch, options, url.target);
@@ -296,9 +313,9 @@ static int begin(struct fetch *fetch, uv_loop_t *loop, int fd, const struct fetc
                    ? error_errno(err, "cannot talk to %s", fetch->origin)
                    : 0;
 
-    const char *usual_port = url.is_secure ? "443" : "80";
-    errno = -uv_getaddrinfo(loop, &fetch->lookup, on_looked_up, url.address.host,
-                            *url.address.port ? url.address.port : usual_port,
+    const char *port = *url.address.port ? url.address.port : url.is_secure ? "443" : "80";
+    if (call_number(fetch, loop, host, port)) return 0;
+    errno = -uv_getaddrinfo(loop, &fetch->lookup, on_looked_up, host, port,
                             &(struct addrinfo){.ai_socktype = SOCK_STREAM});
     if (errno) return error_errno(err, "cannot look up %s", fetch->origin);
     fetch->is_busy = true;

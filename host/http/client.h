@@ -26,6 +26,8 @@ struct fetch_options {
      * and the stream is yours. Its input may hold the first bytes of the new protocol. */
     void (*on_switch)(void *data, const struct http_header *headers, struct stream *stream);
     void *data;
+    /* In place of `authority`, for a server nearby: one that takes seconds to connect to is given up. */
+    SSL_CTX *tls;
 };
 
 /* Copies the options. */

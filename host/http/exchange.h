@@ -10,6 +10,7 @@
 struct http_exchange {
     struct incoming *request; /* borrowed, like the peer and the reply's stream */
     const char *peer;
+    bool came_plainly; /* to the server that passed it on */
     const struct http_events *events;
     void *data;
 

@@ -43,7 +43,16 @@ const char *http_peer(const struct http_exchange *exchange) {
 }
 
 bool http_is_encrypted(const struct http_exchange *exchange) {
-    return exchange->reply.stream->tls;
+    return exchange->reply.stream->tls && !exchange->came_plainly;
+}
+
+void http_set_origin(struct http_exchange *exchange, const char *peer, bool is_encrypted) {
+    exchange->peer = peer;
+    exchange->came_plainly = !is_encrypted;
+}
+
+bool http_inflates(const struct http_exchange *exchange) {
+    return exchange->gunzip;
 }
 
 const char *http_upgrade(const struct http_exchange *exchange) {

@@ -69,6 +69,7 @@ static void release_server(struct http_server **server) {
 
 static int prepare_tls(struct http_server *server, const struct http_server_options *options,
                        struct error *err) {
+    if (options->tls && SSL_CTX_up_ref(options->tls)) server->connections.tls = options->tls;
     if (!options->certificate && !options->key) return 0;
     if (options->certificate && options->key)
         return tls_make_server(options->certificate, options->key, &server->connections.tls, err);

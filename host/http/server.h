@@ -7,6 +7,7 @@
 
 #include "protocol/base/buffer.h"
 #include "protocol/base/error.h"
+#include <openssl/types.h>
 #include <stdbool.h>
 #include <uv.h>
 
@@ -37,6 +38,7 @@ struct http_server_options {
     bool (*is_verbatim)(const struct http_exchange *exchange, void *data);
     void (*on_request)(struct http_exchange *exchange, void *data);
     void *data;
+    SSL_CTX *tls; /* in place of the certificate and its key; may be NULL */
 };
 
 /* Binds and listens. Connections wait until the server is started. */
@@ -67,6 +69,10 @@ const struct http_header *http_headers(const struct http_exchange *exchange);
 /* The client's address, without its port. */
 const char *http_peer(const struct http_exchange *exchange);
 bool http_is_encrypted(const struct http_exchange *exchange);
+/* For a request that a trusted server has passed on: sets what those two say. `peer` is borrowed. */
+void http_set_origin(struct http_exchange *exchange, const char *peer, bool is_encrypted);
+/* Whether on_body is given other bytes than were sent. */
+bool http_inflates(const struct http_exchange *exchange);
 /* The protocols to which the client offers to switch; or NULL, as always for a request with a body. */
 const char *http_upgrade(const struct http_exchange *exchange);
 

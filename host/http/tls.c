@@ -25,7 +25,7 @@ static int refuse_file(const char *what, const char *path, const char *remedy, s
     return error_remedy(err, "%s", remedy);
 }
 
-static SSL_CTX *make_context(const SSL_METHOD *method) {
+SSL_CTX *tls_make_context(const SSL_METHOD *method) {
     ERR_clear_error();
     SSL_CTX *context = SSL_CTX_new(method);
     if (!context) return NULL;
@@ -45,16 +45,21 @@ static int on_protocols(SSL *session, const uint8_t **chosen, uint8_t *chosen_le
     return result == OPENSSL_NPN_NEGOTIATED ? SSL_TLSEXT_ERR_OK : SSL_TLSEXT_ERR_ALERT_FATAL;
 }
 
-int tls_make_server(const char *certificate, const char *key, SSL_CTX **context, struct error *err) {
-    AUTO(release_context) SSL_CTX *made = make_context(TLS_server_method());
-    if (!made) return error_no_memory(err);
-    SSL_CTX_set_alpn_select_cb(made, on_protocols, NULL);
+static int take_certificate(SSL_CTX *made, const char *certificate, const char *key, struct error *err) {
     SSL_CTX_set_default_passwd_cb_userdata(made, ""); /* or OpenSSL would ask at the terminal */
     if (SSL_CTX_use_certificate_chain_file(made, certificate) != 1)
         return refuse_file("certificate", certificate, "name a PEM file with the server's certificate first",
                            err);
     if (SSL_CTX_use_PrivateKey_file(made, key, SSL_FILETYPE_PEM) != 1 || SSL_CTX_check_private_key(made) != 1)
         return refuse_file("key", key, "name a PEM file with that certificate's key, and no passphrase", err);
+    return 0;
+}
+
+int tls_make_server(const char *certificate, const char *key, SSL_CTX **context, struct error *err) {
+    AUTO(release_context) SSL_CTX *made = tls_make_context(TLS_server_method());
+    if (!made) return error_no_memory(err);
+    SSL_CTX_set_alpn_select_cb(made, on_protocols, NULL);
+    if (take_certificate(made, certificate, key, err) < 0) return -1;
     *context = TAKE(made);
     return 0;
 }
@@ -70,23 +75,37 @@ static bool expect_host(SSL *session, const char *host) {
     return SSL_set1_host(session, host) && SSL_set_tlsext_host_name(session, host);
 }
 
-int tls_connect(const char *host, const char *authority, SSL **session, struct error *err) {
-    AUTO(release_context) SSL_CTX *context = make_context(TLS_client_method());
+int tls_make_client(const char *authority, const char *certificate, const char *key, SSL_CTX **made,
+                    struct error *err) {
+    AUTO(release_context) SSL_CTX *context = tls_make_context(TLS_client_method());
     if (!context || !SSL_CTX_set_default_verify_paths(context)) return error_no_memory(err);
     if (authority && SSL_CTX_load_verify_file(context, authority) != 1)
         return refuse_file("authority", authority, "name a PEM file of certificates", err);
-    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     /* The file may hold just the server's own certificate, without whoever signed it. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+    if (certificate && take_certificate(context, certificate, OR_DEFAULT(key, certificate), err) < 0)
+        return -1;
+    *made = TAKE(context);
+    return 0;
+}
 
+int tls_connect_with(SSL_CTX *context, const char *host, SSL **session, struct error *err) {
     SSL *made = SSL_new(context);
     if (!made || !expect_host(made, host) || SSL_set_alpn_protos(made, PROTOCOLS, sizeof PROTOCOLS) != 0) {
         SSL_free(made);
         return error_no_memory(err);
     }
+    SSL_set_verify(made, SSL_VERIFY_PEER, NULL);
     SSL_set_connect_state(made);
     *session = made;
     return 0;
+}
+
+int tls_connect(const char *host, const char *authority, SSL **session, struct error *err) {
+    AUTO(release_context) SSL_CTX *context = NULL;
+    return tls_make_client(authority, NULL, NULL, &context, err) < 0
+               ? -1
+               : tls_connect_with(context, host, session, err);
 }
 
 void tls_explain(const SSL *session, struct error *err) {
