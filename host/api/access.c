@@ -2,9 +2,11 @@
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include "host/api/access.h"
 
+#include "host/api/cluster/node.h"
 #include "host/api/fields.h"
 #include "host/api/ports/name.h"
 #include "host/api/ports/pass.h"
+#include "host/api/state.h"
 #include "host/api/verdict.h"
 #include "host/http/encoding.h"
 #include "host/service/volumes/catalogue.h"
@@ -61,6 +63,26 @@ static int check_key(struct call *call, struct error *err) {
                  key ? "the API key is unknown, or has been revoked" : "no API key was given");
     return error_remedy(err,
                         "send the one that `kiln env` prints, or one from `kiln key create`, as X-API-Key");
+}
+
+bool access_has_key(struct call *call) {
+    return check_key(call, &(struct error){0}) == 0;
+}
+
+bool access_is_operators(const struct call *call) {
+    return call->api->node &&
+           seal_is_operators(&call->api->node->seal, http_header(call->exchange, OPERATOR_HEADER));
+}
+
+static int check_operator(struct call *call, struct error *err) {
+    if (check_key(call, err) < 0) return -1;
+    if (access_is_operators(call)) return 0;
+    if (!call->api->node) {
+        error_format(err, ENOTSUP, "this server is not a node of a cluster");
+        return error_remedy(err, "start it with --etcd; on its own, it drains with --on-stop");
+    }
+    error_format(err, EACCES, "only the cluster's operator may do that");
+    return error_remedy(err, "run `kiln node` with the KILN_HOME of a node");
 }
 
 static int check_owner(struct call *call, const char *id, struct error *err) {
@@ -255,7 +277,8 @@ bool access_is_credential(const struct call *call, const struct http_header *hea
 
 int access_grant(struct call *call, struct error *err) {
     enum access access = call->route->access;
-    if (access == FOR_ALL) return 0;
+    if (access == FOR_ALL || access == FOR_NODES) return 0;
+    if (access == FOR_OPERATOR) return check_operator(call, err);
     if (access == FOR_KEYS) return check_key(call, err);
     if (access == FOR_VOLUME) return check_volume_token(call, err);
     struct destination to = destination_of(call->api, call->exchange);
@@ -266,4 +289,12 @@ int access_grant(struct call *call, struct error *err) {
     if (traffic_token) return check_traffic_token(call, to.id, traffic_token, err);
     const char *signature = access == FOR_SIGNATURE ? http_query(call->exchange, "signature") : NULL;
     return signature ? check_signature(call, to.id, signature, err) : check_token(call, to.id, err);
+}
+
+bool access_would_grant(struct call *call) {
+    bool would = access_grant(call, &(struct error){0}) == 0;
+    tenant_release(TAKE(call->tenant));
+    free(TAKE(call->user));
+    call->caller = (struct api_key){0};
+    return would;
 }

@@ -6,6 +6,12 @@
 /* Fills in the caller and, as the route asks, the tenant and the guest's user. Someone else's sandbox is not
  * found. */
 int access_grant(struct call *call, struct error *err);
+/* The same as a question, which leaves the call as it was. */
+bool access_would_grant(struct call *call);
+/* Whether it has a good key, which then is its caller. */
+bool access_has_key(struct call *call);
+/* Whether it also shows that it has the cluster's key. */
+bool access_is_operators(const struct call *call);
 
 /* Whether a header of the call holds one of the server's keys or tokens. Programs in guests use the same
  * headers for their own. */

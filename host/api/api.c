@@ -1,6 +1,7 @@
+#include "host/api/cluster/node.h"
 #include "host/api/router.h"
 #include "host/api/state.h"
-#include "host/service/cron/timetable.h"
+#include "host/service/cron/schedule.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
 #include <sys/resource.h>
@@ -24,6 +25,18 @@ static void open_timetable(struct api *api) {
         service_note(&api->service, "no schedule runs: %s", err.message);
 }
 
+struct schedule *api_find_schedule(const struct api *api, const char *owner, const char *name,
+                                   struct error *err) {
+    const struct timetable *shared = api->node ? api->node->timetable : NULL;
+    *err = NO_TIMETABLE;
+    struct schedule *own = api->timetable ? timetable_find(api->timetable, owner, name, err) : NULL;
+    return own || !shared ? own : timetable_find(shared, owner, name, err);
+}
+
+void api_announce(struct api *api) {
+    api->options.on_serving(api->options.data, http_server_url(api->server));
+}
+
 static void on_recovered(void *data) {
     struct api *api = data;
     open_timetable(api);
@@ -32,7 +45,10 @@ static void on_recovered(void *data) {
         service_note(&api->service,
                      "warning: others can reach %s, and without TLS they can read keys and data",
                      api->options.http.address);
-    api->options.on_serving(api->options.data, http_server_url(api->server));
+    if (api->node)
+        node_start(api->node);
+    else
+        api_announce(api);
 }
 
 static void on_note(void *data, const char *line) {
@@ -42,6 +58,7 @@ static void on_note(void *data, const char *line) {
 
 static void on_closed(void *data) {
     struct api *api = data;
+    node_free(api->node);
     receipts_close(&api->receipts);
     json_decref(api->mcp.sessions);
     free(api);
@@ -63,10 +80,11 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
     list_init(&api->mcp.visits);
     porters_open(&api->porters, &api->service);
 
-    /* Clients get at most half of the descriptors, so that they cannot starve the sandboxes. */
-    uint64_t descriptors = spare_descriptors();
+    /* Clients get at most half of the descriptors, so that they cannot starve the sandboxes. A node
+     * shares that half with the connections from and to other nodes. */
+    uint64_t descriptors = spare_descriptors(), shares = options->node.etcd.urls ? 3 : 1;
     struct http_server_options *http = &api->options.http;
-    http->max_connections = MIN(http->max_connections, descriptors / 2);
+    http->max_connections = MIN(http->max_connections, descriptors / 2 / shares);
     http->is_verbatim = router_is_verbatim;
     http->on_request = router_take;
     http->data = api;
@@ -75,8 +93,9 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
         return -1;
     }
     api->options.terms.network.own_port = strtoul(strrchr(http_server_url(api->server), ':') + 1, NULL, 10);
-    if (service_open(&api->service, descriptors - http->max_connections, progress_fd, err) < 0 ||
-        receipts_open(&api->receipts, api->service.clerk, err) < 0) {
+    if (service_open(&api->service, descriptors - shares * http->max_connections, progress_fd, err) < 0 ||
+        receipts_open(&api->receipts, api->service.clerk, err) < 0 ||
+        (options->node.etcd.urls && node_open(api, err) < 0)) {
         api_close(api);
         return -1;
     }
@@ -87,6 +106,7 @@ int api_open(uv_loop_t *loop, kiln_broker *broker, const struct api_options *opt
 /* The service goes first, so that its callers are told why. */
 void api_close(struct api *api) {
     struct http_server *server = api->server;
+    node_close(api->node);
     timetable_close(TAKE(api->timetable));
     porters_close(&api->porters);
     service_close(&api->service);

@@ -1,6 +1,7 @@
 /* The server: E2B's routes and kiln's own, on one port. */
 #pragma once
 
+#include "host/api/cluster/options.h"
 #include "host/http/server.h"
 #include "host/service/terms.h"
 #include <kiln.h>
@@ -13,6 +14,8 @@ struct api_options {
     struct http_server_options http; /* without its callback */
     uint64_t max_body_bytes;         /* of a request that is not a file */
     const char *domain;              /* under which "<port>-<id>" names a sandbox's port; in lower case */
+    const char *backend;             /* the full name of the terms' */
+    struct node_options node;
 
     void (*on_serving)(void *data, const char *url);
     void (*on_note)(void *data, const char *line); /* for the operator */

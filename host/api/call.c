@@ -1,6 +1,7 @@
 /* A call's life. Its replies are in reply.c. */
 #include "host/api/call.h"
 
+#include "host/api/cluster/dispatch.h"
 #include "host/api/errand.h"
 #include "host/api/state.h"
 #include "protocol/base/cleanup.h"
@@ -18,6 +19,7 @@ void call_release(struct call *call) {
     receipt_settle(call, 0, NULL);
     call->api->body_bytes -= call->body_bytes;
     TELL(call, on_free);
+    dispatch_forget(call);
     for (size_t i = 0; i < MAX_SEGMENTS; i++) free(call->segments[i]);
     tenant_release(call->tenant);
     json_decref(call->body);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "host/api/route.h"
+#include "host/cluster/values.h"
 #include "host/http/server.h"
 #include "host/service/order.h"
 
@@ -23,6 +24,23 @@ struct call_events {
 };
 
 typedef void call_step(struct call *call);
+
+#define NODE_HEADER "Kiln-Node"
+#define COPY_NAME_BYTES 32
+
+/* Its way through a cluster. All is zero on a server that is on its own. */
+struct routing {
+    json_t *note;     /* see cluster/relay.h */
+    call_step *serve; /* if it is to be served here */
+    bool is_from_node;
+    char *silent; /* the nodes that its list lacks */
+
+    /* Of a new sandbox. */
+    char site[NODE_NAME_BYTES + 1];
+    char image[COPY_NAME_BYTES + 1]; /* on the shelf of copies, in place of its template */
+    size_t volume, tries;
+    struct inquiry *inquiry;
+};
 
 struct call {
     struct api *api;
@@ -45,6 +63,8 @@ struct call {
     struct order order;
     call_step *on_ordered;
     struct errand *errand;
+    struct fetch *onward;
+    struct routing routing;
     struct receipt *receipt; /* which waits for its outcome */
     struct list in_receipt;
 

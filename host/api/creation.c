@@ -1,6 +1,8 @@
 #include "host/api/creation.h"
 
+#include "host/api/cluster/node.h"
 #include "host/api/fields.h"
+#include "host/api/state.h"
 #include "host/service/lifecycle.h"
 #include "host/service/volumes/catalogue.h"
 #include "protocol/base/cleanup.h"
@@ -18,17 +20,6 @@ bool check_lifetime(struct call *call, uint64_t *lifetime_ms) {
     return false;
 }
 
-static int check_bridge(const struct service *service, const struct wishes *wishes, struct error *err) {
-    const char *bridge = licence_bridge(wishes->licence), *const *listed = service->terms->bridges;
-    if (!bridge) return 0;
-    while (listed && *listed && strcmp(*listed, bridge) != 0) listed++;
-    if (!listed || !*listed) {
-        error_format(err, EPERM, "this server gives no sandbox a card on the bridge \"%.100s\"", bridge);
-        return error_remedy(err, "its operator can allow that, with `kiln serve --bridges NAME`");
-    }
-    return 0;
-}
-
 static int check_auto_pause(const struct service *service, const struct wishes *wishes, struct error *err) {
     const char *kind = licence_bridge(wishes->licence) ? "on a bridge"
                        : wishes->devices[0]            ? "with a device of the host's"
@@ -42,7 +33,8 @@ static int check_auto_pause(const struct service *service, const struct wishes *
 static int check_wishes(const struct service *service, const struct wishes *wishes, struct error *err) {
     const char *name;
     json_t *value;
-    if (licence_check(wishes->licence, err) < 0 || check_bridge(service, wishes, err) < 0 ||
+    if (licence_check(wishes->licence, err) < 0 ||
+        service_check_bridge(service, licence_bridge(wishes->licence), err) < 0 ||
         check_auto_pause(service, wishes, err) < 0)
         return -1;
     if (json_dumpb(wishes->metadata, NULL, 0, JSON_COMPACT) > MAX_METADATA_BYTES)
@@ -97,6 +89,8 @@ void creation_order(struct call *call, const char *template, struct wishes *wish
     } else if (check_lifetime(call, &wishes->lifetime_ms)) {
         struct order *order = call_order(call, then);
         order->is_disk_only = is_cold;
+        order->image = call->routing.image[0] ? call->routing.image : NULL;
+        order->images = order->image ? call->api->node->copies : NULL;
         order_create(call->service, call->caller.owner, wishes, order);
     }
     json_decref(wishes->licence);

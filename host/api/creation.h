@@ -4,8 +4,7 @@
 #include "host/api/call.h"
 
 /* Reads [{name, path, read_only}], which may be NULL, into the wishes' mounts, in place; a name may also end
- * in
- * ":ro". Returns false, having answered the call, unless the caller has such volumes. */
+ * in ":ro". Returns false, having answered the call, unless the caller has such volumes. */
 bool creation_read_mounts(struct call *call, json_t *mounts, struct wishes *wishes);
 /* Checks the wishes, whose licence it releases, and orders the sandbox. `then` finds it as the order's
  * tenant. */

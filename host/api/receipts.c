@@ -139,7 +139,7 @@ void receipt_consult(struct call *call, call_step *then) {
     struct receipts *receipts = &call->api->receipts;
     const char *key = call->dialect >= UNARY ? NULL : http_header(call->exchange, "Idempotency-Key");
     char id[DIGEST_BYTES], request[DIGEST_BYTES];
-    if (!key || !key[0]) {
+    if (!key || !key[0] || call->receipt) {
         then(call);
         return;
     }

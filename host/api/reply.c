@@ -38,8 +38,9 @@ void call_reply_bytes(struct call *call, int status, const struct http_header *h
 
 /* `headers` has at most two. */
 void call_reply_with(struct call *call, int status, const struct http_header *headers, json_t *body) {
-    struct http_header all[4] = {{"Content-Type", "application/json"}};
-    for (size_t i = 0; headers && headers[i].name && i < 2; i++) all[i + 1] = headers[i];
+    struct http_header all[5] = {{"Content-Type", "application/json"},
+                                 {"Kiln-Unreachable", call->routing.silent}};
+    for (size_t i = 0; headers && headers[i].name && i < 2; i++) all[i + 2] = headers[i];
     receipt_settle(call, body ? status : 0, body);
     AUTO_FREE char *text = text_of(body);
     call_reply_bytes(call, text ? status : 500, all,
@@ -169,13 +170,6 @@ void call_keep_timeout(struct call *call) {
 
 /* ---- Failures ---- */
 
-static json_t *words_of(const struct error *failure) {
-    char words[sizeof failure->message + sizeof failure->remedy + 2];
-    snprintf(words, sizeof words, "%s%s%s", failure->message, failure->remedy[0] ? "; " : "",
-             failure->remedy);
-    return value_of_text(words);
-}
-
 static void reply_with_failure(struct call *call, struct verdict verdict, bool is_over_budget,
                                json_t *words) {
     bool is_passing = verdict.status == 429 || verdict.status == 503;
@@ -191,7 +185,7 @@ static void reply_with_failure(struct call *call, struct verdict verdict, bool i
 
 void call_fail(struct call *call, const struct error *failure) {
     struct verdict verdict = verdict_on(failure->code, call->route && call->route->access >= FOR_TOKEN);
-    json_t *words = words_of(failure);
+    json_t *words = value_of_failure(failure);
     if (call->dialect == FRAMES && failure->code != EUNAUTHORIZED) {
         send_flagged(call, FRAME_IS_LAST,
                      json_pack("{s{ss so}}", "error", "code", verdict.name, "message", words));

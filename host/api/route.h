@@ -8,6 +8,8 @@ struct call;
 enum access {
     FOR_ALL,
     FOR_KEYS,
+    FOR_OPERATOR,  /* a key, and the token that follows from the cluster's own */
+    FOR_NODES,     /* on the port that only they can reach */
     FOR_VOLUME,    /* the token of the volume that the path names */
     FOR_OWNER,     /* of the sandbox that the path names first */
     FOR_TOKEN,     /* of the sandbox that the headers name, or for its owner */
@@ -26,6 +28,26 @@ enum route_flags {
     OUTLIVES_SANDBOX = 1 << 2, /* the call has no tenant if the caller has no such sandbox */
 };
 
+/* Which node of a cluster serves it, unless its access says that. */
+enum locus {
+    ANYWHERE,
+    AT_VOLUME, /* the node that has what the path, or else the body, names */
+    AT_TEMPLATE,
+    AT_SCHEDULE,
+    AT_SESSION,
+    AT_NODE_IN_PATH,
+    AT_NODE_IN_QUERY,
+    NEW_SANDBOX, /* the node that is to have it */
+    NEW_VOLUME,
+    NEW_TEMPLATE,
+    NEW_SCHEDULE,
+    ALL_LISTS, /* every node, and their replies are merged */
+    ALL_PAGES,
+    ALL_SANDBOXES,
+    ALL_METRICS,
+    ALL_EVENTS,
+};
+
 /* A table of them ends with a zeroed one. */
 struct route {
     const char *method; /* NULL for any */
@@ -34,6 +56,7 @@ struct route {
     enum access access;
     unsigned flags;
     enum dialect dialect;
+    enum locus locus;
     /* Answers a repeat under an Idempotency-Key, given the first reply. By default that is sent again. */
     void (*repeat)(struct call *call, json_t *reply);
     const char *missing; /* what this route is for, if kiln does not have that */

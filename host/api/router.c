@@ -2,6 +2,8 @@
 
 #include "host/api/access.h"
 #include "host/api/body.h"
+#include "host/api/cluster/dispatch.h"
+#include "host/api/cluster/relay.h"
 #include "host/api/ports/link.h"
 #include "host/api/ports/name.h"
 #include "host/api/receipts.h"
@@ -16,7 +18,7 @@ static const struct route *const tables[] = {
     own_server_routes,  own_sandbox_routes, own_job_routes,        own_folder_routes,
     mcp_routes,         port_routes,        e2b_volume_routes,     e2b_volume_content_routes,
     own_cron_routes,    own_usage_routes,   own_monitoring_routes, console_routes,
-    e2b_missing_routes,
+    node_routes,        peer_routes,        e2b_missing_routes,
 };
 
 /* ---- Finding the route ---- */
@@ -65,7 +67,8 @@ static int take_port_route(struct call *call, struct destination to, struct erro
 }
 
 /* Under a sandbox's name there is only what E2B has inside a sandbox. */
-static bool is_within_reach(const struct route *route, struct destination to) {
+static bool is_within_reach(const struct call *call, const struct route *route, struct destination to) {
+    if (route->access == FOR_NODES) return call->routing.is_from_node;
     return !to.is_by_name || route->access >= FOR_TOKEN || route->missing;
 }
 
@@ -77,7 +80,7 @@ static int find_route(struct call *call, struct error *err) {
     for (size_t i = 0; i < COUNT_OF(tables); i++) {
         for (const struct route *route = tables[i]; route->path; route++) {
             struct bytes segments[MAX_SEGMENTS] = {0};
-            if (!is_within_reach(route, to) || !matches(route->path, path, segments)) continue;
+            if (!is_within_reach(call, route, to) || !matches(route->path, path, segments)) continue;
             /* The server and each sandbox have a /health. */
             if (strcmp(path, "/health") == 0 && (route->access == FOR_TOKEN) != is_for_sandbox) continue;
             if (!route->method || strcmp(route->method, method) == 0)
@@ -114,19 +117,38 @@ static int check_codec(const struct call *call, struct error *err) {
     return error_remedy(err, "use the Connect protocol with JSON");
 }
 
-static int check_adopted(const struct call *call, struct error *err) {
-    return call->tenant && call->tenant->state == TENANT_STARTING ? tenant_check(call->tenant, err) : 0;
+static int check_at_hand(const struct tenant *tenant, struct error *err) {
+    return tenant && (tenant->state == TENANT_STARTING || tenant->move) ? tenant_check(tenant, err) : 0;
+}
+
+static void dispatch(struct call *call) {
+    dispatch_by_locus(call, call->route->flags & TAKES_JSON ? handle_once : handle);
+}
+
+static void admit(struct call *call) {
+    struct error err;
+    if (access_grant(call, &err) < 0 || check_codec(call, &err) < 0 || check_at_hand(call->tenant, &err) < 0)
+        call_fail(call, &err);
+    else if (call->route->flags & TAKES_JSON)
+        body_read(call, dispatch);
+    else
+        dispatch(call);
+}
+
+static void take(struct api *api, struct http_exchange *exchange, bool is_from_node) {
+    struct call *call = call_open(api, exchange);
+    struct error err;
+    if (!call) return;
+    if ((is_from_node && relay_receive(call, &err) < 0) || find_route(call, &err) < 0)
+        call_fail(call, &err);
+    else
+        dispatch_by_head(call, admit);
 }
 
 void router_take(struct http_exchange *exchange, void *data) {
-    struct call *call = call_open(data, exchange);
-    struct error err;
-    if (!call) return;
-    if (find_route(call, &err) < 0 || access_grant(call, &err) < 0 || check_codec(call, &err) < 0 ||
-        check_adopted(call, &err) < 0)
-        call_fail(call, &err);
-    else if (call->route->flags & TAKES_JSON)
-        body_read(call, handle_once);
-    else
-        handle(call);
+    take(data, exchange, false);
+}
+
+void router_take_relayed(struct http_exchange *exchange, void *data) {
+    take(data, exchange, true);
 }

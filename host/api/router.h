@@ -1,5 +1,5 @@
-/* Takes each request to its handler: finds its route, checks its caller, reads its JSON, looks for a repeat,
- * and wakes its sandbox. */
+/* Takes each request to its handler: finds its route and its node, checks its caller, reads its JSON, looks
+ * for a repeat, and wakes its sandbox. */
 #pragma once
 
 #include "host/api/route.h"
@@ -11,10 +11,11 @@ extern const struct route e2b_sandbox_routes[], e2b_list_routes[], e2b_process_r
     e2b_volume_content_routes[], e2b_missing_routes[];
 extern const struct route own_server_routes[], own_sandbox_routes[], own_job_routes[], own_folder_routes[];
 extern const struct route own_cron_routes[], own_usage_routes[], own_monitoring_routes[];
-extern const struct route mcp_routes[], port_routes[], console_routes[];
+extern const struct route mcp_routes[], port_routes[], console_routes[], node_routes[], peer_routes[];
 /* These two are found by where a request is going, and not by its path. */
 extern const struct route port_proxy_route, port_link_route;
 
 /* The HTTP server's callbacks, whose `data` is the api. */
 bool router_is_verbatim(const struct http_exchange *exchange, void *data);
 void router_take(struct http_exchange *exchange, void *data);
+void router_take_relayed(struct http_exchange *exchange, void *data); /* from another node */

@@ -1,5 +1,6 @@
 #include "host/service/admission.h"
 
+#include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
 #include <string.h>
@@ -23,6 +24,12 @@ static struct claim *claim_at(struct list *node) {
 
 struct room room_for(uint64_t count, uint64_t cpus, uint64_t memory_bytes, uint64_t disk_bytes) {
     return (struct room){count, count * cpus, count * (memory_bytes + VM_OVERHEAD_BYTES), count * disk_bytes};
+}
+
+json_t *value_of_room(struct room room) {
+    return json_pack("{so so so so}", "sandboxes", value_of_count(room.sandboxes), "cpus",
+                     value_of_count(room.cpus), "memory_bytes", value_of_count(room.memory_bytes),
+                     "disk_bytes", value_of_count(room.disk_bytes));
 }
 
 static struct room sum(struct room one, struct room other) {

@@ -43,6 +43,9 @@ void admission_close(struct admission *admission, const struct error *refusal);
 /* What `count` sandboxes of a size take of the host. */
 struct room room_for(uint64_t count, uint64_t cpus, uint64_t memory_bytes, uint64_t disk_bytes);
 
+/* {sandboxes, cpus, memory_bytes, disk_bytes}; or NULL. */
+json_t *value_of_room(struct room room);
+
 void admission_ask(struct admission *admission, struct claim *claim);
 /* Returns whether it was waiting. */
 bool admission_withdraw(struct admission *admission, struct claim *claim);

@@ -331,6 +331,52 @@ void lifecycle_let_go(struct tenant *tenant) {
     tenant_forget(tenant);
 }
 
+/* ---- Moving between nodes ---- */
+
+void lifecycle_take_over(struct tenant *tenant, const char *node, bool has_memory) {
+    custody_recall_masks(tenant);
+    tenant->origin = "moved";
+    audit_birth(tenant, node);
+    lifecycle_mark_paused(tenant, tenant->ends_ms, has_memory);
+    tenant_announce(tenant, "sandbox.moved", json_pack("{ss}", "from", node));
+}
+
+struct parting {
+    struct tenant *tenant;
+    removal_done *done;
+    void *data;
+};
+
+static void on_pause_removed(void *data, const struct error *failure) {
+    AUTO_FREE struct parting *parting = data;
+    if (failure) service_note(parting->tenant->service, "%s", failure->message);
+    parting->done(parting->data, NULL);
+}
+
+static void remove_pause(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    struct parting *parting = data;
+    if (failure)
+        on_pause_removed(parting, failure);
+    else
+        snapshot_remove_later(parting->tenant->service, parting->tenant->id, on_pause_removed, parting);
+}
+
+/* The document goes first, or a server that died meanwhile would report the sandbox as lost. */
+void lifecycle_hand_over(struct tenant *tenant, const char *node, removal_done *done, void *data) {
+    struct parting *parting = malloc(sizeof *parting);
+    char why[128];
+    if (!parting) return done(data, &NO_MEMORY);
+    *parting = (struct parting){tenant, done, data};
+    snprintf(why, sizeof why, "it has moved to the node %s", node);
+    audit_end(tenant->service->clerk, tenant->id, 0,
+              json_pack("{s{ss ss}}", "result", "reason", "moved", "message", why));
+    mark_ended(tenant, KILN_CANCELLED, why);
+    tenant_forget(tenant);
+    tenant_retire(tenant);
+    clerk_remove(tenant->service->clerk, TENANT_KIND, tenant->id, remove_pause, parting);
+}
+
 /* ---- Adoption ---- */
 
 void lifecycle_miss_vm(struct tenant *tenant, int64_t paused_ms) {

@@ -37,5 +37,11 @@ void lifecycle_end(struct tenant *tenant, enum kiln_reason reason, const char *w
 /* Leaves it to the next server. */
 void lifecycle_let_go(struct tenant *tenant);
 
+/* For a paused one that has come from another node. The caller stores it. */
+void lifecycle_take_over(struct tenant *tenant, const char *node, bool has_memory);
+/* For one that another node has taken over: removes all that is here of it. Hold it until `done`. */
+void lifecycle_hand_over(struct tenant *tenant, const char *node,
+                         void (*done)(void *data, const struct error *failure), void *data);
+
 /* Whether one of its jobs has ended only because the tenant is no longer running; `err` then says why. */
 bool lifecycle_explains(struct tenant *tenant, const struct kiln_result *result, struct error *err);

@@ -25,6 +25,7 @@ struct order {
     bool is_disk_only;           /* pause, snapshot; and a start from one boots it */
     uint64_t cpus, memory_bytes; /* connect, with is_disk_only: the size to boot in */
     const char *name;            /* snapshot; may be NULL */
+    const char *image, *images;  /* create: a copy of its template, and the folder of that; may be NULL */
     size_t count;                /* fork */
     struct revision revision;    /* revise; is borrowed */
 

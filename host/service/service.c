@@ -73,6 +73,14 @@ uint64_t service_default_lifetime_ms(const struct service *service) {
     return MIN(DEFAULT_LIFETIME_MS, OR_DEFAULT(service->terms->max_lifetime_ms, UINT64_MAX));
 }
 
+int service_check_bridge(const struct service *service, const char *bridge, struct error *err) {
+    if (!bridge) return 0;
+    for (const char *const *listed = service->terms->bridges; listed && *listed; listed++)
+        if (strcmp(*listed, bridge) == 0) return 0;
+    error_format(err, EPERM, "this server gives no sandbox a card on the bridge \"%.100s\"", bridge);
+    return error_remedy(err, "its operator can allow that, with `kiln serve --bridges NAME`");
+}
+
 int service_check_load(const struct service *service, struct error *err) {
     if (!clerk_is_behind(service->clerk)) return 0;
     error_format(err, EAGAIN, "the server's disk is not keeping up with its audit log");

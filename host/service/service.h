@@ -85,6 +85,8 @@ void service_apply_terms(const struct service *service, struct kiln_sandbox_opti
 int service_check_lifetime(const struct service *service, uint64_t *lifetime_ms, struct error *err);
 uint64_t service_default_lifetime_ms(const struct service *service);
 uint64_t service_default_soft_timeout_ms(const struct service *service, const char *image);
+/* `bridge` may be NULL. */
+int service_check_bridge(const struct service *service, const char *bridge, struct error *err);
 /* Fails if new work could not be audited now. */
 int service_check_load(const struct service *service, struct error *err);
 

@@ -45,7 +45,10 @@ static struct kiln_sandbox_options options_to_create(const struct order *order) 
     json_t *keepsake = keepsake_find(tenant->service, tenant->owner, tenant->wishes.template);
     struct error unused;
     json_t *built = template_resolve(tenant->service->yard, tenant->owner, tenant->wishes.template, &unused);
-    if (keepsake) {
+    if (order->image) {
+        options.image = order->image;
+        options.images = order->images;
+    } else if (keepsake) {
         options.snapshot = keepsake_text(keepsake, "id");
     } else if (built) {
         options.image = member_text(built, "id");
@@ -252,6 +255,7 @@ static void resume_halted(struct order *order) {
 static void resume(struct order *order) {
     struct kiln_sandbox_options options = options_to_resume(order);
     kiln_error cause;
+    if (order->tenant->move && !order_needs_running(order)) return;
     if (order->tenant->is_halted) {
         resume_halted(order);
         return;

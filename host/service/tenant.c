@@ -59,6 +59,7 @@ void tenant_release(struct tenant *tenant) {
     json_decref(tenant->wishes.licence);
     json_decref(tenant->wishes.mounts);
     json_decref(tenant->leased);
+    json_decref(tenant->move);
     refusals_free(&tenant->refusals);
     free((char *)tenant->wishes.mask_host);
     free(tenant->why);
@@ -123,6 +124,11 @@ int tenant_check(const struct tenant *tenant, struct error *err) {
     if (tenant->state == TENANT_STARTING && tenant->started_ms) {
         error_format(err, ENOT_SERVING, "the sandbox %s has not yet been taken over from the last server",
                      tenant->id);
+        return error_remedy(err, "try again shortly");
+    }
+    if (tenant->move) {
+        error_format(err, ENOT_SERVING, "the sandbox %s is on its way to the node %s", tenant->id,
+                     json_string_value(json_object_get(tenant->move, "node")));
         return error_remedy(err, "try again shortly");
     }
     if (tenant->state == TENANT_PAUSED) {
@@ -198,7 +204,7 @@ static const struct {
       {"is_private", AT(wishes.is_private)},
 };
 
-static json_t *document_of(const struct tenant *tenant) {
+json_t *tenant_document(const struct tenant *tenant) {
     const char *base = (const char *)tenant;
     json_auto_t *document = json_pack("{si ss ss ss ss sO sO ss*}", "format", DOCUMENT_FORMAT, "id",
                                       tenant->id, "owner", tenant->owner, "token", tenant->token, "template",
@@ -209,6 +215,7 @@ static json_t *document_of(const struct tenant *tenant) {
                                                             json_copy(tenant->leased)));
     failed |= json_object_set_new(document, "key", json_string(tenant->key));
     if (tenant->is_halted) failed |= json_object_set_new(document, "is_halted", json_true());
+    if (tenant->move) failed |= json_object_set(document, "move", tenant->move);
     if (tenant->mounts[0].volume) failed |= json_object_set(document, "mounts", tenant->wishes.mounts);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
         failed |= json_object_set_new(document, numbers[i].name,
@@ -220,7 +227,7 @@ static json_t *document_of(const struct tenant *tenant) {
 }
 
 void tenant_store(const struct tenant *tenant, clerk_done *done, void *data) {
-    clerk_put(tenant->service->clerk, TENANT_KIND, tenant->id, document_of(tenant), done, data);
+    clerk_put(tenant->service->clerk, TENANT_KIND, tenant->id, tenant_document(tenant), done, data);
 }
 
 struct tenant *tenant_load(struct service *service, json_t *document, struct error *err) {
@@ -244,6 +251,7 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
         tenant_new(service, owner, json_string_value(json_object_get(document, "key")), &wishes, err);
     if (!tenant) return NULL;
     tenant->is_halted = json_is_true(json_object_get(document, "is_halted"));
+    tenant->move = json_incref(json_object_get(document, "move"));
 
     char *base = (char *)tenant;
     snprintf(tenant->token, sizeof tenant->token, "%s", token);

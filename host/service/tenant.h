@@ -47,6 +47,8 @@ struct tenant {
     json_t *leased;              /* the names of secrets that it has been lent, for the next server to mask */
     int64_t started_ms, ends_ms; /* since 1970; the latter is 0 for never, and of a pause, when that began */
 
+    json_t *move; /* {node, files}, while it is being handed to another node, and must stay as it is */
+
     enum tenant_state state;
     bool has_memory; /* of its pause */
     /* It counts as paused, but has no snapshot: its VM stands still on this host, and keeps its room. */
@@ -108,7 +110,8 @@ struct room tenant_room(const struct tenant *tenant, uint64_t count);
 void tenant_set_mounts(struct tenant *tenant, json_t *mounts);
 bool tenant_writes_a_volume(const struct tenant *tenant);
 
-/* Its stored form. */
+/* Its stored form. The first returns NULL when out of memory. */
+json_t *tenant_document(const struct tenant *tenant);
 void tenant_store(const struct tenant *tenant, clerk_done *done, void *data);
 struct tenant *tenant_load(struct service *service, json_t *document, struct error *err);
 

@@ -173,7 +173,10 @@ json_t *keyring_revoke(const char *home, const char *name, struct error *err) {
     AUTO(edit_end) struct edit edit;
     if (edit_begin(&edit, home, err) < 0) return NULL;
     json_t *key = find_key(edit.keys, "name", name);
-    if (key) return revoke_key(&edit, key, err) < 0 ? NULL : describe(key);
+    /* Nodes that have joined one cluster may each have brought one of that name. */
+    for (json_t *each = key; each; each = find_key(edit.keys, "name", name))
+        if (revoke_key(&edit, each, err) < 0) return NULL;
+    if (key) return describe(key);
     error_format(err, ENOENT, "no key named '%.100s' is in force", name);
     error_format_remedy(err, "see `kiln key ls`");
     return NULL;

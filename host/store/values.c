@@ -45,6 +45,13 @@ json_t *value_of_time(int64_t ms) {
     return json_sprintf("%s.%03dZ", text, thousandths);
 }
 
+json_t *value_of_failure(const struct error *failure) {
+    char words[sizeof failure->message + sizeof failure->remedy + 2];
+    snprintf(words, sizeof words, "%s%s%s", failure->message, failure->remedy[0] ? "; " : "",
+             failure->remedy);
+    return value_of_text(words);
+}
+
 json_t *value_of_members(const struct member *members, size_t count) {
     json_auto_t *object = json_object();
     int failed = 0;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "protocol/base/buffer.h"
+#include "protocol/base/error.h"
 #include <jansson.h>
 #include <kiln.h>
 
@@ -32,6 +33,8 @@ json_t *value_of_connection(const struct kiln_connection *connection);
 void connection_target(char *out, size_t out_size, const struct kiln_connection *connection);
 /* {code, message, remedy}; null for NULL. */
 json_t *value_of_error(const kiln_error *error);
+/* "MESSAGE; REMEDY" */
+json_t *value_of_failure(const struct error *failure);
 
 struct member {
     const char *name;

@@ -63,7 +63,8 @@ class Server:
         self.home, self.log_file = self.kiln.home, scratch / "server.log"
         self.program, self.options = program, options
         self.process: subprocess.Popen | None = None
-        self.port = 0
+        self.host, self.port = "127.0.0.1", 0
+        self.through: tuple[str, ...] = ()  # a command that becomes the server, such as nsenter
         self.other_keys: list[str] = []
 
     def log(self) -> str:
@@ -72,7 +73,8 @@ class Server:
 
     def start(self) -> None:
         """Returns once it serves. A later start takes the port of the first."""
-        command = [self.program, "serve", "--listen", f"127.0.0.1:{self.port}", *BASE_ONLY, *self.options]
+        listen = f"{self.host}:{self.port}"
+        command = [*self.through, self.program, "serve", "--listen", listen, *BASE_ONLY, *self.options]
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
                 command, env=self.kiln.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
@@ -128,7 +130,7 @@ class Server:
 
     def dial(self) -> socket.socket:
         """For bytes that no HTTP client would send."""
-        return socket.create_connection(("127.0.0.1", self.port), PATIENCE_SECONDS)
+        return socket.create_connection((self.host, self.port), PATIENCE_SECONDS)
 
     def send(self, method: str, path: str, body: Any = None, headers: dict | None = None):
         """Returns the connection, on which the reply is still to be read.

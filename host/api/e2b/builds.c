@@ -215,9 +215,9 @@ static void tell_log(struct call *call) {
 }
 
 const struct route e2b_build_routes[] = {
-    {"POST", "/v3/templates", ask, .access = FOR_KEYS, TAKES_JSON},
-    {"POST", "/v2/templates/*/builds/*", start, .access = FOR_KEYS, TAKES_JSON},
-    {"GET", "/templates/*/builds/*/status", tell_status, .access = FOR_KEYS},
-    {"GET", "/templates/*/builds/*/logs", tell_log, .access = FOR_KEYS},
+    {"POST", "/v3/templates", ask, .access = FOR_KEYS, TAKES_JSON, .locus = NEW_TEMPLATE},
+    {"POST", "/v2/templates/*/builds/*", start, .access = FOR_KEYS, TAKES_JSON, .locus = AT_TEMPLATE},
+    {"GET", "/templates/*/builds/*/status", tell_status, .access = FOR_KEYS, .locus = AT_TEMPLATE},
+    {"GET", "/templates/*/builds/*/logs", tell_log, .access = FOR_KEYS, .locus = AT_TEMPLATE},
     {0},
 };

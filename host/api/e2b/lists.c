@@ -177,10 +177,10 @@ static void list_latest_metrics(struct call *call) {
 }
 
 const struct route e2b_list_routes[] = {
-    {"GET", "/sandboxes", list_running, .access = FOR_KEYS},
-    {"GET", "/v2/sandboxes", list_all, .access = FOR_KEYS},
-    {"GET", "/snapshots", list_snapshots, .access = FOR_KEYS},
-    {"GET", "/sandboxes/metrics", list_latest_metrics, .access = FOR_KEYS},
+    {"GET", "/sandboxes", list_running, .access = FOR_KEYS, .locus = ALL_PAGES},
+    {"GET", "/v2/sandboxes", list_all, .access = FOR_KEYS, .locus = ALL_PAGES},
+    {"GET", "/snapshots", list_snapshots, .access = FOR_KEYS, .locus = ALL_PAGES},
+    {"GET", "/sandboxes/metrics", list_latest_metrics, .access = FOR_KEYS, .locus = ALL_METRICS},
     {"GET", "/sandboxes/*/metrics", list_metrics, .access = FOR_OWNER},
     {0},
 };

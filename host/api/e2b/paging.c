@@ -1,5 +1,6 @@
 #include "host/api/e2b/paging.h"
 
+#include "host/api/cluster/relay.h"
 #include "host/api/fields.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
@@ -24,6 +25,17 @@ static bool read_token(const char *token, struct page_item *last) {
     return end != token && *end == '_';
 }
 
+/* With each item's place, and with one item more, by which the other node knows that this page is not the
+ * last. */
+static void reply_to_node(struct call *call, const struct page_item *items, size_t count, uint64_t limit,
+                          json_t *(*describe)(const void *subject)) {
+    json_t *page = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(page, json_pack("{sI ss so}", "time_ms", items[i].time_ms, "id", items[i].id,
+                                              "item", describe(items[i].subject)));
+    call_reply(call, 200, json_pack("{sI so}", "limit", limit, "items", page));
+}
+
 static void reply(const struct paging *paging, struct call *call, uint64_t limit,
                   json_t *(*describe)(const void *subject)) {
     const char *token = NULL, *order = "desc";
@@ -40,6 +52,8 @@ static void reply(const struct paging *paging, struct call *call, uint64_t limit
     if (count) qsort_r(items, count, sizeof *items, compare, &direction);
     while (token && at < count && compare(&items[at], &last, &direction) <= 0) at++;
 
+    if (note_says(call, "gathers"))
+        return reply_to_node(call, items + at, MIN(count - at, limit + 1), limit, describe);
     json_t *page = json_array();
     char next[128] = "";
     for (; at < count && limit > 0; at++, limit--) {
@@ -56,4 +70,25 @@ void paging_reply(struct paging *paging, struct call *call, uint64_t default_lim
     else
         reply(paging, call, default_limit, describe);
     buffer_free(&paging->items);
+}
+
+static json_t *unwrap(const void *placed) {
+    return json_incref(json_object_get(placed, "item"));
+}
+
+void paging_merge(struct call *call, json_t *pages) {
+    struct paging paging = {0};
+    int64_t limit = 1;
+    const char *node;
+    json_t *page;
+    json_object_foreach(pages, node, page) {
+        const json_t *items = json_object_get(page, "items");
+        limit = MAX(limit, number_at(page, "limit"));
+        for (size_t i = 0; i < json_array_size(items); i++) {
+            const json_t *placed = json_array_get(items, i);
+            paging_add(&paging,
+                       (struct page_item){number_at(placed, "time_ms"), text_at(placed, "id"), placed});
+        }
+    }
+    paging_reply(&paging, call, (uint64_t)limit, unwrap);
 }

@@ -18,3 +18,5 @@ void paging_add(struct paging *paging, struct page_item item);
 /* Answers by the query's limit, nextToken and order; newest first by default. Frees the items. */
 void paging_reply(struct paging *paging, struct call *call, uint64_t default_limit,
                   json_t *(*describe)(const void *subject));
+/* Answers with one page out of those that the nodes have given, by name. */
+void paging_merge(struct call *call, json_t *pages);

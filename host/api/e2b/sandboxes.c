@@ -188,8 +188,8 @@ static void fork_sandbox(struct call *call) {
 }
 
 const struct route e2b_sandbox_routes[] = {
-    {"POST", "/sandboxes", create, .access = FOR_KEYS, TAKES_JSON},
-    {"POST", "/v2/sandboxes", create, .access = FOR_KEYS, TAKES_JSON},
+    {"POST", "/sandboxes", create, .access = FOR_KEYS, TAKES_JSON, .locus = NEW_SANDBOX},
+    {"POST", "/v2/sandboxes", create, .access = FOR_KEYS, TAKES_JSON, .locus = NEW_SANDBOX},
     {"GET", "/sandboxes/*", describe, .access = FOR_OWNER},
     {"DELETE", "/sandboxes/*", kill_sandbox, .access = FOR_OWNER},
     {"POST", "/sandboxes/*/timeout", set_timeout, .access = FOR_OWNER, TAKES_JSON},

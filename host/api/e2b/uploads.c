@@ -1,7 +1,9 @@
 /* E2B's route that says where the files of a COPY are to go, and the signed one that takes them. */
+#include "host/api/cluster/node.h"
 #include "host/api/e2b/template_call.h"
 #include "host/api/fields.h"
 #include "host/api/router.h"
+#include "host/api/state.h"
 #include "host/service/builds/upload.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -44,9 +46,10 @@ static void give_link(struct call *call) {
     }
     struct inquiry *inquiry = call_attach(call, NULL, sizeof *inquiry);
     if (!inquiry) return;
-    inquiry->url =
-        json_sprintf("%s" UPLOAD_PATH "%s?owner=%s&expires=%" PRIu64 "&signature=%s",
-                     json_string_value(origin), permit.hash, permit.owner, permit.expiry_s, signature);
+    const struct node *node = call->api->node;
+    inquiry->url = json_sprintf("%s" UPLOAD_PATH "%s?owner=%s&expires=%" PRIu64 "&signature=%s%s%s",
+                                json_string_value(origin), permit.hash, permit.owner, permit.expiry_s,
+                                signature, node ? "&node=" : "", node ? node->name : "");
     call_hold(call);
     upload_look_up(yard, permit.owner, permit.hash, on_looked_up, inquiry);
 }
@@ -108,7 +111,7 @@ static void receive(struct call *call) {
 }
 
 const struct route e2b_upload_routes[] = {
-    {"GET", "/templates/*/files/*", give_link, .access = FOR_KEYS},
-    {"PUT", UPLOAD_PATH "*", receive, .access = FOR_ALL},
+    {"GET", "/templates/*/files/*", give_link, .access = FOR_KEYS, .locus = AT_TEMPLATE},
+    {"PUT", UPLOAD_PATH "*", receive, .access = FOR_ALL, .locus = AT_NODE_IN_QUERY},
     {0},
 };

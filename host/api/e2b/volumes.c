@@ -177,9 +177,9 @@ static void remove_volume(struct call *call) {
 }
 
 const struct route e2b_volume_routes[] = {
-    {"GET", "/volumes", list, .access = FOR_KEYS},
-    {"POST", "/volumes", create, .access = FOR_KEYS, TAKES_JSON},
-    {"GET", "/volumes/*", get, .access = FOR_KEYS},
-    {"DELETE", "/volumes/*", remove_volume, .access = FOR_KEYS},
+    {"GET", "/volumes", list, .access = FOR_KEYS, .locus = ALL_LISTS},
+    {"POST", "/volumes", create, .access = FOR_KEYS, TAKES_JSON, .locus = NEW_VOLUME},
+    {"GET", "/volumes/*", get, .access = FOR_KEYS, .locus = AT_VOLUME},
+    {"DELETE", "/volumes/*", remove_volume, .access = FOR_KEYS, .locus = AT_VOLUME},
     {0},
 };

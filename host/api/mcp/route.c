@@ -1,5 +1,6 @@
 /* /mcp: MCP's streamable HTTP transport. It checks a request, and answers those that need no sandbox. */
 #include "host/api/body.h"
+#include "host/api/cluster/dispatch.h"
 #include "host/api/fields.h"
 #include "host/api/mcp/visit.h"
 #include "host/api/router.h"
@@ -8,7 +9,6 @@
 #include "protocol/base/text.h"
 #include <string.h>
 
-#define SESSION_HEADER "Mcp-Session-Id"
 #define REVISION_HEADER "MCP-Protocol-Version"
 #define DEFAULT_IDLE_S 1800
 
@@ -79,7 +79,7 @@ static bool check_revision(struct call *call, const struct rpc *rpc) {
 
 static bool read_address(struct call *call, const struct rpc *rpc, struct address *address) {
     const char *sandbox = query_of(call, "sandbox"), *session = query_of(call, "session");
-    const char *name = sandbox ?: session ?: "", *template = query_of(call, "template") ?: "code-interpreter";
+    const char *name = sandbox ?: session ?: "", *template = query_of(call, "template") ?: SESSION_TEMPLATE;
     const char *idle = query_of(call, "idle");
     uint64_t idle_s = DEFAULT_IDLE_S;
     *address = (struct address){.kind = sandbox                     ? BY_URL
@@ -171,8 +171,12 @@ static void take_message(struct call *call) {
     call_reply_bytes(call, 202, NULL, (struct bytes){0});
 }
 
+static void find_node(struct call *call) {
+    dispatch_visit(call, take_message);
+}
+
 static void post(struct call *call) {
-    if (check_origin(call)) body_read_bytes(call, take_message);
+    if (check_origin(call)) body_read_bytes(call, find_node);
 }
 
 /* A sandbox or a session that the URL names is not one client's to end. */
@@ -197,7 +201,7 @@ static void end_session(struct call *call) {
 }
 
 const struct route mcp_routes[] = {
-    {"DELETE", "/mcp", end_session, .access = FOR_KEYS},
+    {"DELETE", "/mcp", end_session, .access = FOR_KEYS, .locus = AT_SESSION},
     {"POST", "/mcp", post, .access = FOR_KEYS},
     {0},
 };

@@ -4,7 +4,9 @@
 
 #include "host/service/tenant.h"
 
-#define SESSION_MARK "mcp_session" /* in the metadata */
+#define SESSION_HEADER "Mcp-Session-Id"
+#define SESSION_TEMPLATE "code-interpreter" /* unless the URL names another */
+#define SESSION_MARK "mcp_session"          /* in the metadata */
 #define SESSION_NAME_BYTES 64
 #define SESSION_ID_BYTES 32 /* of a name that kiln makes up */
 

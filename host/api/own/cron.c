@@ -1,4 +1,5 @@
 /* kiln's own routes for schedules and their runs. */
+#include "host/api/cluster/relay.h"
 #include "host/api/creation.h"
 #include "host/api/fields.h"
 #include "host/api/own/network.h"
@@ -77,27 +78,31 @@ static json_t *describe(const json_t *diary) {
     return value_of_members(members, COUNT_OF(members));
 }
 
-/* These two return NULL, having answered the call. */
-static struct timetable *need_timetable(struct call *call) {
-    if (!call->api->timetable) call_fail(call, &NO_TIMETABLE);
-    return call->api->timetable;
+/* The cluster's, or the server's own; or NULL. */
+static struct timetable *timetable_of(const struct call *call) {
+    return note_says(call, "shares") ? call->api->node->timetable : call->api->timetable;
 }
 
+/* Returns NULL, having answered the call. */
 static struct schedule *need_schedule(struct call *call) {
     struct error err;
-    if (!need_timetable(call)) return NULL;
-    struct schedule *schedule =
-        timetable_find(call->api->timetable, call->caller.owner, call->segments[0], &err);
-    if (!schedule) call_fail(call, &err);
+    struct schedule *schedule = api_find_schedule(call->api, call->caller.owner, call->segments[0], &err);
+    if (!schedule) call_fail(call, timetable_of(call) ? &err : &NO_TIMETABLE);
     return schedule;
 }
 
-static void list(struct call *call) {
-    if (!need_timetable(call)) return;
-    json_t *schedules = json_array();
-    LIST_EACH (struct schedule, schedule, &call->api->timetable->schedules, in_timetable)
+static void list_from(json_t *schedules, const struct call *call, const struct timetable *timetable) {
+    LIST_EACH (struct schedule, schedule, &timetable->schedules, in_timetable)
         if (schedule->is_on_shelf && strcmp(text_in(schedule->diary, "owner"), call->caller.owner) == 0)
             json_array_append_new(schedules, describe(schedule->diary));
+}
+
+static void list(struct call *call) {
+    const struct node *node = call->api->node;
+    if (!call->api->timetable) return call_fail(call, &NO_TIMETABLE);
+    json_t *schedules = json_array();
+    list_from(schedules, call, call->api->timetable);
+    if (node && node->timetable) list_from(schedules, call, node->timetable);
     call_reply(call, 200, schedules);
 }
 
@@ -219,7 +224,7 @@ static uint64_t default_timeout_ms(const struct service *service) {
 /* The timetable may have gone to another node meanwhile. */
 static void on_vetted(void *data, const struct error *failure) {
     struct plea *plea = data;
-    struct timetable *timetable = plea->call->api->timetable;
+    struct timetable *timetable = timetable_of(plea->call);
     if (failure || !timetable)
         on_heard(&plea->petition, NULL, failure ?: &NO_TIMETABLE);
     else
@@ -231,8 +236,7 @@ static void add(struct call *call) {
     uint64_t timeout_ms = default_timeout_ms(call->service), retries = 0;
     uint64_t retry_delay_ms = DEFAULT_RETRY_DELAY_MS, catch_up_ms = HOUR_MS;
     json_t *argv = NULL, *given = NULL, *sandbox = NULL;
-    if (!need_timetable(call) ||
-        !READ_BODY(call, TEXT("name", &name), TEXT("when", &when), TEXT("zone", &zone), WORDS("argv", &argv),
+    if (!READ_BODY(call, TEXT("name", &name), TEXT("when", &when), TEXT("zone", &zone), WORDS("argv", &argv),
                    TEXT("workdir", &workdir), TEXT("user", &user),
                    COUNT_UP_TO(LONGEST_TIME_MS, "timeout_ms", &timeout_ms),
                    COUNT_UP_TO(MAX_RETRIES, "retries", &retries),
@@ -268,13 +272,13 @@ static void add(struct call *call) {
 }
 
 const struct route own_cron_routes[] = {
-    {"POST", SCHEDULES, add, .access = FOR_KEYS, TAKES_JSON},
-    {"GET", SCHEDULES, list, .access = FOR_KEYS},
-    {"GET", SCHEDULES "/*", get, .access = FOR_KEYS},
-    {"DELETE", SCHEDULES "/*", remove_schedule, .access = FOR_KEYS},
-    {"POST", SCHEDULES "/*/pause", pause_schedule, .access = FOR_KEYS, TAKES_JSON},
-    {"POST", SCHEDULES "/*/resume", resume_schedule, .access = FOR_KEYS, TAKES_JSON},
-    {"GET", SCHEDULES "/*/runs", list_runs, .access = FOR_KEYS},
-    {"POST", SCHEDULES "/*/runs", run_now, .access = FOR_KEYS, TAKES_JSON},
+    {"POST", SCHEDULES, add, .access = FOR_KEYS, TAKES_JSON, .locus = NEW_SCHEDULE},
+    {"GET", SCHEDULES, list, .access = FOR_KEYS, .locus = ALL_LISTS},
+    {"GET", SCHEDULES "/*", get, .access = FOR_KEYS, .locus = AT_SCHEDULE},
+    {"DELETE", SCHEDULES "/*", remove_schedule, .access = FOR_KEYS, .locus = AT_SCHEDULE},
+    {"POST", SCHEDULES "/*/pause", pause_schedule, .access = FOR_KEYS, TAKES_JSON, .locus = AT_SCHEDULE},
+    {"POST", SCHEDULES "/*/resume", resume_schedule, .access = FOR_KEYS, TAKES_JSON, .locus = AT_SCHEDULE},
+    {"GET", SCHEDULES "/*/runs", list_runs, .access = FOR_KEYS, .locus = AT_SCHEDULE},
+    {"POST", SCHEDULES "/*/runs", run_now, .access = FOR_KEYS, TAKES_JSON, .locus = AT_SCHEDULE},
     {0},
 };

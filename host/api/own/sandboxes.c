@@ -1,22 +1,25 @@
 /* kiln's own routes for sandboxes: their sizes, times and use of resources. */
+#include "host/api/cluster/node.h"
 #include "host/api/creation.h"
 #include "host/api/errand.h"
 #include "host/api/fields.h"
 #include "host/api/own/network.h"
 #include "host/api/router.h"
+#include "host/api/state.h"
 #include "host/store/values.h"
 #include "protocol/base/text.h"
 #include <string.h>
 
 #define SANDBOXES "/kiln/v1/sandboxes"
 
-static json_t *describe(const struct tenant *tenant) {
+static json_t *describe(const struct call *call, const struct tenant *tenant) {
     static const char *const states[] = {
         [TENANT_RUNNING] = "running", [TENANT_PAUSED] = "paused", [TENANT_ENDED] = "ended"};
     const struct wishes *wishes = &tenant->wishes;
     bool has_end = tenant->ends_ms && tenant->state != TENANT_PAUSED;
     const struct member members[] = {
         {"id", json_string(tenant->id)},
+        {"node", value_of_text(call->api->node ? call->api->node->name : NULL)},
         {"template", json_string(wishes->template)},
         {"state", json_string(states[tenant->state])},
         {"started", value_of_time(tenant->started_ms)},
@@ -42,7 +45,7 @@ static json_t *describe(const struct tenant *tenant) {
 
 static void on_created(struct call *call) {
     creation_check_wanted(call, call->order.tenant);
-    call_reply(call, 201, describe(call->order.tenant));
+    call_reply(call, 201, describe(call, call->order.tenant));
 }
 
 static void create(struct call *call) {
@@ -73,12 +76,12 @@ static void list(struct call *call) {
     LIST_EACH (struct tenant, tenant, &call->service->tenants, in_service)
         if (strcmp(tenant->owner, call->caller.owner) == 0 &&
             (tenant->state == TENANT_RUNNING || tenant->state == TENANT_PAUSED))
-            json_array_append_new(sandboxes, describe(tenant));
+            json_array_append_new(sandboxes, describe(call, tenant));
     call_reply(call, 200, sandboxes);
 }
 
 static void get(struct call *call) {
-    call_reply(call, 200, describe(call->tenant));
+    call_reply(call, 200, describe(call, call->tenant));
 }
 
 static void set_lifetime(struct call *call) {
@@ -137,8 +140,8 @@ static void watch_stats(struct call *call) {
 }
 
 const struct route own_sandbox_routes[] = {
-    {"POST", SANDBOXES, create, .access = FOR_KEYS, TAKES_JSON},
-    {"GET", SANDBOXES, list, .access = FOR_KEYS},
+    {"POST", SANDBOXES, create, .access = FOR_KEYS, TAKES_JSON, .locus = NEW_SANDBOX},
+    {"GET", SANDBOXES, list, .access = FOR_KEYS, .locus = ALL_SANDBOXES},
     {"GET", SANDBOXES "/*", get, .access = FOR_OWNER},
     {"POST", SANDBOXES "/*/lifetime", set_lifetime, .access = FOR_OWNER, TAKES_JSON},
     {"POST", SANDBOXES "/*/resume", resume, .access = FOR_OWNER, TAKES_JSON},

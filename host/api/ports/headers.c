@@ -126,7 +126,7 @@ const char *headers_upgrade(const struct call *call) {
 
 static bool is_for_server(const struct call *call, const struct http_header *header) {
     return is_among(header->name, NAMES("Host", "Expect", "Forwarded", "HTTP2-Settings", "E2b-Sandbox-Id",
-                                        "E2b-Sandbox-Port")) ||
+                                        "E2b-Sandbox-Port", RELAY_HEADER)) ||
            strncasecmp(header->name, "X-Forwarded-", strlen("X-Forwarded-")) == 0 ||
            access_is_credential(call, header);
 }
@@ -189,5 +189,35 @@ int headers_for_client(struct headers *headers, struct call *call, uint32_t port
         add(headers, given->name,
             rest ? join(headers, NAMES(public_scheme(call), "://", public_host(call), rest)) : given->value);
     }
+    return finish(headers, call);
+}
+
+/* ---- Between nodes ---- */
+
+/* A call that has a receipt here needs none there. */
+int headers_for_node(struct headers *headers, struct call *call, const char *note, bool is_streamed) {
+    const struct http_header *given = http_headers(call->exchange);
+    const struct hop hop = hop_of(given);
+    const char *upgrade = is_streamed ? http_upgrade(call->exchange) : NULL;
+    bool keeps_bytes = is_streamed && !http_inflates(call->exchange);
+    begin(headers, given);
+    for (; given->name; given++)
+        if (!ends_here(&hop, given->name) && !is_among(given->name, NAMES("Expect", RELAY_HEADER)) &&
+            (keeps_bytes || !is_among(given->name, NAMES("Content-Length", "Content-Encoding"))) &&
+            !(call->receipt && is_named(given, "Idempotency-Key")))
+            add(headers, given->name, given->value);
+    add(headers, RELAY_HEADER, note);
+    add(headers, "Upgrade", upgrade);
+    add(headers, "Connection", upgrade ? "Upgrade" : "close");
+    return finish(headers, call);
+}
+
+int headers_from_node(struct headers *headers, struct call *call, int status,
+                      const struct http_header *given) {
+    const struct hop hop = hop_of(given);
+    begin(headers, given);
+    if (status == 101) add(headers, "Upgrade", http_find_header(given, "Upgrade"));
+    for (; given->name; given++)
+        if (!ends_here(&hop, given->name)) add(headers, given->name, given->value);
     return finish(headers, call);
 }

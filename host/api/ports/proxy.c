@@ -2,54 +2,22 @@
  *
  * It ends when the reply is whole, when the guest fails, which gives 502 or cuts the reply short, or when the
  * client leaves. After a switch of protocols the HTTP server has both connections. */
+#include "host/api/onward.h"
 #include "host/api/ports/dial.h"
 #include "host/api/ports/headers.h"
 #include "host/api/ports/name.h"
 #include "host/api/router.h"
 #include "host/api/verdict.h"
-#include "host/http/client.h"
 #include "host/http/stream.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
-
-#define FULL_BYTES (64 * KIB) /* past this, the side that is ahead waits */
-
-struct proxy {
-    struct dial dial;
-    struct fetch *fetch;
-};
-
-static struct fetch **fetch_of(const struct call *call) {
-    return &((struct proxy *)call->state)->fetch;
-}
 
 static uint32_t port_of(const struct call *call) {
     return ((const struct dial *)call->state)->port;
 }
 
-/* ---- From the client ---- */
-
-static size_t on_request_body(struct call *call, struct bytes bytes) {
-    struct fetch *fetch = *fetch_of(call);
-    if (!fetch || fetch_backlog(fetch) >= FULL_BYTES) return 0;
-    fetch_write(fetch, bytes);
-    return bytes.len;
-}
-
-static void on_request_end(struct call *call) {
-    if (*fetch_of(call)) fetch_end_body(*fetch_of(call));
-}
-
-static void on_client_drain(struct call *call) {
-    if (*fetch_of(call)) fetch_resume(*fetch_of(call));
-}
-
-static void drop_guest(struct call *call) {
-    if (*fetch_of(call)) fetch_cancel(TAKE(*fetch_of(call)));
-}
-
 static void on_close(struct call *call) {
-    drop_guest(call);
+    if (call->onward) fetch_cancel(TAKE(call->onward));
     dial_end(call);
 }
 
@@ -63,24 +31,13 @@ static void on_reply_head(void *data, int status, const struct http_header *give
         return call_refuse(call, EPORT_FAILED, "port %u replied with a Transfer-Encoding other than chunked",
                            port_of(call));
     AUTO(headers_free) struct headers headers = {0};
-    if (headers_for_client(&headers, call, port_of(call), status, given) < 0) return;
-    http_begin(call->exchange, status, headers.list);
-    call->has_begun = true;
-}
-
-static size_t on_reply_body(void *data, struct bytes bytes) {
-    if (call_unsent_bytes(data) >= FULL_BYTES) return 0;
-    call_add_bytes(data, bytes);
-    return bytes.len;
-}
-
-static void on_guest_drain(void *data) {
-    call_resume_body(data);
+    if (headers_for_client(&headers, call, port_of(call), status, given) == 0)
+        onward_begin_reply(call, status, headers.list);
 }
 
 static void on_reply_done(void *data, const struct error *failure) {
     struct call *call = data;
-    *fetch_of(call) = NULL;
+    call->onward = NULL;
     if (!failure) return call_end(call);
     struct error why = *failure;
     why.code = EPORT_FAILED;
@@ -95,7 +52,7 @@ static void on_reply_done(void *data, const struct error *failure) {
 
 static void on_switch(void *data, const struct http_header *given, struct stream *stream) {
     struct call *call = data;
-    *fetch_of(call) = NULL;
+    call->onward = NULL;
     AUTO(headers_free) struct headers headers = {0};
     if (call_is_open(call) && headers_for_client(&headers, call, port_of(call), 101, given) == 0)
         call_switch(call, headers.list, stream);
@@ -106,8 +63,7 @@ static void on_switch(void *data, const struct http_header *given, struct stream
 /* ---- Starting ---- */
 
 static void on_connected(struct call *call, int fd) {
-    static const struct call_events passing = {on_request_body, on_request_end, on_client_drain,
-                                               .on_close = on_close};
+    static const struct call_events passing = {ONWARD_EVENTS, .on_close = on_close};
     AUTO_CLOSE int owned = fd;
     const struct http_exchange *exchange = call->exchange;
     const char *query = http_verbatim_query(exchange);
@@ -119,22 +75,16 @@ static void on_connected(struct call *call, int fd) {
     AUTO(headers_free) struct headers headers = {0};
     if (headers_for_guest(&headers, call, port_of(call)) < 0) return;
 
-    const struct fetch_options options = {
-        .method = http_method(exchange),
-        .url = target,
-        .headers = headers.list,
-        .streams_body = http_header(exchange, "Content-Length") || http_header(exchange, "Transfer-Encoding"),
-        .on_head = on_reply_head,
-        .on_body = on_reply_body,
-        .on_drain = on_guest_drain,
-        .on_done = on_reply_done,
-        .on_switch = headers_upgrade(call) ? on_switch : NULL,
-        .data = call,
-    };
+    struct fetch_options options = onward_options(call);
+    options.url = target;
+    options.headers = headers.list;
+    options.on_head = on_reply_head;
+    options.on_done = on_reply_done;
+    options.on_switch = headers_upgrade(call) ? on_switch : NULL;
     char peer[96];
     snprintf(peer, sizeof peer, "port %u of the sandbox %s", port_of(call), call->tenant->id);
     struct error err;
-    if (fetch_start_on(call->service->loop, take_fd(&owned), peer, &options, fetch_of(call), &err) < 0)
+    if (fetch_start_on(call->service->loop, take_fd(&owned), peer, &options, &call->onward, &err) < 0)
         return call_fail(call, &err);
     call_watch(call, &passing);
 }
@@ -144,7 +94,7 @@ static void pass_on(struct call *call) {
     if (strcmp(http_method(call->exchange), "CONNECT") == 0)
         return call_refuse(call, EWRONG_METHOD,
                            "a port does not take CONNECT; for plain TCP use `kiln port`");
-    struct dial *dial = call_attach(call, &dialling, sizeof(struct proxy));
+    struct dial *dial = call_attach(call, &dialling, sizeof *dial);
     if (!dial) return;
     dial->port = destination_of(call->api, call->exchange).port;
     dial->on_connected = on_connected;

@@ -1,6 +1,7 @@
 /* `kiln audit`: searches and exports the audit log. */
 #include "host/cli/command.h"
 #include "host/cli/home.h"
+#include "host/cli/operator/cluster_audit.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
 #include "host/store/search.h"
@@ -160,6 +161,7 @@ static bool print_line(void *count, json_t *event) {
     const json_t *detail = json_object_get(event, "detail");
     printf("%6" JSON_INTEGER_FORMAT "  %.*sZ", json_integer_value(json_object_get(event, "id")),
            SECONDS_OF_TIME_BYTES, OR_DEFAULT(json_string_value(json_object_get(event, "time")), ""));
+    if (json_object_get(event, "node")) print_member(event, "node", "  ", 8);
     print_member(event, "sandbox", "  ", 16);
     print_member(event, "actor", "  ", 8);
     print_member(event, "kind", "  ", 9);
@@ -193,10 +195,13 @@ static int search_log(struct settings *settings, char **words) {
     AUTO_FREE char *line = join_words(words);
     if (!(query.words = line)) return say_failure(&NO_MEMORY);
     uint64_t count = 0;
-    if (search_each(home, &query, settings->json ? print_json_line : print_line, &count, &err) < 0)
+    bool (*print)(void *, json_t *) = settings->json ? print_json_line : print_line;
+    bool asks_all = !settings->operating.is_local && cluster_audit_is_at_hand(home);
+    if ((asks_all ? cluster_audit_search(&query, print, &count, &err)
+                  : search_each(home, &query, print, &count, &err)) < 0)
         return say_failure(&err);
     show_flush();
-    if (!settings->json && count == 0) say("no event in %s matches", home);
+    if (!settings->json && count == 0) say("no event in %s matches", asks_all ? "the cluster" : home);
     return 0;
 }
 
@@ -208,6 +213,7 @@ static const struct option_spec filter_specs[] = {
     {"since", "WHEN", "only from then on", INTO(operating.query.since_ms, store_moment)},
     {"until", "WHEN", "only up to then", INTO(operating.query.until_ms, store_moment)},
     {"limit", "N", "only the latest this many", NUMBER(operating.query.limit, quantity_count, 1)},
+    {"local", NULL, "on a node of a cluster, only that node's", FLAG(operating.is_local)},
     {0},
 };
 
@@ -228,8 +234,9 @@ const struct command command_audit = {
     .details = "Events are listed oldest first, and with --json one to a line. Each WORD must be\n"
                "in an event's text, details or output, in any case. The kinds are sandbox,\n"
                "command, terminal, cell, context, file, connection, network, port, secret,\n"
-               "snapshot, template, build, key, process, change and gap. WHEN is a time ago,\n"
-               "such as 2h, or is like 2026-01-31 or 2026-01-31T14:00, in UTC by default.\n"
+               "snapshot, template, build, volume, schedule, key, budget, node, process, change\n"
+               "and gap. WHEN is a time ago, such as 2h, or is like 2026-01-31 or\n"
+               "2026-01-31T14:00, in UTC by default.\n"
                "\n"
                "Example:\n"
                "  kiln audit --since 1d --kind command --output traceback\n",

@@ -18,7 +18,7 @@ struct operator_choices {
     struct template_terms template;
 
     uint64_t wait_ms;
-    bool saves_key;
+    bool saves_key, is_local;
     double limits[MEASURE_COUNT]; /* of those that were given; below 0 for none */
     struct audit_query query;
     uint64_t output_of;

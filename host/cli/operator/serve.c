@@ -125,6 +125,7 @@ static void serve(struct server *server, kiln_broker *broker) {
     options->on_serving = on_serving;
     options->on_note = on_note;
     options->data = server;
+    options->backend = server->backend;
     struct api *api;
     struct error err;
     if (api_open(uv_default_loop(), broker, options, logs_json ? -1 : STDERR_FILENO, &api, &err) < 0) {

@@ -40,6 +40,8 @@ static void on_head(void *data, int status, const struct http_header *headers) {
     for (; headers->name; headers++) {
         if (strcasecmp(headers->name, "Retry-After") == 0)
             call->retry_after_ms = 1000 * MIN(strtoull(headers->value, NULL, 10), MAX_RETRY_AFTER_S);
+        if (strcasecmp(headers->name, "Kiln-Unreachable") == 0)
+            snprintf(call->unreachable, sizeof call->unreachable, "%s", headers->value);
         if (strcasecmp(headers->name, "X-Next-Token") == 0)
             snprintf(call->next_token, sizeof call->next_token, "%s", headers->value);
     }

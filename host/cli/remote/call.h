@@ -15,7 +15,7 @@
 struct request {
     const char *method, *path;
     const char *values[2];         /* for each {} in the path */
-    struct http_header query[3];   /* those with no value are left out */
+    struct http_header query[10];  /* those with no value are left out */
     struct http_header headers[3]; /* likewise */
     const struct body *body;       /* may be NULL */
     bool streams_body;             /* with call_write and call_end_body */
@@ -32,6 +32,7 @@ struct call {
 
     uint64_t retry_after_ms;
     char next_token[512];
+    char unreachable[512]; /* the nodes that a list lacks */
 
     uint64_t deadline_ms;
     bool streams_reply, is_held;

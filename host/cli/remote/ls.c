@@ -29,11 +29,14 @@ static void add_sandbox(json_t *table, const json_t *sandbox) {
         join(metadata, " ", key);
         join(metadata, "=", OR_DEFAULT(json_string_value(value), ""));
     }
+    const char *node = json_string_value(json_object_get(sandbox, "node")); /* NULL ends the row */
+    if (node && json_array_size(table) == 1)
+        json_array_append_new(json_array_get(table, 0), json_string("NODE"));
     TABLE_ADD(table, member_text(sandbox, "id"), member_text(sandbox, "state"),
               member_text(sandbox, "template"), phrase_of_count(member_count(sandbox, "cpus")).text,
               phrase_of_bytes(member_count(sandbox, "memory_bytes")).text,
               phrase_of_time_since(member_text(sandbox, "started")).text,
-              phrase_of_time_until(member_text(sandbox, "ends")).text, metadata);
+              phrase_of_time_until(member_text(sandbox, "ends")).text, metadata, node);
 }
 
 static void add_job(json_t *table, const json_t *job) {

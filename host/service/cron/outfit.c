@@ -10,15 +10,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* At each run, as the operator may have taken the bridge off the list since. */
-static int check_bridge(const struct service *service, const char *bridge, struct error *err) {
-    if (!bridge) return 0;
-    for (const char *const *listed = service->terms->bridges; listed && *listed; listed++)
-        if (strcmp(*listed, bridge) == 0) return 0;
-    error_format(err, EPERM, "this server gives no sandbox a card on the bridge \"%.100s\"", bridge);
-    return error_remedy(err, "its operator can allow that, with `kiln serve --bridges NAME`");
-}
-
 int outfit_wishes(const struct service *service, const json_t *diary, struct wishes *wishes,
                   struct error *err) {
     const json_t *sandbox = json_object_get(diary, "sandbox");
@@ -43,7 +34,9 @@ int outfit_wishes(const struct service *service, const json_t *diary, struct wis
         return error_remedy(err, "give one that is at least %d s shorter than that",
                             LIFETIME_MARGIN_MS / 1000);
     }
-    return check_bridge(service, licence_bridge(wishes->licence), err);
+    wishes->retention_ms =
+        wishes->lifetime_ms; /* for one that is paused, and moved out of its schedule's reach */
+    return service_check_bridge(service, licence_bridge(wishes->licence), err);
 }
 
 static int check_template(const struct service *service, const char *owner, const struct wishes *wishes,

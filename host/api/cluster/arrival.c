@@ -1,0 +1,104 @@
+#include "host/api/cluster/arrival.h"
+
+#include "host/api/cluster/copying.h"
+#include "host/disk/image.h"
+#include "host/disk/snapshot.h"
+#include "host/service/lifecycle.h"
+#include "protocol/base/cleanup.h"
+#include "protocol/base/io.h"
+
+struct arrival {
+    struct toil toil;
+    struct node *node;
+    const char *source, *id;
+    json_t *files, *document;
+    bool has_memory;
+    void (*done)(void *data, const struct error *failure);
+    void *data;
+};
+
+static void conclude(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    AUTO_FREE struct arrival *arrival = data;
+    json_object_del(arrival->node->arriving, arrival->id);
+    arrival->done(arrival->data, failure);
+}
+
+/* ---- On the thread ---- */
+
+static int check_resumable(const struct arrival *arrival, struct error *err) {
+    const struct service *service = arrival->node->service;
+    struct kiln_sandbox_options options = {sizeof options, .snapshot = arrival->id,
+                                           .flags = KILN_SANDBOX_RESUME |
+                                                    (arrival->has_memory ? 0 : KILN_SANDBOX_COLD)};
+    kiln_error cause;
+    service_apply_terms(service, &options);
+    return kiln_sandbox_measure(service->broker, &options, &cause) < 0
+               ? error_set(err, EBUSY, "%s", cause.message)
+               : 0;
+}
+
+/* An earlier try may have got as far as to shelve it. */
+static void shelve(struct toil *toil) {
+    const struct arrival *arrival = CONTAINER_OF(toil, struct arrival, toil);
+    struct node *node = arrival->node;
+    AUTO(folder_close) struct folder copy = NO_FOLDER;
+    const struct copy_name name = copy_name_of(arrival->files);
+    const char *shelf = node->snapshots;
+    if (folder_open(&copy, node->copies, name.text) == 0) {
+        snapshot_remove(shelf, arrival->id, &(struct error){0});
+        if (make_folders(shelf, 0700) < 0 ||
+            snapshot_publish(&copy, shelf, arrival->id, true, &toil->failure) < 0) {
+            error_format_errno(&toil->failure, "shelve its pause");
+            toil->failure.code = EBUSY;
+            return;
+        }
+    }
+    if (check_resumable(arrival, &toil->failure) < 0)
+        snapshot_remove(shelf, arrival->id, &(struct error){0});
+    else
+        stock_add_all(&node->stock, shelf, arrival->id, arrival->files);
+}
+
+/* ---- On the loop ---- */
+
+static void on_shelved(struct toil *toil) {
+    struct arrival *arrival = CONTAINER_OF(toil, struct arrival, toil);
+    struct service *service = arrival->node->service;
+    struct error *err = &toil->failure;
+    if (service->is_closing) *err = STOPPING_ERROR;
+    struct tenant *tenant = err->code ? NULL : tenant_load(service, arrival->document, err);
+    if (!tenant) return conclude(arrival, NULL, err);
+    lifecycle_take_over(tenant, arrival->source, arrival->has_memory);
+    tenant_store(tenant, conclude, arrival);
+    tenant_release(tenant);
+}
+
+void arrival_start(struct node *node, const char *source, json_t *files, json_t *document,
+                   void (*done)(void *data, const struct error *failure), void *data) {
+    const char *id = text_at(document, "id");
+    if (!is_plain_name(id)) return done(data, &(struct error){EBUSY, "the sandbox has no id", ""});
+    if (node->is_closing || json_object_get(node->arriving, id))
+        return done(data, &(struct error){ENOT_SERVING, "the sandbox cannot be taken in just now", ""});
+    struct arrival *arrival = malloc(sizeof *arrival);
+    if (!arrival || json_object_set(node->arriving, id, json_true()) < 0) {
+        free(arrival);
+        return done(data, &NO_MEMORY);
+    }
+    *arrival = (struct arrival){{shelve, on_shelved, .toils = &node->hashing},
+                                node,
+                                source,
+                                id,
+                                files,
+                                document,
+                                json_object_get(files, "memory"),
+                                done,
+                                data};
+    const struct tenant *tenant = tenant_find(node->service, id);
+    if (!tenant)
+        toil_submit(&node->hashing, &arrival->toil);
+    else if (tenant->state == TENANT_ENDED)
+        conclude(arrival, NULL, NULL);
+    else
+        tenant_store(tenant, conclude, arrival);
+}
