@@ -9,7 +9,8 @@ from typing import Any
 from urllib.parse import urlencode
 
 import pytest
-from cli_support import ROOT
+from cli_support import ROOT, wait_until
+from cluster import clustering
 from pinned import use_pinned
 from served import Server, serving
 
@@ -57,11 +58,12 @@ class Api:
     def __init__(self, server: Server) -> None:
         self.server = server
         self.seen: set[tuple[str, str]] = set()
+        self.headers: dict[str, str] = {}
 
     def request(self, name: str, body: Any, arguments: dict) -> tuple:
         method, path, shared, operation = OPERATIONS[name]
         declared = {each["name"]: each for each in map(resolved, shared + operation.get("parameters", []))}
-        places = {"path": {}, "query": {}, "header": {}}
+        places = {"path": {}, "query": {}, "header": dict(self.headers)}
         for key, value in arguments.items():
             check(value, declared[key]["schema"])
             places[declared[key]["in"]][key] = value if isinstance(value, str) else json.dumps(value)
@@ -71,7 +73,7 @@ class Api:
         return method, path.format(**places["path"]) + query, body, places["header"]
 
     def call(
-        self, name: str, status: int, body: Any = None, *, keyless=False, lines=None, **arguments
+        self, name: str, /, status: int, body: Any = None, *, keyless=False, lines=None, **arguments
     ) -> Any:
         """Returns the reply's value, or its `lines` (default: all), or its bytes."""
         operation = OPERATIONS[name][-1]
@@ -131,7 +133,7 @@ def start(api: Api, box: str, script: str, **fields) -> dict:
 
 def placeholders(name: str, box: str) -> dict:
     _, _, shared, _ = OPERATIONS[name]
-    values = {"id": box, "job": 99999, "path": "/tmp", "port": 8000}
+    values = {"id": box, "job": 99999, "path": "/tmp", "port": 8000, "name": "absent"}
     return {each["name"]: values[each["name"]] for each in map(resolved, shared) if each.get("required")}
 
 
@@ -273,6 +275,49 @@ def test_the_audit_log_is_searched(api, box):
     assert api.call("searchAudit", 200, until="2020-01-01") == []
 
 
+def test_readiness_metrics_and_usage_are_reported(api, box):
+    assert api.call("getReadiness", 200, keyless=True) == {"status": "ready"}
+    assert b'kiln_sandboxes{state="running"} 1' in api.call("getMetrics", 200)
+    assert api.call("getUsage", 200)["keys"][0]["used"]["sandboxes"] == 1
+
+
+def test_a_schedule_is_added_run_and_removed(api):
+    wishes = {"name": "job", "when": "@yearly", "argv": ["true"], "sandbox": {"cpus": 1}}
+    added = api.call("addSchedule", 201, wishes)
+    assert api.call("listSchedules", 200) == [added] == [api.call("getSchedule", 200, name="job")]
+    assert api.call("pauseSchedule", 200, name="job")["next"] is None
+    assert api.call("resumeSchedule", 200, name="job")["next"] == added["next"]
+    assert api.call("startRun", 201, name="job")["manual"]
+    wait_until(lambda: api.call("listRuns", 200, name="job")[0]["state"] == "succeeded", "it has run")
+    api.call("removeSchedule", 204, name="job")
+
+
+def test_nodes_are_listed_drained_and_removed(api, tmp_path):
+    assert [node["state"] for node in api.call("listNodes", 200)] == ["ready"]
+    assert "--etcd" in api.call("drainNode", 501, {}, name="any")["message"]
+    with clustering(tmp_path, "ab") as cluster:
+        a, b = cluster.nodes
+        clustered = Api(a)
+        clustered.seen, clustered.headers = api.seen, {"Kiln-Operator": cluster.operator_token()}
+        box = a.create_on(b)
+        assert [event["type"] for event in clustered.call("drainNode", 200, {}, name="b")] == [
+            "draining",
+            "moved",
+            "drained",
+        ]
+        clustered.call("undrainNode", 204, name="b")
+        cluster.settle()
+        stranded = a.create_on(b)
+        cluster.await_directory(stranded)
+        b.stop()
+        wait_until(lambda: clustered.call("listNodes", 200)[1]["state"] == "unreachable", "b has left")
+        states = {each["id"]: each["state"] for each in clustered.call("listSandboxes", 200)}
+        assert states == {box: "paused", stranded: "unreachable"}
+        assert {event["node"] for event in clustered.call("searchAudit", 200, before="a:999")} == {"a"}
+        clustered.call("removeNode", 204, name="b")
+        b.start()
+
+
 @pytest.mark.parametrize(
     "name", [name for name, each in OPERATIONS.items() if each[-1].get("security") != []]
 )
@@ -331,4 +376,5 @@ def test_the_tests_above_have_had_every_reply_that_is_promised(api):
     assert promised - api.seen == {
         ("getHealth", "default"),
         ("getOpenApi", "default"),
-    }  # nothing refuses these
+        ("getReadiness", "default"),
+    }  # nothing here refuses these

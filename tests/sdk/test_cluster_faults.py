@@ -52,17 +52,10 @@ def await_listing(node: Node, box: str, state: str) -> None:
     )
 
 
-def await_directory(cluster: Cluster, box: str) -> None:
-    wait_until(
-        lambda: any(box.encode() in wal.read_bytes() for wal in cluster.etcd.folder.glob("member/wal/*.wal")),
-        "etcd knows of it",
-    )
-
-
 def test_a_killed_nodes_sandboxes_are_unreachable_until_it_is_back(cluster):
     a, b, c = cluster.nodes
     box = counting(b)
-    await_directory(cluster, box)
+    cluster.await_directory(box)
     b.stop(signal.SIGKILL)
     a.request("GET", f"/sandboxes/{box}").expect(503, "the node b is unreachable")
     assert {a.node_of(a.create()) for _ in range(2)} <= {"a", "c"}
@@ -83,7 +76,7 @@ def test_a_killed_nodes_sandboxes_are_unreachable_until_it_is_back(cluster):
 def test_a_node_that_is_cut_off_keeps_its_sandboxes_and_starts_no_more(cluster):
     a, b, c = cluster.nodes
     box = counting(c)
-    await_directory(cluster, box)
+    cluster.await_directory(box)
     with a.stream("POST", f"{SANDBOXES}/{box}/jobs", {"argv": ["sleep", "600"], "follow": True}) as stream:
         stream.readline()
         with c.cut_off():
@@ -126,7 +119,7 @@ def test_an_etcd_that_has_lost_everything_is_filled_again(cluster):
     cluster.etcd.stop()
     cluster.etcd.folder = cluster.scratch / "empty"
     cluster.etcd.start()
-    await_directory(cluster, box)
+    cluster.await_directory(box)
     cluster.settle()
     assert_counts(a, box)
     wait_until(lambda: b"kept" in a.request("GET", "/secrets").body, "the secret has spread")
@@ -219,7 +212,7 @@ def test_a_node_that_has_gone_is_removed(cluster):
     passing = cluster.make("passing")
     passing.start()
     box = passing.create_on(passing)
-    await_directory(cluster, box)
+    cluster.await_directory(box)
     passing.stop()
     wait_until(lambda: a.states()["passing"] == "unreachable", "it has left")
     a.request("GET", f"{SANDBOXES}/{box}").expect(503)

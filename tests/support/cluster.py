@@ -6,6 +6,7 @@ nodes reach etcd and each other over a bridge, from which one can be cut off. Ot
 
 import contextlib
 import ctypes
+import hmac
 import os
 import shutil
 import signal
@@ -168,6 +169,20 @@ class Cluster:
                     lambda n=node, k=key: n.request("GET", "/kiln/v1/status", headers=k).status == 200,
                     "keys spread",
                 )
+
+    def await_directory(self, sandbox: str) -> None:
+        logs = self.etcd.folder / "member/wal"
+        wait_until(
+            lambda: any(sandbox.encode() in log.read_bytes() for log in logs.glob("*.wal")),
+            "etcd knows of it",
+        )
+
+    def key_for(self, use: str) -> bytes:
+        key = bytes.fromhex((self.nodes[0].home / "cluster-key").read_text().removeprefix("kiln-cluster-1-"))
+        return hmac.digest(key, use.encode(), "sha256")
+
+    def operator_token(self) -> str:
+        return self.key_for("operator").hex()
 
     def leader(self) -> Node:
         (name,) = (node["name"] for node in self.nodes[0].get("/kiln/v1/nodes") if node["leader"])

@@ -19,18 +19,20 @@ export class Failure extends Error {
  * @property {object} [json]
  * @property {Blob} [body]
  * @property {string} [sandbox] for E2B's routes inside one
+ * @property {string} [node] the one of a cluster that is to answer alone
  * @property {string} [key] to try, in place of the session's
  * @property {AbortSignal} [signal]
  */
 
 /** @param {string} method @param {string} path @param {Options} [options] */
-export async function request(method, path, { query = {}, json, body, sandbox, key, signal } = {}) {
+export async function request(method, path, { query = {}, json, body, sandbox, node, key, signal } = {}) {
   const url = new URL(path, location.origin);
   for (const [name, value] of Object.entries(query)) if (value) url.searchParams.set(name, `${value}`);
   const headers = new Headers({ "X-API-Key": key ?? currentKey() ?? "" });
   if (json || body) headers.set("Content-Type", json ? "application/json" : "application/octet-stream");
   // Never E2b-Sandbox-Port, with which a program in the guest would answer within this origin.
   if (sandbox) headers.set("E2b-Sandbox-Id", sandbox);
+  if (node) headers.set("Kiln-Node", node);
 
   /** @type {RequestInit} */
   const terms = { method, headers, signal, cache: "no-store", redirect: "error" };

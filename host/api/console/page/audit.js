@@ -6,7 +6,7 @@ import { showProblem } from "./notices.js";
 
 const PAGE_EVENTS = 100;
 const KINDS = `sandbox command terminal cell context file connection network port secret snapshot build
-  template volume key budget process change gap`;
+  template volume schedule key budget node process change gap`;
 /** @type {[string, string][]} */
 const PERIODS = [
   ["", "Any time"],
@@ -57,18 +57,20 @@ export function auditPane(first, signal, onlySandbox) {
     if (hours) query.since = new Date(Date.now() - hours * 3600_000).toISOString();
     const list = el("div", "card events");
     const more = button("Show older events", loadPage);
-    let oldest = 0;
+    /** @type {Map<string | undefined, number>} the lowest id that is shown, by node */
+    const oldest = new Map();
 
     async function loadPage() {
+      const before = [...oldest].filter(([node]) => node).map((pair) => pair.join(":"));
       results.ariaBusy = "true";
       try {
         /** @type {import("./event.js").AuditEvent[]} */
         const events = await call("GET", "/kiln/v1/audit", {
-          query: { ...query, before_id: oldest, limit: PAGE_EVENTS },
+          query: { ...query, before_id: oldest.get(undefined), before: before.join(), limit: PAGE_EVENTS },
           signal: current,
         });
         fill(failure);
-        if (!oldest) {
+        if (!oldest.size) {
           const none = terms.length
             ? empty("No event matches", "Try fewer words, or a longer period.")
             : empty(
@@ -77,12 +79,12 @@ export function auditPane(first, signal, onlySandbox) {
               );
           fill(results, events.length ? list : none, el("div", "pager", more));
         }
-        oldest = events[0]?.id ?? oldest;
         more.hidden = events.length < PAGE_EVENTS;
-        list.append(...events.reverse().map((event) => eventRow(event, !onlySandbox, current)));
+        for (const { node, id } of events.reverse()) oldest.set(node, id);
+        list.append(...events.map((event) => eventRow(event, !onlySandbox, current)));
       } catch (error) {
         if (current.aborted) return;
-        if (!oldest) fill(results);
+        if (!oldest.size) fill(results);
         showProblem(failure, "The search failed", error);
       }
       results.ariaBusy = null;

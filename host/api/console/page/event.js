@@ -8,6 +8,7 @@ import { showProblem } from "./notices.js";
 /**
  * @typedef {object} AuditEvent
  * @property {number} id
+ * @property {string} [node] in a cluster, where each numbers its own
  * @property {string} time
  * @property {string} kind
  * @property {string | null} actor
@@ -42,10 +43,10 @@ function withoutEscapes(text) {
 }
 
 /** @param {AuditEvent} event @param {HTMLElement} place @param {AbortSignal} signal */
-async function showOutput({ id, kind, sandbox }, place, signal) {
+async function showOutput({ id, node, kind, sandbox }, place, signal) {
   const query = { sandbox: sandbox ?? "", kind, before_id: id + 1, limit: 1, output: true };
   /** @type {AuditEvent[]} */
-  const [found] = await call("GET", "/kiln/v1/audit", { query, signal });
+  const [found] = await call("GET", "/kiln/v1/audit", { query, node, signal });
   if (found?.id !== id) return fill(place, el("p", "muted", "The log no longer keeps this event."));
   fill(
     place,
@@ -75,7 +76,7 @@ export function eventRow(event, namesSandbox, signal) {
     const output = el("div");
     const lasted = event.duration_ms;
     const facts = [
-      `Event ${event.id}`,
+      `Event ${event.id}${event.node ? ` on ${event.node}` : ""}`,
       event.actor && `asked for by “${event.actor}”`,
       lasted && `lasted ${lasted < 1000 ? `${lasted} ms` : duration(lasted)}`,
       event.guests_word && "as the guest reported it",

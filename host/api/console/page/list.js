@@ -38,7 +38,8 @@ function makeRow(first, onChange) {
     update(sandbox) {
       row.isRunning = sandbox.state === "running";
       setText(time, remaining(sandbox));
-      setText(size, `${counted(sandbox.cpus, "CPU")}, ${bytes(sandbox.memory_bytes)}`);
+      const place = sandbox.node ? `, on ${sandbox.node}` : "";
+      setText(size, `${counted(sandbox.cpus, "CPU")}, ${bytes(sandbox.memory_bytes)}${place}`);
       row.draw();
       if (state.textContent === sandbox.state) return;
       if (actions.contains(document.activeElement)) link.focus();

@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Sandbox
  * @property {string} id
+ * @property {string | null} node
  * @property {string} template
  * @property {string} state
  * @property {string} started
