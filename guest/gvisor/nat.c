@@ -9,6 +9,7 @@
 #include <linux/netfilter/nf_nat.h>
 #include <linux/netfilter_ipv4/ip_tables.h>
 
+/* NOLINTBEGIN(clang-diagnostic-gnu-variable-sized-type-not-at-end): what follows is the flexible part */
 struct verdict_rule {
     struct ipt_entry entry;
     struct xt_standard_target target;
@@ -33,6 +34,7 @@ struct table {
         } end;
     } rules;
 };
+/* NOLINTEND(clang-diagnostic-gnu-variable-sized-type-not-at-end) */
 
 #define AT(rule) offsetof(struct rules, rule)
 #define TARGET_BYTES(rule) (sizeof(rule) - sizeof(struct ipt_entry))

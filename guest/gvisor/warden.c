@@ -29,7 +29,7 @@ size_t each_process(int cgroup_fd, void (*visit)(pid_t pid, void *data), void *d
     if (buffer_append(&list, "", 1) < 0) return 0;
     size_t count = 0;
     char *at = (char *)buffer_bytes(&list).data;
-    for (pid_t pid; (pid = (pid_t)strtol(at, &at, 10)); count++)
+    for (pid_t pid; at && (pid = (pid_t)strtol(at, &at, 10)); count++)
         if (pid > 1) visit(pid, data);
     return count;
 }

@@ -89,6 +89,7 @@ void creation_order(struct call *call, const char *template, struct wishes *wish
     } else if (check_lifetime(call, &wishes->lifetime_ms)) {
         struct order *order = call_order(call, then);
         order->is_disk_only = is_cold;
+        order->ticket = text_at(call->routing.note, "ticket");
         order->image = call->routing.image[0] ? call->routing.image : NULL;
         order->images = order->image ? call->api->node->copies : NULL;
         order_create(call->service, call->caller.owner, wishes, order);

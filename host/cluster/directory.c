@@ -44,9 +44,8 @@ const char *directory_find(const struct directory *directory, const char *thing)
 
 static bool is_due(const struct directory *directory, const json_t *wanted, const json_t *entry) {
     if (!is_member(directory, entry)) return true;
-    return says(entry, "node", directory->node)
-               ? !json_equal(wanted, entry)
-               : number_at(wanted, "since_ms") > number_at(entry, "since_ms");
+    return says(entry, "node", directory->node) ? !json_equal(wanted, entry)
+                                                : number_at(wanted, "rank") > number_at(entry, "rank");
 }
 
 /* A removal may not show yet, and would be repeated at once. */

@@ -1,5 +1,5 @@
-/* Which node has each thing, such as "sandbox/ID" or "volume/OWNER/NAME". An entry is {node, since_ms} and
- * what its node adds. Only that node changes it, unless another has a thing of the same name that is newer.
+/* Which node has each thing, such as "sandbox/ID" or "volume/OWNER/NAME". An entry is {node, rank} and
+ * what its node adds. Only that node changes it, unless another has a thing of that name with a higher rank.
  */
 #pragma once
 
@@ -26,6 +26,6 @@ void directory_free(struct directory *directory);
 
 /* The name of its node, lent until the loop next runs; or NULL. */
 const char *directory_find(const struct directory *directory, const char *thing);
-/* Brings etcd a batch nearer to `held`, which has this node's entries by thing. One that names another node
- * hands its thing over. Whoever `sweeps` also takes away what removed nodes have left. */
+/* Brings etcd a batch nearer to `held`, which has this node's entries by thing. Whoever `sweeps` also takes
+ * away what removed nodes have left. */
 void directory_tell(struct directory *directory, json_t *held, bool sweeps);

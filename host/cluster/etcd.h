@@ -38,4 +38,4 @@ void etcd_close(struct etcd *etcd);
 struct etcd_call *etcd_call(struct etcd *etcd, const char *method, json_t *request, struct etcd_events events,
                             void *data);
 /* Takes the owner's pointer, and does nothing if that is NULL. No callback follows. Not from on_message. */
-void etcd_cancel(struct etcd_call **call);
+void etcd_cancel(struct etcd_call **owned);

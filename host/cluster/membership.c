@@ -19,7 +19,8 @@ static void on_lease(void *data, json_t *reply, const struct error *failure) {
     struct membership *membership = data;
     int64_t left_s = number_at(reply, "TTL");
     membership->call = NULL;
-    membership->trouble = failure ? *failure : (struct error){0};
+    /* An etcd that is only slow has until the lease runs out. */
+    membership->trouble = failure && failure->code != ETIMEDOUT ? *failure : (struct error){0};
     if (!failure) {
         snprintf(membership->lease, sizeof membership->lease, "%s", left_s > 0 ? text_at(reply, "ID") : "");
         membership->good_until_ms = membership->asked_ms + 1000 * (uint64_t)MAX(left_s, 0);
@@ -90,8 +91,11 @@ static bool holds(const struct membership *membership, const char *table, const 
 
 int membership_check(const struct membership *membership, struct error *err) {
     if (check_entitled(membership, err) < 0) return -1;
-    return holds(membership, ALIVE, membership->name) ? 0
-                                                      : error_set(err, EINPROGRESS, "it is still joining");
+    if (!holds(membership, ALIVE, membership->name) || !membership->heard_ms)
+        return error_set(err, EINPROGRESS, "it is still joining");
+    return now_ms(membership) - membership->heard_ms > 2 * membership->lease_ms
+               ? error_set(err, ETIMEDOUT, "etcd does not take or show changes")
+               : 0;
 }
 
 bool membership_leads(const struct membership *membership) {
@@ -103,6 +107,7 @@ bool membership_leads(const struct membership *membership) {
 static void on_written(void *data, const struct error *failure) {
     struct membership *membership = data;
     membership->is_writing = false;
+    if (!failure) membership->heard_ms = now_ms(membership);
     if (!failure) membership->on_change(membership->data);
 }
 
@@ -129,6 +134,9 @@ void membership_tell(struct membership *membership, json_t *status, json_t *usag
     claim_office(&batch, membership, FOUNDER, NULL);
     if (!replica_get(batch.replica, MEMBERS, name)) batch_if_absent(&batch, MEMBERS, name);
     json_object_set_new(own_status, "lease", json_string(lease));
+    /* Something is written in each lease, as only that shows whether the replica still follows. */
+    json_object_set_new(own_status, "beat",
+                        json_integer((json_int_t)(now_ms(membership) / membership->lease_ms)));
     put_if_new(&batch, MEMBERS, name, member, NULL);
     put_if_new(&batch, ALIVE, name, own_status, lease);
     put_if_new(&batch, USAGE, name, own_usage, NULL);

@@ -23,6 +23,7 @@ struct membership {
 
     /* The rest is private. */
     uint64_t asked_ms, good_until_ms;
+    uint64_t heard_ms; /* when the replica last showed a write of its own */
     struct error trouble;
     struct etcd_call *call;
     struct alarm *alarm;

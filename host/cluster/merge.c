@@ -177,7 +177,10 @@ static bool recall(struct merge *merge) {
 static void remember(struct merge *merge) {
     json_auto_t *document = json_pack("{si sO}", "format", FORMAT, "records", merge->merged);
     AUTO_FREE char *text = json_dumps(document, JSON_COMPACT);
-    if (text) home_file_replace(merge->home, MERGED_FILE, text, &merge->trouble);
+    uint64_t digest = text ? XXH3_64bits(text, strlen(text)) : merge->remembered;
+    if (digest != merge->remembered &&
+        home_file_replace(merge->home, MERGED_FILE, text, &merge->trouble) == 0)
+        merge->remembered = digest;
 }
 
 void merge_run(struct merge *merge) {

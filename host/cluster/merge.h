@@ -16,6 +16,7 @@ struct merge {
     json_t *merged;       /* the digest of each as of the last merge; NULL until that has been read */
     json_t *ours;         /* is filled with the records that have changed here */
     struct error trouble; /* with a file, which is then left alone */
+    uint64_t remembered;  /* the digest of what MERGED_FILE has */
 };
 
 /* Changes when any of the files does. This one takes no time to speak of. */

@@ -194,7 +194,8 @@ static void carry_exchange(struct connection *connection) {
 
 static void carry_bytes(struct connection *connection) {
     struct stream *counterpart = connection->exchange->counterpart;
-    if (!splice_turn(connection->stream, counterpart)) return enter(connection, DONE);
+    if (connection->exchange->is_cut || !splice_turn(connection->stream, counterpart))
+        return enter(connection, DONE);
     if (connection->stream->is_hung_up || counterpart->is_hung_up)
         alarm_set(connection->deadline, HALF_CLOSED_IDLES * connection->owner->options.idle_ms);
 }

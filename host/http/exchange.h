@@ -23,6 +23,7 @@ struct http_exchange {
     struct outgoing reply;
     enum { REPLY_AWAITED, REPLY_BEGUN, REPLY_OVER } stage;
     struct stream *counterpart; /* after a switch of protocols */
+    bool is_cut;                /* that is to end too */
     bool keeps_alive, is_bodiless, owes_drain;
     bool has_length;
     uint64_t owed_bytes; /* if it has a length */

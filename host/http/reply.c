@@ -115,7 +115,8 @@ void http_write(struct http_exchange *exchange, struct bytes bytes) {
 }
 
 void http_abort(struct http_exchange *exchange) {
-    if (exchange->stage == REPLY_OVER) return;
+    exchange->is_cut = exchange->counterpart;
+    if (exchange->stage == REPLY_OVER && !exchange->is_cut) return;
     exchange->stage = REPLY_OVER;
     exchange->keeps_alive = false;
     stream_wake(exchange->reply.stream);

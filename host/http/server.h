@@ -105,7 +105,8 @@ void http_reply(struct http_exchange *exchange, int status, const struct http_he
 void http_begin(struct http_exchange *exchange, int status, const struct http_header *headers);
 void http_write(struct http_exchange *exchange, struct bytes bytes);
 void http_end(struct http_exchange *exchange);
-/* Sends what was written, and then drops the connection, so that the client sees the reply cut short. */
+/* Sends what was written, and then drops the connection, so that the client sees the reply cut short. It also
+ * ends one that has switched protocols. */
 void http_abort(struct http_exchange *exchange);
 /* How much has been written and not yet sent. The writer must bound this. */
 size_t http_backlog(const struct http_exchange *exchange);

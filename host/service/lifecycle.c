@@ -336,6 +336,7 @@ void lifecycle_let_go(struct tenant *tenant) {
 void lifecycle_take_over(struct tenant *tenant, const char *node, bool has_memory) {
     custody_recall_masks(tenant);
     tenant->origin = "moved";
+    tenant->moves++;
     audit_birth(tenant, node);
     lifecycle_mark_paused(tenant, tenant->ends_ms, has_memory);
     tenant_announce(tenant, "sandbox.moved", json_pack("{ss}", "from", node));

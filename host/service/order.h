@@ -26,6 +26,7 @@ struct order {
     uint64_t cpus, memory_bytes; /* connect, with is_disk_only: the size to boot in */
     const char *name;            /* snapshot; may be NULL */
     const char *image, *images;  /* create: a copy of its template, and the folder of that; may be NULL */
+    const char *ticket;          /* create; may be NULL */
     size_t count;                /* fork */
     struct revision revision;    /* revise; is borrowed */
 

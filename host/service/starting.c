@@ -170,6 +170,7 @@ void order_create(struct service *service, const char *owner, const struct wishe
     struct error err;
     bool is_allowed = service_check_load(service, &err) == 0 && tenants_check_count(service, 1, &err) == 0;
     struct tenant *tenant = is_allowed ? tenant_new(service, owner, order->actor, &wishes, &err) : NULL;
+    if (tenant && order->ticket) snprintf(tenant->ticket, sizeof tenant->ticket, "%s", order->ticket);
     if (tenant)
         order_place(tenant, order, create);
     else

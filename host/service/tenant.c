@@ -191,6 +191,7 @@ static const struct {
     {
         {"started_ms", AT(started_ms)},
         {"ends_ms", AT(ends_ms)},
+        {"moves", AT(moves)},
         {"cpus", AT(wishes.cpus)},
         {"memory_bytes", AT(wishes.memory_bytes)},
         {"disk_bytes", AT(wishes.disk_bytes)},
@@ -215,6 +216,7 @@ json_t *tenant_document(const struct tenant *tenant) {
                                                             json_copy(tenant->leased)));
     failed |= json_object_set_new(document, "key", json_string(tenant->key));
     if (tenant->is_halted) failed |= json_object_set_new(document, "is_halted", json_true());
+    if (tenant->ticket[0]) failed |= json_object_set_new(document, "ticket", json_string(tenant->ticket));
     if (tenant->move) failed |= json_object_set(document, "move", tenant->move);
     if (tenant->mounts[0].volume) failed |= json_object_set(document, "mounts", tenant->wishes.mounts);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
@@ -261,6 +263,8 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         *(bool *)(base + flags[i].offset) = json_is_true(json_object_get(document, flags[i].name));
     const char *seed = json_string_value(json_object_get(document, "seed"));
+    snprintf(tenant->ticket, sizeof tenant->ticket, "%s",
+             json_string_value(json_object_get(document, "ticket")) ?: "");
     if (seed) snprintf(tenant->seed, sizeof tenant->seed, "%s", seed);
     json_object_update(tenant->leased, json_object_get(document, "leased"));
     /* A record that says nothing of the network reaches nothing, and nobody reaches its ports. */

@@ -13,6 +13,7 @@
 #define SECRET_KIND "secret"
 #define TENANT_ID_BYTES 32
 #define TOKEN_BYTES 48
+#define TICKET_BYTES 24
 
 enum tenant_state { TENANT_STARTING, TENANT_RUNNING, TENANT_PAUSED, TENANT_ENDED };
 
@@ -47,7 +48,9 @@ struct tenant {
     json_t *leased;              /* the names of secrets that it has been lent, for the next server to mask */
     int64_t started_ms, ends_ms; /* since 1970; the latter is 0 for never, and of a pause, when that began */
 
-    json_t *move; /* {node, files}, while it is being handed to another node, and must stay as it is */
+    json_t *move;   /* {node, files, id}, while it is being handed to another node, and must stay as it is */
+    uint64_t moves; /* how many it has made */
+    char ticket[TICKET_BYTES + 1]; /* by which the node that had it made can call it off */
 
     enum tenant_state state;
     bool has_memory; /* of its pause */

@@ -178,7 +178,15 @@ BUILD_ROWS = {
             Target("{} × as fast as the first", "build.first", "build.unchanged", at_least=20),)),
     ],
 }  # fmt: skip
-ROWS = LIBRARY_ROWS | SERVER_ROWS | MAP_ROWS | BUILD_ROWS
+CLUSTER_ROWS = {
+    "cluster": [
+        Line("`true` through another node", "ms", "relay.kiln", floor="relay.floor"),
+        Line("download through another node", "MB/s", "relayed.kiln", floor="relayed.floor"),
+        Line("joining, with 100,000 sandboxes", "ms", "directory.join"),
+        Line("a node's memory for those", "MiB", "directory.memory"),
+    ],
+}  # fmt: skip
+ROWS = LIBRARY_ROWS | SERVER_ROWS | MAP_ROWS | BUILD_ROWS | CLUSTER_ROWS
 
 
 def rows_of(backend: str) -> dict[str, list[Line]]:
@@ -194,12 +202,13 @@ def rows_of(backend: str) -> dict[str, list[Line]]:
             Line("`true` in a live sandbox", "ms", "lives.true"),
         ],
         "compute": [
-            Line("a Python loop; floor is the host", "ms", "compute.kiln", "compute.runsc" if is_gvisor else None,
-                 "compute.host", (near_runsc,) if is_gvisor else ()),
+            Line("a Python loop; floor is the host", "ms", "compute.kiln",
+                 "compute.runsc" if is_gvisor else None, "compute.host", (near_runsc,) if is_gvisor else ()),
         ],
         "clones": [
             Line("a template's touched memory", "MiB", "clones.template"),
-            Line("added by each of ten clones", "MiB", "clones.added", targets=(slight,) if shares_memory else ()),
+            Line("added by each of ten clones", "MiB", "clones.added",
+                 targets=(slight,) if shares_memory else ()),
         ],
     }  # fmt: skip
     return {name: lines for name, lines in rows.items() if not (is_gvisor and name == "clones")}

@@ -194,6 +194,8 @@ def test_a_sandbox_goes_to_its_volumes_node(cluster, a, b, c, tidy):
     )
     assert b.get(f"/volumes/{volume['volumeID']}")["name"] == "data"
     b.request("POST", "/volumes", {"name": "data"}).expect(409)
+    lacking = {"volumes": [{"name": "data", "path": "/a"}, {"name": "absent", "path": "/b"}]}
+    b.request("POST", SANDBOXES, lacking).expect(404, "absent")
     b.request("POST", "/volumes", {"name": "more", "sizeMB": 16}).expect(201)
     mounts = [{"name": "data", "path": "/data"}, {"name": "more:ro", "path": "/more"}]
     box = b.create(volumes=mounts)
@@ -275,6 +277,17 @@ def test_an_mcp_session_goes_on_through_any_node(cluster, a, tidy):
             call(node, query, "echo -n $((6*7)) >> count; cat count", **headers) for node in cluster.nodes
         ]
         assert "424242" in replies[-1]
+
+    (ours,) = (each for each in a.get(SANDBOXES) if each["metadata"] == {"mcp_session": "ours"})
+    (source,) = (node for node in cluster.nodes if node.name == ours["node"])
+    for other in a.get(SANDBOXES, **{"Kiln-Node": source.name}):
+        if other["id"] != ours["id"]:
+            a.request("DELETE", f"/sandboxes/{other['id']}")
+    for command in ("drain", "undrain"):
+        a.kiln.start("node", command, source.name).expect(0)
+    cluster.settle()
+    a.request("POST", f"{SANDBOXES}/{ours['id']}/resume", {}).expect(200)
+    assert "424242" in call(source, "&session=ours", "cat count")
 
 
 def test_map_spreads_over_all_nodes(a, tidy):

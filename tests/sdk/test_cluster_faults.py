@@ -1,9 +1,13 @@
 """Nodes that are drained, killed and cut off, an etcd that goes away, and nodes that do not belong."""
 
+import contextlib
 import http.client
+import shutil
 import signal
+import sqlite3
 import subprocess
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cli_support import wait_until
@@ -66,6 +70,7 @@ def test_a_killed_nodes_sandboxes_are_unreachable_until_it_is_back(cluster):
     assert "did not answer: b" in a.kiln.start("audit", "--limit", "1").expect(0).err
     c.request("POST", f"{SANDBOXES}/{box}/jobs", COUNTER).expect(503, "comes back when it does")
     c.request("GET", f"{SANDBOXES}/0123456789abcdef").expect(404)
+    c.request("GET", "/health", headers={"X-Access-Token": "0" * 48}).expect(503, "the node b")
     b.start()
     await_listing(c, box, "running")
     cluster.settle()
@@ -77,11 +82,17 @@ def test_a_node_that_is_cut_off_keeps_its_sandboxes_and_starts_no_more(cluster):
     a, b, c = cluster.nodes
     box = counting(c)
     cluster.await_directory(box)
-    with a.stream("POST", f"{SANDBOXES}/{box}/jobs", {"argv": ["sleep", "600"], "follow": True}) as stream:
-        stream.readline()
+    listen = "import socket; s = socket.create_server(('', 80)); print(flush=True); s.accept()[0].recv(1)"
+    job = {"argv": ["python3", "-c", listen], "user": "root", "follow": True}
+    upgrade = f"X-API-Key: {a.key}\r\nConnection: Upgrade\r\nUpgrade: kiln-tcp"
+    with a.stream("POST", f"{SANDBOXES}/{box}/jobs", job) as stream, a.dial() as tunnel:
+        assert b"stdout" in stream.readline() + stream.readline()
+        tunnel.sendall(f"GET {SANDBOXES}/{box}/ports/80 HTTP/1.1\r\nHost: a\r\n{upgrade}\r\n\r\n".encode())
+        assert tunnel.recv(1000).startswith(b"HTTP/1.1 101")
         with c.cut_off():
             with pytest.raises(http.client.IncompleteRead):
                 stream.read()
+            assert tunnel.recv(1) == b""
             assert a.states() == {"a": "ready", "b": "ready", "c": "unreachable"}
             await_listing(b, box, "unreachable")
             wait_until(lambda: c.states()["c"] == "detached", "it has noticed")
@@ -100,6 +111,7 @@ def test_without_etcd_sandboxes_go_on_and_new_ones_get_503(cluster):
     for node in cluster.nodes:
         wait_until(lambda n=node: n.request("GET", "/ready").status == 503, "it has noticed")
         assert node.request("POST", "/sandboxes", {}).expect(503, "etcd").headers["Retry-After"]
+        node.request("POST", "/sandboxes", {"templateID": "elsewhere"}).expect(503)
         assert_counts(node, box)
     assert [each["state"] for each in c.get(SANDBOXES)] == ["running"]
     b.restart()
@@ -134,7 +146,9 @@ def test_a_drain_moves_sandboxes_with_their_memory(cluster):
     assert f"{light} has moved to" in said
     assert f"{heavy} stays: it has a volume" in said
     assert [path.name for path in b.home.glob("snapshots/[!.]*")] == [heavy]
-    wait_until(lambda: c.states()["b"] == "draining", "all know")
+    wait_until(lambda: a.states()["b"] == c.states()["b"] == "draining", "all know")
+    c.request("POST", "/volumes", {"name": "later", "sizeMB": 16}).expect(201)
+    assert not list(b.home.glob("volumes/later*"))
     assert {b.node_of(light), b.node_of(b.create())} <= {"a", "c"}
     assert [each["id"] for each in c.get(SANDBOXES)].count(light) == 1
 
@@ -153,6 +167,44 @@ def test_a_drain_moves_sandboxes_with_their_memory(cluster):
     a.request("POST", f"{SANDBOXES}/{heavy}/resume", {}).expect(503, "draining")
     c.kiln.start("node", "undrain", "b").expect(0)
     a.request("POST", f"{SANDBOXES}/{heavy}/resume", {}).expect(200)
+
+
+def test_a_move_whose_source_died_leaves_one_sandbox_however_far_that_has_gone(cluster):
+    a, b, c = cluster.nodes
+    box = counting(a)
+    a.request("POST", f"/sandboxes/{box}/pause").expect(204)
+    a.stop()
+    shutil.copytree(a.home / "snapshots" / box, cluster.scratch / "pause")
+    with contextlib.closing(sqlite3.connect(a.home / "kiln.db")) as database, database:
+        database.execute("CREATE TRIGGER keep BEFORE DELETE ON documents BEGIN SELECT RAISE(IGNORE); END")
+    a.start()
+    cluster.settle()
+    first = a.kiln.start("node", "drain", "a").expect(0).err.partition("has moved to ")[2][0]
+    a.stop()  # as it was just before the answer came
+    shutil.copytree(cluster.scratch / "pause", a.home / "snapshots" / box)
+    with contextlib.closing(sqlite3.connect(a.home / "kiln.db")) as database, database:
+        database.execute("DROP TRIGGER keep")
+    (last,) = {"b", "c"} - {first}
+    assert f"has moved to {last}" in b.kiln.start("node", "drain", first).expect(0).err
+    for node in (b, c):
+        node.restart()
+    a.start()
+    wait_until(lambda: not (a.home / "snapshots" / box).exists(), "a has let go of it")
+    cluster.settle()
+    assert [(each["id"], each["node"]) for each in a.get(SANDBOXES)] == [(box, last)]
+    a.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(200)
+    assert_counts(a, box)
+
+
+@needs_namespaces
+def test_a_sandbox_whose_creator_was_cut_off_is_killed(cluster):
+    a, b, _ = cluster.nodes
+    wishes = {"cold": True, "lifetime_ms": 1_200_000}
+    with contextlib.closing(a.send("POST", SANDBOXES, wishes, {"Kiln-Node": "b"})) as connection:
+        wait_until(b.kiln.sandboxes, "b has begun")
+        with b.cut_off():
+            assert connection.getresponse().status == 503
+    wait_until(lambda: not b.kiln.sandboxes(), "it has been called off")
 
 
 def test_a_sandbox_stays_if_no_node_could_resume_it(cluster):
@@ -193,6 +245,17 @@ def test_schedules_run_once_and_outlive_their_leader(cluster):
     marks = [each["detail"]["metadata"] for each in asked.get("/kiln/v1/audit?kind=sandbox&words=tick")]
     dues = [mark["kiln.attempt"] for mark in marks]
     assert len(set(dues)) == len(dues) > len(before)
+
+
+def test_of_two_schedules_with_one_name_one_is_refused(cluster):
+    def add(node: Node) -> int:
+        return node.request(
+            "POST", "/kiln/v1/schedules", {"name": "twin", "when": "@yearly", "argv": ["true"]}
+        ).status
+
+    with ThreadPoolExecutor(12) as pool:
+        assert sorted(pool.map(add, cluster.nodes * 4)) == [201] + [409] * 11
+    cluster.nodes[0].kiln.start("cron", "rm", "twin").expect(0)
 
 
 def test_a_schedule_with_a_volume_runs_where_that_is(cluster):

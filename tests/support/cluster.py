@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 from cli_support import PATIENCE_SECONDS, wait_until
-from served import NO_POOL, Server, images_folder
+from served import NO_POOL, SANITIZED, Server, images_folder
 
 CLONE_NEWNET = 0x40000000
 LEASE_SECONDS = 5
@@ -45,7 +45,13 @@ class Etcd:
     def start(self) -> None:
         peer = f"http://127.0.0.1:{free_port()}"
         command = ["etcd", "--data-dir", self.folder, "--listen-peer-urls", peer, *self.options]
-        command += ["--listen-client-urls", self.url, "--advertise-client-urls", self.url]
+        command += [
+            "--unsafe-no-fsync",
+            "--listen-client-urls",
+            self.url,
+            "--advertise-client-urls",
+            self.url,
+        ]
         command += ["--initial-advertise-peer-urls", peer, "--initial-cluster", f"default={peer}"]
         with self.folder.with_suffix(".log").open("ab") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log, env={"PATH": os.environ["PATH"]})
@@ -152,11 +158,11 @@ class Cluster:
             shutil.copy(self.nodes[0].home / "cluster-key", node.home)
         return node
 
-    def add(self, name: str, *options: str | Path) -> Node:
-        node = self.make(name, *options)
+    def add(self, name: str, program: Path) -> None:
+        node = self.make(name)
+        node.program = program
         node.start()
         self.nodes.append(node)
-        return node
 
     def settle(self) -> None:
         """Waits until all nodes know each other as ready, agree on a leader, and take each other's keys."""
@@ -222,7 +228,7 @@ def private_network() -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def clustering(scratch: Path, names: str, *options: str | Path) -> Iterator[Cluster]:
+def clustering(scratch: Path, names: str, program: Path = SANITIZED) -> Iterator[Cluster]:
     """`scratch` is an empty folder. Each letter of `names` becomes a node."""
     (scratch / "templates").mkdir()
     with private_network() as host, contextlib.ExitStack() as stack:
@@ -230,7 +236,7 @@ def clustering(scratch: Path, names: str, *options: str | Path) -> Iterator[Clus
         stack.callback(cluster.etcd.stop)
         cluster.etcd.start()
         for name in names:
-            cluster.add(name, *options)
+            cluster.add(name, program)
         cluster.settle()
         yield cluster
         cluster.finish()

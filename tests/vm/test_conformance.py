@@ -1,4 +1,4 @@
-"""What every back end does alike, through one server for each. Those that need KVM run in `make test-nested`."""
+"""What every back end does alike, through one server for each. `make test-nested` has those with KVM."""
 
 import contextlib
 import hashlib
@@ -300,10 +300,10 @@ def test_no_file_process_or_variable_of_the_hosts_is_visible(server, box):
     assert MARKER in str(server.home)
     assert MARKER.encode() in Path(f"/proc/{server.process.pid}/environ").read_bytes()
     script = f"""
-        for path in {server.home} {PROGRAM} /proc/*/root{PROGRAM} /../..{PROGRAM} /proc/1/fd/*/../..{PROGRAM}; do
+        for path in {server.home} {{,/proc/*/root,/../..,/proc/1/fd/*/../..}}{PROGRAM}; do
             [[ -e $path ]] && echo "visible: $path"
         done
-        cat /proc/[0-9]*/{{comm,environ}} /proc/{{cmdline,mounts}} /proc/1/cmdline 2>/dev/null | tr '\\0' '\\n'
+        cat /proc/[0-9]*/{{comm,environ}} /proc/{{cmdline,mounts,1/cmdline}} 2>/dev/null | tr '\\0' '\\n'
     """
     seen = box.output(script, "--user", "root")
     assert "kiln-init" in seen and "HOME=/root" in seen
@@ -313,7 +313,8 @@ def test_no_file_process_or_variable_of_the_hosts_is_visible(server, box):
 
 def test_one_sandbox_sees_nothing_of_another_and_changes_nothing_for_it(box, make):
     script = """echo mine | tee /etc/left /tmp/left /dev/shm/left >>/etc/debian_version; rm /usr/bin/yes
-        exec python3 -S -c 'import socket, time; s = socket.create_server(("", 7001)); print("up", flush=True); time.sleep(600)'"""
+        exec python3 -S -c 'import socket, time; s = socket.create_server(("", 7001))
+print("up", flush=True); time.sleep(600)'"""
     holder = box.start(script, "--user", "root")
     holder.expect_line(b"up")
     script = """cat /etc/left /tmp/left /dev/shm/left; grep mine /etc/debian_version; pgrep -x python3

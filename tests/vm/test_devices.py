@@ -1,4 +1,4 @@
-"""A PCI device of the host's in a sandbox. The outer VM of `make test-nested` has QEMU's edu device behind an IOMMU."""
+"""A PCI device of the host's in a sandbox: QEMU's edu, behind the IOMMU of `make test-nested`."""
 
 import json
 import os
@@ -15,7 +15,7 @@ needs_device = pytest.mark.skipif(not DEVICE, reason="needs the IOMMU of `make t
 # As a driver: has the device compute, and copy bytes into itself and back by DMA.
 DRIVER = """
 import ctypes, glob, mmap, os, struct, time
-(folder,) = (os.path.dirname(p) for p in glob.glob("/sys/bus/pci/devices/*/device") if open(p).read() == "0x11e8\\n")
+(folder,) = (p for p in glob.glob("/sys/bus/pci/devices/*") if open(p + "/device").read() == "0x11e8\\n")
 with open(folder + "/config", "r+b", 0) as config:
     config.seek(4), config.write(b"\\6\\0")
 bar = mmap.mmap(os.open(folder + "/resource0", os.O_RDWR), 4096)

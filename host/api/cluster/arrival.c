@@ -4,13 +4,31 @@
 #include "host/disk/image.h"
 #include "host/disk/snapshot.h"
 #include "host/service/lifecycle.h"
+#include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
+
+#define KIND "arrival" /* of documents */
+#define DOCUMENT_FORMAT 1
+#define KEPT_MS (366 * 24 * 3600 * 1000LL)
+
+int arrivals_recall(struct node *node, struct error *err) {
+    json_auto_t *documents = clerk_load(node->service->clerk, KIND, err);
+    if (!documents) return -1;
+    for (size_t i = 0; i < json_array_size(documents); i++) {
+        const json_t *document = json_array_get(documents, i);
+        if (number_at(document, "time_ms") < time_now_ms() - KEPT_MS)
+            clerk_remove(node->service->clerk, KIND, text_at(document, "id"), NULL, NULL);
+        else if (json_object_set(node->arrived, text_at(document, "id"), json_true()) < 0)
+            return error_no_memory(err);
+    }
+    return 0;
+}
 
 struct arrival {
     struct toil toil;
     struct node *node;
-    const char *source, *id;
+    const char *source, *move, *id;
     json_t *files, *document;
     bool has_memory;
     void (*done)(void *data, const struct error *failure);
@@ -21,7 +39,17 @@ static void conclude(void *data, json_t *result, const struct error *failure) {
     (void)result;
     AUTO_FREE struct arrival *arrival = data;
     json_object_del(arrival->node->arriving, arrival->id);
+    if (!failure) json_object_set(arrival->node->arrived, arrival->move, json_true());
     arrival->done(arrival->data, failure);
+}
+
+static void put_on_file(void *data, json_t *result, const struct error *failure) {
+    const struct arrival *arrival = data;
+    if (failure) return conclude(data, result, failure);
+    clerk_put(
+        arrival->node->service->clerk, KIND, arrival->move,
+        json_pack("{si ss sI}", "format", DOCUMENT_FORMAT, "id", arrival->move, "time_ms", time_now_ms()),
+        conclude, data);
 }
 
 /* ---- On the thread ---- */
@@ -70,15 +98,17 @@ static void on_shelved(struct toil *toil) {
     struct tenant *tenant = err->code ? NULL : tenant_load(service, arrival->document, err);
     if (!tenant) return conclude(arrival, NULL, err);
     lifecycle_take_over(tenant, arrival->source, arrival->has_memory);
-    tenant_store(tenant, conclude, arrival);
+    tenant_store(tenant, put_on_file, arrival);
     tenant_release(tenant);
 }
 
-void arrival_start(struct node *node, const char *source, json_t *files, json_t *document,
+void arrival_start(struct node *node, const char *source, const char *move, json_t *files, json_t *document,
                    void (*done)(void *data, const struct error *failure), void *data) {
     const char *id = text_at(document, "id");
     if (!is_plain_name(id)) return done(data, &(struct error){EBUSY, "the sandbox has no id", ""});
-    if (node->is_closing || json_object_get(node->arriving, id))
+    if (json_object_get(node->arrived, move)) return done(data, NULL);
+    const struct tenant *tenant = tenant_find(node->service, id);
+    if (node->is_closing || json_object_get(node->arriving, id) || (tenant && tenant->move))
         return done(data, &(struct error){ENOT_SERVING, "the sandbox cannot be taken in just now", ""});
     struct arrival *arrival = malloc(sizeof *arrival);
     if (!arrival || json_object_set(node->arriving, id, json_true()) < 0) {
@@ -88,17 +118,17 @@ void arrival_start(struct node *node, const char *source, json_t *files, json_t 
     *arrival = (struct arrival){{shelve, on_shelved, .toils = &node->hashing},
                                 node,
                                 source,
+                                move,
                                 id,
                                 files,
                                 document,
                                 json_object_get(files, "memory"),
                                 done,
                                 data};
-    const struct tenant *tenant = tenant_find(node->service, id);
     if (!tenant)
         toil_submit(&node->hashing, &arrival->toil);
     else if (tenant->state == TENANT_ENDED)
-        conclude(arrival, NULL, NULL);
+        put_on_file(arrival, NULL, NULL);
     else
-        tenant_store(tenant, conclude, arrival);
+        tenant_store(tenant, put_on_file, arrival);
 }

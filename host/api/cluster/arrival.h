@@ -3,7 +3,11 @@
 
 #include "host/api/cluster/node.h"
 
-/* Its pause is on the shelf of copies. This may be repeated, and fails with EBUSY only if the sandbox is not
- * here and will not be. The arguments are borrowed until it calls back, which may be before it returns. */
-void arrival_start(struct node *node, const char *source, json_t *files, json_t *document,
+/* Blocks, to read which moves it has said yes to. */
+int arrivals_recall(struct node *node, struct error *err);
+
+/* Its pause is on the shelf of copies. A move may be repeated, also when the sandbox has gone on, and fails
+ * with EBUSY only if it has not been made and will not be. The arguments are borrowed until it calls back,
+ * which may be before it returns. */
+void arrival_start(struct node *node, const char *source, const char *move, json_t *files, json_t *document,
                    void (*done)(void *data, const struct error *failure), void *data);

@@ -46,13 +46,14 @@ static const char *latest_holder(json_t *bodies) {
     const char *name, *holder = NULL;
     json_t *body;
     json_object_foreach(bodies, name, body) {
-        if (!holder || number_at(body, "since_ms") > number_at(json_object_get(bodies, holder), "since_ms"))
+        if (!holder || number_at(body, "rank") > number_at(json_object_get(bodies, holder), "rank"))
             holder = name;
     }
     return holder;
 }
 
-/* What a node without a lease has is in the directory, but what one with a lease has may not be yet. */
+/* What a node without a lease has is in the directory, but what one with a lease has may not be yet. Tokens
+ * are not there at all. */
 static void conclude_search(const struct canvass *canvass) {
     struct call *call = canvass->call;
     const struct node *node = call->api->node;
@@ -61,10 +62,10 @@ static void conclude_search(const struct canvass *canvass) {
     if (!holder && !node->replica.is_loaded)
         return call_fail(call, node->is_closing ? &STOPPING_ERROR : &node->refusal);
     json_object_foreach(holder ? NULL : canvass->result.silent, name, has_lease) {
-        if (json_is_true(has_lease))
+        if (json_is_true(has_lease) || canvass->head.note)
             return call_refuse(
                 call, ENOT_SERVING,
-                "the node %s is unreachable, and no other has what was asked for; try again shortly", name);
+                "the node %s has not answered, and no other has what was asked for; try again shortly", name);
     }
     canvass->on_located(call, holder);
 }
@@ -107,7 +108,7 @@ static void take_answer(struct canvass *canvass, const struct peer_answer *answe
     const struct node *node = call->api->node;
     if (!answer->failure) {
         json_object_set(canvass->result.bodies, answer->peer, answer->body);
-        canvass->is_found |= canvass->on_located && !number_at(answer->body, "since_ms");
+        canvass->is_found |= canvass->on_located && !number_at(answer->body, "rank");
     } else if (!canvass->on_located && node_is(node, answer->peer)) {
         call_reply_as(call, answer);
     } else if (!canvass->on_located || answer->status != 404) {
@@ -185,10 +186,11 @@ void locate(struct call *call, struct thing thing, located *then) {
     static const char path[] = PEER_PATH "/things?key=";
     struct node *node = call->api->node;
     const json_t *entry = holdings_look_up(node, &thing);
-    int64_t since_ms;
-    if (holdings_have(node, &thing, &since_ms) && !since_ms) return then(call, node->name);
+    int64_t rank;
+    if (holdings_have(node, &thing, &rank) && !rank) return then(call, node->name);
     const char *holder = entry && !says(entry, "node", node->name) ? text_at(entry, "node") : NULL;
-    if (holder && (!number_at(entry, "since_ms") || roster_check(node, holder, &(struct error){0}) < 0))
+    bool is_contested = number_at(entry, "rank") && thing_name_if(&thing, TEMPLATE);
+    if (holder && (!is_contested || roster_check(node, holder, &(struct error){0}) < 0))
         return then(call, holder);
     struct canvass *canvass = canvass_new(call);
     if (!canvass) return;

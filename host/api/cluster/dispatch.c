@@ -99,7 +99,7 @@ static void go_by_seed(struct call *call, const char *name, struct need need) {
 
 /* An owner's are kept together, so that a sandbox can have several, and one template be built on another. */
 static void on_home(struct call *call, const char *home) {
-    if (home && roster_check(call->api->node, home, &(struct error){0}) == 0)
+    if (home && roster_is_ready(call->api->node, home))
         settle_on(call, home);
     else
         go_by_seed(call, "", (struct need){0});

@@ -45,9 +45,9 @@ static void add_tenant(struct listing *listing, const struct tenant *tenant) {
     const struct wishes *wishes = &tenant->wishes;
     const char *session = text_at(wishes->metadata, SESSION_MARK);
     add(listing, thing_of(SANDBOX, "", tenant->id),
-        json_pack("{ss ss ss sI sI sI}", "node", listing->node, "owner", tenant->owner, "template",
-                  wishes->template, "started_ms", (json_int_t)tenant->started_ms, "cpus",
-                  (json_int_t)wishes->cpus, "memory_bytes", (json_int_t)wishes->memory_bytes));
+        json_pack("{ss sI ss ss sI sI sI}", "node", listing->node, "rank", (json_int_t)tenant->moves, "owner",
+                  tenant->owner, "template", wishes->template, "started_ms", (json_int_t)tenant->started_ms,
+                  "cpus", (json_int_t)wishes->cpus, "memory_bytes", (json_int_t)wishes->memory_bytes));
     if (session_name_is_valid(session)) add(listing, thing_of(SESSION, tenant->owner, session), NULL);
 }
 
@@ -56,7 +56,7 @@ static void add_keepsake(struct listing *listing, const json_t *keepsake) {
     add(listing, thing_of(TEMPLATE, owner, text_at(keepsake, "id")), NULL);
     if (name[0])
         add(listing, thing_of(TEMPLATE, owner, name),
-            json_pack("{ss sI}", "node", listing->node, "since_ms", number_at(keepsake, "created_ms")));
+            json_pack("{ss sI}", "node", listing->node, "rank", number_at(keepsake, "created_ms")));
 }
 
 static void add_templates(struct listing *listing, const char *owner, json_t *templates) {
@@ -92,21 +92,21 @@ json_t *holdings_list(const struct node *node) {
 
 /* ---- One ---- */
 
-static bool has_template(struct service *service, const char *owner, const char *name, int64_t *since_ms) {
+static bool has_template(struct service *service, const char *owner, const char *name, int64_t *rank) {
     const json_t *keepsake = keepsake_find(service, owner, name);
-    *since_ms =
+    *rank =
         keepsake && !text_starts_with(name, text_at(keepsake, "id")) ? number_at(keepsake, "created_ms") : 0;
     return keepsake || template_find(service->yard, owner, name);
 }
 
-bool holdings_have(struct node *node, const struct thing *thing, int64_t *since_ms) {
+bool holdings_have(struct node *node, const struct thing *thing, int64_t *rank) {
     struct api *api = node->api;
     char owner[KEY_NAME_BYTES + 1];
     const char *name;
     owner_of(thing, owner);
-    *since_ms = 0;
+    *rank = 0;
     if ((name = thing_name_if(thing, SANDBOX))) return tenant_find(node->service, name);
-    if ((name = thing_name_if(thing, TEMPLATE))) return has_template(node->service, owner, name, since_ms);
+    if ((name = thing_name_if(thing, TEMPLATE))) return has_template(node->service, owner, name, rank);
     if ((name = thing_name_if(thing, SESSION))) return session_find(api, owner, name);
     if ((name = thing_name_if(thing, SCHEDULE)))
         return api_find_schedule(api, owner, name, &(struct error){0});

@@ -25,7 +25,8 @@ const char *thing_name_if(const struct thing *thing, const char *kind);
 
 /* A new object of the directory's entries for all of them; or NULL. */
 json_t *holdings_list(const struct node *node);
-/* Whether it is here, and since when; which is 0 unless the latest of its name is to count. */
-bool holdings_have(struct node *node, const struct thing *thing, int64_t *since_ms);
+/* Whether it is here. Its rank is 0, unless another node may have one of its name: then the highest counts.
+ */
+bool holdings_have(struct node *node, const struct thing *thing, int64_t *rank);
 /* The directory's entry for it, on whichever node; or NULL. It is lent until the loop next runs. */
 const json_t *holdings_look_up(const struct node *node, const struct thing *thing);

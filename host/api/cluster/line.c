@@ -39,7 +39,7 @@ const struct error *line_end(struct line *line, const struct error *failure, str
 
 void line_cancel(struct line *line) {
     if (!list_is_linked(&line->in_node)) return;
-    fetch_cancel(*line->fetch);
+    if (*line->fetch) fetch_cancel(*line->fetch);
     line_end(line, NULL, NULL);
 }
 

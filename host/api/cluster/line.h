@@ -18,7 +18,7 @@ struct line {
 /* As fetch_start, with a `url` that is only the path and the query. */
 int line_open(struct line *line, struct node *node, const char *peer, struct fetch_options options,
               struct fetch **fetch, struct error *err);
-/* From on_done and on_switch. Returns `failure` in words for a client, in `why`; or NULL. */
+/* From on_done. Returns `failure` in words for a client, in `why`; or NULL. */
 const struct error *line_end(struct line *line, const struct error *failure, struct error *why);
 /* No callback follows. */
 void line_cancel(struct line *line);
@@ -53,6 +53,6 @@ typedef void answered(void *data, const struct peer_answer *answer);
 struct inquiry *inquiry_start(struct node *node, const struct question *question, answered *then, void *data,
                               struct error *err);
 /* Takes the owner's pointer, and does nothing if that is NULL. */
-void inquiry_cancel(struct inquiry **inquiry);
+void inquiry_cancel(struct inquiry **owned);
 /* Answers a call as the other node did. */
 void call_reply_as(struct call *call, const struct peer_answer *answer);

@@ -31,7 +31,8 @@ static void conclude(void *data, const struct error *failure) {
 
 static void ask(struct move *move, const char *target, json_t *sandbox, answered *then) {
     json_auto_t *body =
-        json_pack("{ss sO so*}", "node", move->node->name, "files", move->files, "sandbox", sandbox);
+        json_pack("{ss sO* sO so*}", "node", move->node->name, "move",
+                  json_object_get(move->tenant->move, "id"), "files", move->files, "sandbox", sandbox);
     struct error err = NO_MEMORY;
     if (!body || !inquiry_start(move->node, &(struct question){move->peer, "POST", target, .body = body},
                                 then, move, &err))
@@ -62,6 +63,7 @@ static void keep(struct move *move, const struct error *why) {
 static void on_arrived(void *data, const struct peer_answer *answer) {
     struct move *move = data;
     if (!answer->failure && move->tenant->state != TENANT_ENDED) {
+        session_let_go(move->node->api, move->tenant);
         lifecycle_hand_over(move->tenant, move->peer, conclude, move);
         node_poke(move->node);
     } else if (!answer->failure) {
@@ -99,12 +101,14 @@ static int check_movable(const struct tenant *tenant, struct error *err) {
 static void on_copied(void *data, const struct peer_answer *answer) {
     struct move *move = data;
     struct tenant *tenant = move->tenant;
+    char id[TICKET_BYTES + 1];
     if (answer->failure) {
         move->last = *answer->failure;
         try_another(move);
     } else if (check_movable(tenant, &move->last) < 0 || tenant->ends_ms != move->paused_ms) {
         conclude(move, &(struct error){EBUSY, "it has been used meanwhile", ""});
-    } else if ((tenant->move = json_pack("{ss sO}", "node", move->peer, "files", move->files))) {
+    } else if (random_text(id, sizeof id, &move->last) == 0 &&
+               (tenant->move = json_pack("{ss sO ss}", "node", move->peer, "files", move->files, "id", id))) {
         tenant_store(tenant, on_bound, move);
     } else {
         conclude(move, &NO_MEMORY);

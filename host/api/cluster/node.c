@@ -1,11 +1,13 @@
 #include "host/api/cluster/node.h"
 
+#include "host/api/cluster/arrival.h"
 #include "host/api/cluster/holdings.h"
 #include "host/api/cluster/line.h"
 #include "host/api/cluster/move.h"
 #include "host/api/cluster/peer_address.h"
 #include "host/api/cluster/roster.h"
 #include "host/api/cluster/rota.h"
+#include "host/api/cluster/tickets.h"
 #include "host/api/router.h"
 #include "host/api/state.h"
 #include "host/service/budgets/ledger.h"
@@ -128,6 +130,7 @@ static void tell_holdings(struct node *node) {
     json_auto_t *held = holdings_list(node);
     if (held) directory_tell(&node->directory, held, membership_leads(&node->membership));
     moves_resume(node);
+    tickets_review(node);
     uint64_t rest_ms = MAX(REST_FACTOR * (now_ms(node) - began_ms), HURRY_MS);
     node->rested_ms = began_ms + rest_ms;
     node->holdings_due_ms = began_ms + MAX(rest_ms, ROUND_MS);
@@ -203,27 +206,30 @@ int node_open(struct api *api, struct error *err) {
                           service,
                           node->identity.name,
                           .max_lines = api->options.http.max_connections,
-                          .replica = {&node->etcd, &node->seal, on_change, node},
-                          .directory = {&node->replica, node->identity.name, poke, node},
+                          .replica = {&node->etcd, &node->seal, on_change, .data = node},
+                          .directory = {&node->replica, node->identity.name, poke, .data = node},
                           .mirror = mirror_open(&node->replica, home, on_merged, node),
                           .alarm = alarm_open(service->loop, look, node),
                           .suspects = json_object(),
                           .placed = json_object(),
                           .moving = json_object(),
                           .arriving = json_object(),
-                          .survey = {service, node->copies, poke, node}};
+                          .arrived = json_object(),
+                          .called_off = json_object(),
+                          .survey = {service, node->copies, poke, .data = node}};
     list_init(&node->waiters);
     list_init(&node->lines);
     toils_open(&node->hashing, service);
     toils_open(&node->copying, service);
     stock_open(&node->stock);
-    if (!node->mirror || !node->alarm || !node->suspects || !node->placed || !node->moving || !node->arriving)
+    if (!node->mirror || !node->alarm || !node->suspects || !node->placed || !node->moving ||
+        !node->arriving || !node->arrived || !node->called_off)
         return error_no_memory(err);
     uint64_t patience_ms = MAX(options->lease_ms / 3, LEAST_PATIENCE_MS);
     if (etcd_open(&node->etcd, service->loop, &options->etcd, patience_ms, err) < 0 ||
         home_file_path(node->copies, home, COPIES_FOLDER, err) < 0 ||
         home_file_path(node->snapshots, home, SNAPSHOTS_FOLDER, err) < 0 ||
-        identity_take(&node->identity, home, options->name, err) < 0 ||
+        identity_take(&node->identity, home, options->name, err) < 0 || arrivals_recall(node, err) < 0 ||
         seal_load(&node->seal, home, true, err) < 0 || listen_for_peers(node, err) < 0)
         return -1;
     node->membership = (struct membership){
@@ -273,6 +279,8 @@ void node_free(struct node *node) {
     json_decref(node->placed);
     json_decref(node->moving);
     json_decref(node->arriving);
+    json_decref(node->arrived);
+    json_decref(node->called_off);
     explicit_bzero(&node->seal, sizeof node->seal);
     free(node);
 }

@@ -39,6 +39,7 @@ struct node {
     uint64_t line_count, max_lines;
     size_t canvass_counts[2]; /* for callers without a key, and with one */
     json_t *suspects;         /* by name: until when nothing is placed there */
+    json_t *called_off;       /* by ticket: the node that may have made a sandbox for a line that was cut */
     json_t *placed;           /* by name: how many new sandboxes are on their way there */
 
     char copies[PATH_MAX]; /* the shelf of folders that have come from other nodes */
@@ -49,6 +50,7 @@ struct node {
 
     bool is_moving_out;
     json_t *moving, *arriving;     /* the ids of such sandboxes */
+    json_t *arrived;               /* the ids of the moves that have brought some */
     struct timetable *timetable;   /* the cluster's own, while this node leads */
     char led_with[LEASE_ID_BYTES]; /* the lease under which that was opened */
 };

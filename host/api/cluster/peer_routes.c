@@ -6,6 +6,7 @@
 #include "host/api/router.h"
 #include "host/api/state.h"
 #include "host/service/drain.h"
+#include "host/service/lifecycle.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 
@@ -13,8 +14,8 @@
 
 /* ---- Whether a thing is here ---- */
 
-static void reply_with_age(struct call *call, int64_t since_ms) {
-    call_reply(call, 200, json_pack("{sI}", "since_ms", since_ms));
+static void reply_with_rank(struct call *call, int64_t rank) {
+    call_reply(call, 200, json_pack("{sI}", "rank", rank));
 }
 
 /* One that has left only events ranks below one that is there, and the longer ago the lower. */
@@ -24,7 +25,7 @@ static void on_searched(void *data, json_t *events, const struct error *failure)
     if (failure)
         call_fail(call, failure);
     else if (time_parse(text_at(json_array_get(events, 0), "time"), &last_ms) == 0)
-        reply_with_age(call, MIN(last_ms - time_now_ms(), -1));
+        reply_with_rank(call, MIN(last_ms - time_now_ms(), -1));
     else
         call_refuse(call, ENOENT, "it is not here");
     call_release(call);
@@ -32,13 +33,13 @@ static void on_searched(void *data, json_t *events, const struct error *failure)
 
 static void look_for_thing(struct call *call) {
     struct thing thing;
-    int64_t since_ms;
+    int64_t rank;
     snprintf(thing.key, sizeof thing.key, "%s", OR_DEFAULT(http_query(call->exchange, "key"), ""));
     const char *sandbox = thing_name_if(&thing, SANDBOX);
     if (call->service->is_closing)
         call_fail(call, &STOPPING_ERROR);
-    else if (holdings_have(call->api->node, &thing, &since_ms))
-        reply_with_age(call, since_ms);
+    else if (holdings_have(call->api->node, &thing, &rank))
+        reply_with_rank(call, rank);
     else if (sandbox)
         audit_search(call->service->clerk, &(struct audit_query){.sandbox = sandbox, .limit = 1}, on_searched,
                      call_hold(call));
@@ -120,14 +121,28 @@ static void take_copy(struct call *call) {
 }
 
 static void take_sandbox(struct call *call) {
-    const char *source = "";
+    const char *source = "", *move = "";
     json_t *files = NULL, *document = NULL;
-    if (READ_BODY(call, TEXT("node", &source), TEXTS("files", &files), OBJECT("sandbox", &document)) &&
-        require(call, files && document, "files and a sandbox"))
-        arrival_start(call->api->node, source, files, document, confirm, call_hold(call));
+    if (READ_BODY(call, TEXT("node", &source), TEXTS("files", &files), OBJECT("sandbox", &document),
+                  TEXT("move", &move)) &&
+        require(call, files && document && move[0], "files, a sandbox and a move"))
+        arrival_start(call->api->node, source, move, files, document, confirm, call_hold(call));
+}
+
+/* ---- A sandbox that nobody has been told of ---- */
+
+static void call_off(struct call *call) {
+    if (call->service->is_closing) return call_fail(call, &STOPPING_ERROR);
+    LIST_EACH (struct tenant, tenant, &call->service->tenants, in_service) {
+        if (strcmp(tenant->ticket, call->segments[0]) != 0) continue;
+        lifecycle_end(tenant, KILN_CANCELLED, "its creator was cut off before it was ready");
+        break;
+    }
+    call_confirm(call);
 }
 
 const struct route peer_routes[] = {
+    {"DELETE", PEER_PATH "/tickets/*", call_off, .access = FOR_NODES},
     {"GET", PEER_PATH "/things", seek, .access = FOR_NODES},
     {"GET", PEER_PATH "/files/*", send_file, .access = FOR_NODES},
     {"POST", PEER_PATH "/copies", take_copy, .access = FOR_NODES, TAKES_JSON},

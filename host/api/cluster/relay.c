@@ -83,6 +83,7 @@ static void on_reply_done(void *data, const struct error *failure) {
     struct error why;
     failure = line_end(line_of(call), failure, &why);
     if (call->has_begun) call->dialect = PLAIN;
+    if (call->is_answered && call->exchange) http_abort(call->exchange);
     if (failure)
         call_fail(call, failure);
     else
@@ -92,7 +93,7 @@ static void on_reply_done(void *data, const struct error *failure) {
 static void on_switch(void *data, const struct http_header *given, struct stream *stream) {
     struct call *call = data;
     AUTO(headers_free) struct headers headers = {0};
-    line_end(line_of(call), NULL, NULL);
+    call->onward = NULL; /* the line stays, to be cut with its node */
     if (call_is_open(call) && headers_from_node(&headers, call, 101, given) == 0)
         call_switch(call, headers.list, stream);
     else

@@ -7,6 +7,7 @@
  *   seeks      only say whether its token or signature is good here
  *   gathers    the reply is to be merged with other nodes'
  *   pin        the node that its sandbox must be made on
+ *   ticket     see tickets.h
  *   image      {node, files}: make its sandbox from a copy of this
  *   shares     its schedule is the cluster's, and not one node's */
 #pragma once

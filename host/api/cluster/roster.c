@@ -72,6 +72,11 @@ const char *roster_leader(const struct node *node) {
     return json_string_value(json_object_get(replica_get(&node->replica, OFFICES, LEADER), "node"));
 }
 
+bool roster_is_ready(const struct node *node, const char *name) {
+    return node_is(node, name) ? strcmp(own_state(node->service), READY) == 0
+                               : says(status_of(node, name), "state", READY);
+}
+
 static bool lists(const json_t *status, const char *list, const char *name) {
     return name && json_object_get(json_object_get(status, list), name);
 }
@@ -201,7 +206,8 @@ const char *roster_choose(struct node *node, const struct need *need) {
     const char *name;
     json_object_foreach(candidates ? alive : NULL, name, told) {
         const json_t *status = node_is(node, name) ? own : told;
-        if (is_fit(node, name, status, need)) candidates[count++] = weigh(node, name, status, need);
+        if (need->takes_any || is_fit(node, name, status, need))
+            candidates[count++] = weigh(node, name, status, need);
     }
     if (count == 0) return NULL;
     size_t listed = placement_shortlist(candidates, count, need->seed);

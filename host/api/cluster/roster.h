@@ -13,6 +13,7 @@ int roster_check(const struct node *node, const char *name, struct error *err);
 const char *roster_address(const struct node *node, const char *name);
 /* NULL between leaders. */
 const char *roster_leader(const struct node *node);
+bool roster_is_ready(const struct node *node, const char *name);
 bool roster_has_image(const struct node *node, const char *name, const char *image);
 bool roster_all_have_image(const struct node *node, const char *image);
 /* One that has it, this one first; or NULL. */
@@ -26,6 +27,7 @@ void roster_suspect(struct node *node, const char *name, bool has_refused);
 struct need {
     uint64_t seed;
     bool is_steady; /* the seed alone decides, so that all nodes choose alike */
+    bool takes_any; /* that is alive, whatever its state */
     struct room room;
     const char *image, *copy; /* either of which saves copying */
     const char *source;       /* a node that needs neither */

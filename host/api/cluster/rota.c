@@ -12,6 +12,11 @@ bool rota_has(const struct node *node, const char *owner, const char *name) {
     return says(replica_get(&node->replica, SCHEDULES, id), "owner", owner);
 }
 
+bool rota_is_unattended(const struct node *node) {
+    return !node->timetable && json_object_size(replica_table(&node->replica, SCHEDULES)) &&
+           (node->refusal.code || !replica_get(&node->replica, OFFICES, LEADER));
+}
+
 struct filing {
     clerk_done *done;
     void *data;

@@ -2,6 +2,7 @@
 
 #include "host/api/cluster/canvass.h"
 #include "host/api/cluster/copying.h"
+#include "host/api/cluster/tickets.h"
 #include "host/api/state.h"
 #include "host/cluster/placement.h"
 #include "host/service/builds/catalogue.h"
@@ -66,15 +67,17 @@ static void count_site(struct call *call, const char *peer) {
 }
 
 static void serve_here(struct call *call) {
+    if (!note_says(call, "final")) json_object_del(call->routing.note, "ticket"); /* of an earlier try */
     count_site(call, call->api->node->name);
     call->routing.serve(call);
 }
 
-/* A node that loses the line kills the sandbox, so another may be tried. */
 static void on_forwarded(void *data, const struct peer_answer *answer) {
     struct call *call = data;
     call->routing.inquiry = NULL;
     call_watch(call, NULL);
+    if (!answer->status && call->routing.site[0])
+        ticket_call_off(call->api->node, answer->peer, text_at(call->routing.note, "ticket"));
     siting_forget(call);
     if ((!answer->status || answer->status == 503) && call_is_open(call) &&
         ++call->routing.tries < MAX_TRIES) {
@@ -110,6 +113,10 @@ static void forward(struct call *call, const char *peer, json_t *more) {
 static void make_on(struct call *call, const char *peer, json_t *files) {
     const struct node *node = call->api->node;
     if (!peer || node_is(node, peer)) return serve_here(call);
+    char ticket[TICKET_BYTES + 1];
+    struct error err;
+    if (random_text(ticket, sizeof ticket, &err) < 0) return call_fail(call, &err);
+    json_object_set_new(call->routing.note, "ticket", json_string(ticket));
     count_site(call, peer);
     forward(call, peer,
             json_pack("{sb so*}", "final", true, "image",
@@ -187,8 +194,15 @@ static void find_template(struct call *call) {
 
 static void find_volume(struct call *call);
 
+static void refuse_absent(struct call *call) {
+    struct thing volume;
+    siting_volume(call->body, call->routing.volume, call->caller.owner, &volume);
+    call_refuse(call, ENOENT, "there is no volume \"%s\"; check the name, or create it first",
+                thing_name_if(&volume, VOLUME));
+}
+
 static void on_volume(struct call *call, const char *holder) {
-    if (!holder) return serve_here(call);
+    if (!holder) return call->routing.volume ? refuse_absent(call) : serve_here(call);
     if (pin_of(call) && strcmp(holder, pin_of(call)) != 0) return refuse_apart(call, "a volume", holder);
     pin(call, holder);
     call->routing.volume++;
@@ -221,16 +235,22 @@ static void arrive(struct call *call) {
     copy_fetch(call->api->node, text_at(image, "node"), files, on_copied, call_hold(call));
 }
 
+static void refuse(struct call *call) {
+    call_fail(call, call->service->refusal ?: &STOPPING_ERROR);
+}
+
 void siting_start(struct call *call) {
     struct node *node = call->api->node;
     const char *key = http_header(call->exchange, "Idempotency-Key"),
                *wanted = http_header(call->exchange, NODE_HEADER);
     int64_t hops = number_at(call->routing.note, "hops");
     struct error err;
-    if (note_says(call, "final") || hops >= MAX_HOPS || node->refusal.code) return arrive(call);
+    if (note_says(call, "final") || hops >= MAX_HOPS) return arrive(call);
+    if (node->refusal.code) return receipt_consult(call, refuse);
     if (hops == 0 && (wanted || siting_needs_host(call->body))) pin(call, wanted ?: node->name);
     if (pin_of(call) && roster_check(node, pin_of(call), &err) < 0) return call_fail(call, &err);
-    const struct need need = {placement_seed(call->caller.owner, OR_DEFAULT(key, "")), .is_steady = true};
+    const struct need need = {placement_seed(call->caller.owner, OR_DEFAULT(key, "")), .is_steady = true,
+                              .takes_any = call->routing.tries == 0};
     const char *notary = hops == 0 && key && key[0] && !call->receipt ? roster_choose(node, &need) : NULL;
     if (notary && !node_is(node, notary))
         forward(call, notary, NULL);

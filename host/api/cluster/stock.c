@@ -49,10 +49,12 @@ static void remember(json_t *table, const char *key, json_t *value) {
 }
 
 static void add(struct stock *stock, const char *path, const struct stamp *stamp, const char *digest) {
+    AUTO_CLOSE int known = stock_take(stock, digest);
     uv_mutex_lock(&stock->lock);
     remember(stock->digests, stamp->text, json_string(digest));
-    remember(stock->places, digest,
-             json_pack("{so ss}", "path", json_string_nocheck(path), "stamp", stamp->text));
+    if (known < 0)
+        remember(stock->places, digest,
+                 json_pack("{so ss}", "path", json_string_nocheck(path), "stamp", stamp->text));
     uv_mutex_unlock(&stock->lock);
 }
 

@@ -1,7 +1,7 @@
 #include "host/api/mcp/sessions.h"
 
 #include "host/api/state.h"
-#include <string.h>
+#include "host/cluster/values.h"
 
 #define MAX_SESSIONS 65536
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -35,6 +35,11 @@ int session_set(struct api *api, const char *owner, const char *name, const char
 void session_remove(struct api *api, const char *owner, const char *name) {
     struct key key = key_of(owner, name);
     json_object_del(api->mcp.sessions, key.text);
+}
+
+void session_let_go(struct api *api, const struct tenant *tenant) {
+    struct key key = key_of(tenant->owner, text_at(tenant->wishes.metadata, SESSION_MARK));
+    if (says(api->mcp.sessions, key.text, tenant->id)) json_object_del(api->mcp.sessions, key.text);
 }
 
 /* Forks bear the mark too, and are younger. */

@@ -26,3 +26,5 @@ const char *session_find(struct api *api, const char *owner, const char *name);
 int session_set(struct api *api, const char *owner, const char *name, const char *sandbox_id,
                 struct error *err);
 void session_remove(struct api *api, const char *owner, const char *name);
+/* For a sandbox that takes its session along to another node. */
+void session_let_go(struct api *api, const struct tenant *tenant);

@@ -1,5 +1,6 @@
 /* kiln's own routes for schedules and their runs. */
 #include "host/api/cluster/relay.h"
+#include "host/api/cluster/rota.h"
 #include "host/api/creation.h"
 #include "host/api/fields.h"
 #include "host/api/own/network.h"
@@ -99,7 +100,7 @@ static void list_from(json_t *schedules, const struct call *call, const struct t
 
 static void list(struct call *call) {
     const struct node *node = call->api->node;
-    if (!call->api->timetable) return call_fail(call, &NO_TIMETABLE);
+    if (!call->api->timetable || (node && rota_is_unattended(node))) return call_fail(call, &NO_TIMETABLE);
     json_t *schedules = json_array();
     list_from(schedules, call, call->api->timetable);
     if (node && node->timetable) list_from(schedules, call, node->timetable);
@@ -221,10 +222,15 @@ static uint64_t default_timeout_ms(const struct service *service) {
     return MIN(HOUR_MS, MAX(longest_ms, LIFETIME_MARGIN_MS + LEAST_MS) - LIFETIME_MARGIN_MS);
 }
 
-/* The timetable may have gone to another node meanwhile. */
+/* The timetable may have gone to another node meanwhile. A name that is taken is refused by whichever has it.
+ */
 static void on_vetted(void *data, const struct error *failure) {
     struct plea *plea = data;
-    struct timetable *timetable = timetable_of(plea->call);
+    const struct schedule *namesake =
+        failure ? NULL
+                : api_find_schedule(plea->call->api, plea->call->caller.owner, text_in(plea->diary, "name"),
+                                    &(struct error){0});
+    struct timetable *timetable = namesake ? namesake->timetable : timetable_of(plea->call);
     if (failure || !timetable)
         on_heard(&plea->petition, NULL, failure ?: &NO_TIMETABLE);
     else
