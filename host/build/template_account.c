@@ -46,11 +46,14 @@
     "    chmod 440 $rules\n"                                                                               \
     "fi\n"
 
-/* A template is of use without sudo and bash, so a server with no network builds it all the same. The SDKs
- * run every command in a login shell, in which most systems' /etc/profile would drop the image's PATH. */
+/* A template is of use without sudo, bash and ss, so a server with no network builds it all the same. The
+ * SDKs run every command in a login shell, in which most systems' /etc/profile would drop the image's PATH.
+ */
 #define FURNISH                                                                                        \
     "missing=\n"                                                                                       \
     "for program in bash sudo; do has $program || missing=\"$missing $program\"; done\n"               \
+    "has ss || if has dnf || has microdnf; then missing=\"$missing iproute\"\n"                        \
+    "else missing=\"$missing iproute2\"; fi\n"                                                         \
     "if [ -z \"$missing\" ]; then :\n"                                                                 \
     "elif has apt-get; then\n"                                                                         \
     "    apt-get -qq -o Acquire::Retries=0 update &&\n"                                                \

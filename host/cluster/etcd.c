@@ -116,7 +116,7 @@ static size_t on_body(void *data, struct bytes bytes) {
     }
     for (const uint8_t *end; call->events.on_message && call->status == 200; seen = 0) {
         struct bytes all = buffer_bytes(received);
-        if (!(end = memchr(all.data + seen, '\n', all.len - seen))) break;
+        if (!all.data || !(end = memchr(all.data + seen, '\n', all.len - seen))) break;
         json_auto_t *message = parse((struct bytes){all.data, (size_t)(end - all.data)});
         if (!result_of(message)) break; /* the stream ends with its reason */
         buffer_consume(received, (size_t)(end - all.data) + 1);

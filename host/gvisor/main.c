@@ -26,8 +26,9 @@ static char files[PATH_MAX];
  * status. */
 static int report(const struct error *err) {
     fprintf(stderr, "kiln-gvisor: %s\n", err->message);
-    control_send(CONTROL_FD, &(struct control){CONTROL_ENDED, .ended = {ENDING_FAULT, (uint64_t)err->code,
-                                                                        err->message, err->remedy}});
+    control_send(CONTROL_FD,
+                 &(struct control){CONTROL_ENDED, .ended = {ENDING_FAULT, (uint64_t)err->code, err->message,
+                                                            .remedy = err->remedy}});
     if (getpid() == 1) kill(-1, SIGKILL);
     sleep(LAST_WORDS_S);
     return EXIT_FAILURE;

@@ -11,7 +11,7 @@ int tls_make_server(const char *certificate, const char *key, SSL_CTX **context,
 /* Returns NULL when out of memory. */
 SSL *tls_accept(SSL_CTX *context);
 /* It trusts the system's authorities and those in `authority`. Each of the PEM files may be NULL. */
-int tls_make_client(const char *authority, const char *certificate, const char *key, SSL_CTX **context,
+int tls_make_client(const char *authority, const char *certificate, const char *key, SSL_CTX **made,
                     struct error *err);
 /* Makes a session that takes only a certificate for `host`, a name or an address. */
 int tls_connect_with(SSL_CTX *context, const char *host, SSL **session, struct error *err);

@@ -26,7 +26,7 @@ static int check(struct error *err) {
 /* With PCI, the guest needs the same drivers as under QEMU. */
 static void add_arguments(const struct backend *backend, const struct shape *shape, struct arguments *args) {
     (void)backend, (void)shape;
-    ARGUMENTS_ADD(args, "--api-sock", VMM_SOCKETS_PATH "/" VMM_API_SOCKET, "--enable-pci", "--level",
+    ARGUMENTS_ADD(args, "--api-sock", (VMM_SOCKETS_PATH "/" VMM_API_SOCKET), "--enable-pci", "--level",
                   "Error");
 }
 

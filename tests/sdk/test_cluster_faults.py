@@ -329,16 +329,16 @@ def test_a_bad_setting_is_named(cluster, options, words):
 
 
 def test_etcd_is_reached_over_tls_and_by_its_second_url(cluster, tmp_path):
-    host, pem = cluster.etcd.address[0], tmp_path / "both.pem"
+    host, pem, key = cluster.etcd.address[0], tmp_path / "own.pem", tmp_path / "key.pem"
     make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=etcd", "-days", "1"]
-    subprocess.run([*make, "-addext", f"subjectAltName=IP:{host}", "-keyout", pem, "-out", pem], check=True)
-    trust = ("--cert-file", pem, "--key-file", pem, "--trusted-ca-file", pem, "--client-cert-auth")
+    subprocess.run([*make, "-addext", f"subjectAltName=IP:{host}", "-keyout", key, "-out", pem], check=True)
+    trust = ("--cert-file", pem, "--key-file", key, "--trusted-ca-file", pem, "--client-cert-auth")
     etcd = Etcd(tmp_path / "etcd", host, *trust, scheme="https")
     cluster.stack.callback(etcd.stop)
     etcd.start()
     urls = f"https://{host}:1,{etcd.url}"
     node = cluster.make(
-        "secure", "--etcd", urls, "--etcd-ca", pem, "--etcd-certificate", pem, "--etcd-key", pem
+        "secure", "--etcd", urls, "--etcd-ca", pem, "--etcd-certificate", pem, "--etcd-key", key
     )
     node.start()
     wait_until(lambda: node.states() == {"secure": "ready"}, "it has joined")

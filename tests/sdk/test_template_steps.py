@@ -115,6 +115,13 @@ def test_failing_step_is_named_with_the_end_of_its_output(server):
         e2b.Sandbox.create("failing")
 
 
+def test_a_start_command_is_awaited_by_its_port(server, tidy):
+    serve = "sleep 2; exec python3 -m http.server 5000"
+    template = e2b.Template().from_base_image().set_start_cmd(serve, e2b.wait_for_port(5000))
+    e2b.Template.build(template, "listener")
+    assert "Directory listing" in output(e2b.Sandbox.create("listener"), "curl -sS localhost:5000")
+
+
 def test_start_command_that_fails_fails_the_build(server):
     template = e2b.Template().from_base_image().set_start_cmd("echo no luck; exit 4", "false")
     with pytest.raises(e2b.BuildException, match=r"status 4.*no luck"):

@@ -55,7 +55,7 @@ static int list_nodes(struct settings *settings, char **operands) {
 
 static void tell_progress(const json_t *event) {
     if (member_is(event, "type", "draining"))
-        say("waiting for %s sandboxes to come to rest", phrase_of_figure(event, "running").text);
+        say("waiting for the sandboxes to come to rest: %s", phrase_of_figure(event, "running").text);
     else if (member_is(event, "type", "moved"))
         say("%s has moved to %s", member_text(event, "sandbox"), member_text(event, "node"));
     else if (member_is(event, "type", "left"))

@@ -10,6 +10,7 @@ readonly BASE_PACKAGES=(
     sudo procps less nano
     netbase tzdata    # the names of services and time zones, which Python looks up
     libnss-myhostname # resolves the host name, which differs in each sandbox
+    iproute2          # E2B's wait_for_port runs ss
     udhcpc            # for a sandbox on a bridge
 )
 
