@@ -8,6 +8,7 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/text.h"
+#include "protocol/base/utf8.h"
 #include <fcntl.h>
 #include <inttypes.h>
 #include <openssl/hmac.h>
@@ -35,7 +36,7 @@ struct letter {
 
 struct webhook {
     struct service *service;
-    char secret[MOST_SECRET_BYTES + 3];
+    char secret[sizeof UTF8_MARK + MOST_SECRET_BYTES + 2];
     struct list queue;
     size_t count, bytes;
     struct fetch *fetch;
@@ -227,7 +228,10 @@ static int read_secret(struct webhook *webhook, struct error *err) {
     if (read_text_at(AT_FDCWD, path, webhook->secret, sizeof webhook->secret) < 0) {
         error_format_errno(err, "read the webhook's secret from %s", path);
     } else {
-        size_t len = strcspn(webhook->secret, "\r\n");
+        const char *line = webhook->secret;
+        if (text_starts_with(line, UTF8_MARK)) line += strlen(UTF8_MARK);
+        size_t len = strcspn(line, "\r\n");
+        memmove(webhook->secret, line, len);
         webhook->secret[len] = '\0';
         if (len >= LEAST_SECRET_BYTES && len <= MOST_SECRET_BYTES) return 0;
         error_format(err, EINVAL, "the first line of %s must have %d to %d bytes", path, LEAST_SECRET_BYTES,

@@ -113,6 +113,18 @@ def test_a_secret_that_is_too_short_stops_the_start(kiln, tmp_path):
     assert line["level"] == "error" and "openssl rand" in line["message"]
 
 
+def test_a_secret_is_read_as_an_editor_on_windows_saves_it(tmp_path):
+    secret = b"s" * 1024
+    (tmp_path / "secret").write_bytes(b"\xef\xbb\xbf" + secret + b"\r\n")
+    options = (*GVISOR, "--on-stop=pause", "--webhook-secret", tmp_path / "secret")
+    with receiving() as hook:
+        with serving(tmp_path, *options, "--webhook", hook.url):
+            pass
+        headers, body = hook.requests[0]
+    digest = hmac.new(secret, f"{headers['Kiln-Timestamp']}.".encode() + body, "sha256").hexdigest()
+    assert headers["Kiln-Signature"] == f"sha256={digest}"
+
+
 def begin_drain(server):
     server.process.send_signal(signal.SIGTERM)
     wait_until(lambda: server.request("GET", "/ready").status == 503, "it drains")
