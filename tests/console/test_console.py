@@ -218,11 +218,13 @@ def test_audit_goes_back_page_by_page(visitor, server, box):
 def test_usage_shows_a_key_against_its_budget(visitor, server):
     page, key = visitor.page, server.add_key("thrifty", "team")
     server.kiln.start("key", "budget", "thrifty", "--sandboxes", "2", "--egress", "5G").expect(0)
+    server.kiln.start("key", "budget", "thrifty", "--cost", "3").expect(0)
     server.request("POST", "/kiln/v1/sandboxes", {}, {"X-API-Key": key}).expect(201)
     visitor.sign_in("usage", key)
     section = page.get_by_role("region", name="Key thrifty")
     expect(section.get_by_role("meter", name="Sandboxes at once")).to_have_attribute("aria-valuenow", "50")
     expect(section).to_contain_text("0 B of 5 GiB")
+    expect(section.get_by_role("meter", name="Cost")).to_be_visible()  # though there are no prices
     expect(page.get_by_role("region", name="Key default")).to_have_count(0)
     visitor.sees("today; budgets start again in")
     page.get_by_label("Day").fill("2001-01-01")

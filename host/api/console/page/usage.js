@@ -61,7 +61,7 @@ function gauge(name, used, limit, word) {
 
 /** @param {KeyUsage} key @param {boolean} hasPrices @param {boolean} isToday */
 function keySection({ name, owner, state, used, limits }, hasPrices, isToday) {
-  const hidden = [!hasPrices && !used.cost && "cost", !isToday && "sandboxes"];
+  const hidden = [!hasPrices && !used.cost && limits.cost === null && "cost", !isToday && "sandboxes"];
   const measures = MEASURES.filter(([measure]) => !hidden.includes(measure));
   const isFree = isToday && Object.values(limits).every((limit) => limit === null);
   const note = [owner ? `of ${owner}` : "revoked", isFree && "no budget"].filter(Boolean).join(", ");
