@@ -22,6 +22,7 @@ export class Failure extends Error {
  * @property {string} [node] the one of a cluster that is to answer alone
  * @property {string} [key] to try, in place of the session's
  * @property {AbortSignal} [signal]
+ * @property {(names: string[]) => void} [onSilent] is told which nodes of a cluster are missing from the JSON
  */
 
 /** @param {string} method @param {string} path @param {Options} [options] */
@@ -88,7 +89,10 @@ export function limited(reply, maxBytes, remedy, onProgress) {
  * @returns {Promise<any>}
  */
 export async function call(method, path, options) {
-  const whole = await limited(await request(method, path, options), MAX_JSON_BYTES, "use the command line");
+  const reply = await request(method, path, options);
+  const silent = reply.headers.get("Kiln-Unreachable");
+  if (silent) options?.onSilent?.(silent.split(","));
+  const whole = await limited(reply, MAX_JSON_BYTES, "use the command line");
   const text = await whole.text();
   options?.signal?.throwIfAborted();
   return text ? JSON.parse(text) : null;

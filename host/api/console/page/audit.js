@@ -2,7 +2,7 @@
 import { call } from "./api.js";
 import { button, el, empty, fill, select } from "./dom.js";
 import { eventRow } from "./event.js";
-import { showProblem } from "./notices.js";
+import { problem, showProblem } from "./notices.js";
 
 const PAGE_EVENTS = 100;
 const KINDS = `sandbox command terminal cell context file connection network port secret snapshot build
@@ -59,6 +59,8 @@ export function auditPane(first, signal, onlySandbox) {
     const more = button("Show older events", loadPage);
     /** @type {Map<string | undefined, number>} the lowest id that is shown, by node */
     const oldest = new Map();
+    /** @type {Set<string>} the nodes that any page lacks */
+    const silent = new Set();
 
     async function loadPage() {
       const before = [...oldest].filter(([node]) => node).map((pair) => pair.join(":"));
@@ -68,8 +70,11 @@ export function auditPane(first, signal, onlySandbox) {
         const events = await call("GET", "/kiln/v1/audit", {
           query: { ...query, before_id: oldest.get(undefined), before: before.join(), limit: PAGE_EVENTS },
           signal: current,
+          onSilent: (names) => names.forEach((name) => silent.add(name)),
         });
-        fill(failure);
+        const nodes = `${silent.size > 1 ? "nodes" : "node"} ${[...silent].join(", ")}`;
+        const gap = `no answer came from the ${nodes}; see \`kiln node ls\`, and search again`;
+        fill(failure, silent.size > 0 && problem("Some events may be missing", gap));
         if (!oldest.size) {
           const none = terms.length
             ? empty("No event matches", "Try fewer words, or a longer period.")

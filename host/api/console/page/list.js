@@ -117,7 +117,8 @@ export function listPage(signal) {
     if (content.firstChild !== wanted) fill(content, wanted);
     const count = (/** @type {string} */ name) =>
       sandboxes.filter((sandbox) => sandbox.state === name).length;
-    setText(summary, `${count("running")} running, ${count("paused")} paused`);
+    const away = count("unreachable") ? `, ${count("unreachable")} unreachable` : "";
+    setText(summary, `${count("running")} running, ${count("paused")} paused${away}`);
     setText(range, `${page * PAGE_ROWS + 1} to ${page * PAGE_ROWS + shown.length} of ${found.length}`);
     pager.hidden = found.length <= PAGE_ROWS;
     back.disabled = page === 0;

@@ -21,6 +21,7 @@ function detailsPane(sandbox) {
   const facts = [
     ["Template", sandbox.template],
     ["Size", `${counted(sandbox.cpus, "CPU")}, ${memory} of memory, ${disk} of disk`],
+    ["Node", sandbox.node],
     ["Started", moment(sandbox.started)],
     ["Origin", sandbox.origin],
     ["When its lifetime ends", sandbox.auto_pause ? "it is paused" : "it is killed"],
