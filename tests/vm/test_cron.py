@@ -12,7 +12,7 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
-from cli_support import IS_NESTED, subset, wait_until
+from cli_support import IS_NESTED, PATIENCE_SECONDS, subset, wait_until
 from served import NO_POOL, Server, serving
 
 pytestmark = pytest.mark.skipif(IS_NESTED, reason="the outer VM has no gVisor")
@@ -252,6 +252,36 @@ def test_an_owner_has_a_limited_number(server):
     for number in range(101):
         body = {"name": f"job{number}", "when": "@yearly", "argv": ["true"]}
         server.request("POST", SCHEDULES, body).expect(201 if number < 100 else 429)
+
+
+def test_a_time_that_comes_during_a_drain_is_left_to_the_next_server(tmp_path):
+    options = ("--backend", "gvisor", "--on-stop=finish", "--drain-timeout=none")
+    with serving(tmp_path, *NO_POOL, *options) as server:
+        server.create()
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: server.request("GET", "/ready").status == 503, "it drains")
+        add(server, "true", when="@every 1s")
+        time.sleep(2.5)
+        assert history(server) == []
+        server.request("POST", f"{SCHEDULES}/job/runs", {}).expect(503, "draining")
+        server.restart(signal.SIGINT)
+        assert await_entries(server, 1, "succeeded")[0]["run"] == 1
+        kiln(server, "cron", "rm", "job")
+
+
+def test_a_run_that_waits_for_room_outlasts_a_drain(tmp_path):
+    options = ("--backend", "gvisor", "--max-sandboxes=1", "--on-stop=finish", "--drain-timeout=none")
+    with serving(tmp_path, *NO_POOL, *options) as server:
+        box = server.create()
+        add(server, "true")
+        kiln(server, "cron", "run", "job")
+        wait_until(lambda: server.status()["queued"], "it waits for room")
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: server.request("GET", "/ready").status == 503, "it drains")
+        server.send("DELETE", f"/sandboxes/{box}").close()
+        assert server.process.wait(PATIENCE_SECONDS) == 0
+        server.start()
+        assert [entry["state"] for entry in await_rest(server)] == ["succeeded"]
 
 
 def test_a_run_goes_on_after_a_pause_and_hands_its_volume_to_the_next(tmp_path):

@@ -4,6 +4,7 @@
 
 #include "host/service/cron/diary.h"
 #include "host/service/cron/outfit.h"
+#include "host/service/drain.h"
 #include "host/service/order.h"
 #include "host/service/process.h"
 #include "host/store/values.h"
@@ -117,7 +118,12 @@ static void kill_sandbox(struct attempt *attempt) {
 
 static void on_created(struct order *order, const struct error *failure) {
     struct attempt *attempt = CONTAINER_OF(order, struct attempt, order);
+    struct error unused;
     attempt->is_ordering = false;
+    if (failure && service_check_open(attempt->service, true, &unused) < 0) {
+        wake(attempt); /* a drain began while it waited */
+        return;
+    }
     if (failure) {
         fail(attempt, failure);
         return;
@@ -146,6 +152,10 @@ static void create(struct attempt *attempt) {
     struct error err;
     if ((attempt->tenant = find_forerunner(attempt))) {
         kill_sandbox(attempt);
+        return;
+    }
+    if (service_check_open(attempt->service, true, &err) < 0) {
+        sleep_for(attempt, POLL_MS);
         return;
     }
     if (!keyring_has_owner(attempt->service->keyring, owner)) {

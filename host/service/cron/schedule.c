@@ -1,12 +1,14 @@
 #include "host/service/cron/schedule.h"
 
 #include "host/service/cron/attempt.h"
+#include "host/service/drain.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
 
 #define MAX_PETITIONS 16
 #define RETRY_MS 2000
+#define HELD_BACK_MS 1000
 /* Alarms go by a clock that knows nothing of the date being set, or of a host that sleeps. */
 #define LONGEST_SLEEP_MS 30000
 
@@ -79,7 +81,9 @@ static void write_draft(struct schedule *schedule, json_t *draft, struct petitio
 static int grant(const struct schedule *schedule, enum petition_kind kind, json_t *draft, struct error *err) {
     int64_t now_ms = time_now_ms();
     switch (kind) {
-    case PETITION_RUN: return diary_run_now(draft, now_ms, err);
+    case PETITION_RUN:
+        if (service_check_open(schedule->timetable->service, true, err) < 0) return -1;
+        return diary_run_now(draft, now_ms, err);
     case PETITION_PAUSE: return diary_pause(draft, now_ms, err);
     case PETITION_ADD:
     case PETITION_RESUME:
@@ -102,12 +106,21 @@ static void hear_petition(struct schedule *schedule) {
     }
 }
 
+/* A server that starts no sandboxes leaves times and retries as if it were not there, so that none is spent
+ * on a refusal. It still skips those that come during an attempt. */
+static bool holds_back(const struct schedule *schedule, const json_t *draft) {
+    const json_t *entry = diary_under_way(draft);
+    struct error unused;
+    return (!entry || entry_is(entry, RUN_WAITING)) &&
+           service_check_open(schedule->timetable->service, true, &unused) < 0;
+}
+
 static int bring_up_to_date(const struct schedule *schedule, json_t *draft, struct error *err) {
     /* Stands in where the zone is missing, to note each day that nothing runs. */
     static const struct calendar daily = {.interval_s = DAY_S};
     int64_t now_ms = time_now_ms();
     if (schedule->attempt && diary_note(draft, attempt_news(schedule->attempt), now_ms, err) < 0) return -1;
-    if (diary_wake_ms(draft) > now_ms) return 0;
+    if (diary_wake_ms(draft) > now_ms || holds_back(schedule, draft)) return 0;
     if (schedule->fault) return diary_advance(draft, &daily, now_ms, schedule->fault, err);
     bool has_key = keyring_has_owner(schedule->timetable->service->keyring, text_in(draft, "owner"));
     return diary_advance(draft, &schedule->calendar, now_ms, has_key ? NULL : NO_KEY_WORDS, err);
@@ -128,7 +141,8 @@ static void keep_time(struct schedule *schedule) {
         write_draft(schedule, draft, NULL);
     } else {
         int64_t left_ms = diary_wake_ms(draft) - time_now_ms();
-        alarm_set(schedule->alarm, (uint64_t)MAX(MIN(left_ms, LONGEST_SLEEP_MS), 1));
+        int64_t least_ms = holds_back(schedule, draft) ? HELD_BACK_MS : 1;
+        alarm_set(schedule->alarm, (uint64_t)MAX(MIN(left_ms, LONGEST_SLEEP_MS), least_ms));
     }
 }
 
