@@ -284,6 +284,26 @@ def test_a_run_that_waits_for_room_outlasts_a_drain(tmp_path):
         assert [entry["state"] for entry in await_rest(server)] == ["succeeded"]
 
 
+def state_of(server, sandbox: str) -> str:
+    return server.request("GET", f"/kiln/v1/sandboxes/{sandbox}").expect(200).json()["state"]
+
+
+def test_a_run_that_a_drain_or_a_budget_paused_goes_on_by_itself(tmp_path):
+    with serving(tmp_path, *NO_POOL, "--backend", "gvisor", "--on-stop=pause") as server:
+        add(server, AWAIT_GO)
+        sandbox = start(server)
+        server.restart(signal.SIGTERM)
+        wait_until(lambda: state_of(server, sandbox) == "running", "the next server resumes it")
+        kiln(server, "key", "budget", "default", "--memory-hours", "0")
+        wait_until(lambda: state_of(server, sandbox) == "paused", "the budget pauses it")
+        kiln(server, "key", "budget", "default", "--memory-hours", "none")
+        wait_until(lambda: state_of(server, sandbox) == "running", "it is resumed")
+        server.request("POST", f"/kiln/v1/sandboxes/{sandbox}/jobs", {"argv": ["touch", "/tmp/go"]})
+        (run,) = await_rest(server)
+        assert subset(run, "state", "exit_code") == ("failed", 7)
+        assert kiln(server, "logs", sandbox, str(run["job"])).out == b"before\nafter\n"
+
+
 def test_a_run_goes_on_after_a_pause_and_hands_its_volume_to_the_next(tmp_path):
     with serving(tmp_path, *NO_POOL) as server:
         kiln(server, "volume", "create", "data", "--size", "16M")
@@ -291,6 +311,8 @@ def test_a_run_goes_on_after_a_pause_and_hands_its_volume_to_the_next(tmp_path):
         add(server, script, "--volume", "data:/data", "--memory", "256M")
         sandbox = start(server)
         kiln(server, "pause", sandbox)
+        time.sleep(2)
+        assert state_of(server, sandbox) == "paused", "its owner's pause is for its owner to end"
         kiln(server, "resume", sandbox)
         server.request("POST", f"/kiln/v1/sandboxes/{sandbox}/jobs", {"argv": ["touch", "/data/go"]})
         await_rest(server)

@@ -20,6 +20,8 @@ void ledger_store(struct service *service);
 int ledger_check(struct service *service, const char *key, uint64_t more, struct error *err);
 /* The first of those checks alone, for work that is under way. */
 int ledger_check_day(struct service *service, const char *key, struct error *err);
+/* Reads the file again if it has changed. */
+void ledger_refresh_budgets(struct service *service);
 /* Adds to the key's count of sandboxes that run, or are about to. */
 void ledger_count(struct service *service, const char *key, int64_t change);
 /* Spreads an amount of CPU time, memory or egress, and its cost, over the time from `since_ms` to `until_ms`.

@@ -40,7 +40,6 @@ static inline double gib_hours_of(uint64_t memory_bytes, int64_t ms) {
 /* ledger.c */
 struct day day_of(int64_t time_ms);
 struct standing standing_of(struct service *service, const char *key, const char *day);
-void ledger_refresh_budgets(struct service *service);
 /* Has the next tick after that long put it on file. */
 void ledger_store_within(struct service *service, uint64_t ms);
 

@@ -2,6 +2,7 @@
  */
 #include "host/service/cron/attempt.h"
 
+#include "host/service/budgets/ledger.h"
 #include "host/service/cron/diary.h"
 #include "host/service/cron/outfit.h"
 #include "host/service/drain.h"
@@ -16,6 +17,7 @@
 #define ATTEMPT_LABEL "kiln.attempt"
 #define POLL_MS 1000
 #define CLOCK_SLACK_MS 1000
+#define RESUME_RETRY_MS 10000
 
 enum phase {
     NEEDS_SANDBOX,
@@ -33,6 +35,7 @@ struct attempt {
     enum phase phase;
     struct alarm *alarm;
     int64_t deadline_ms;
+    int64_t resume_at_ms; /* before which its paused sandbox is left alone */
 
     struct tenant *tenant; /* held */
     struct order order;
@@ -232,6 +235,47 @@ static void start_command(struct attempt *attempt) {
         fail(attempt, &err);
 }
 
+/* ---- Resuming what the server has paused, as nobody is there to do that ---- */
+
+static void on_resumed(struct order *order, const struct error *failure) {
+    struct attempt *attempt = CONTAINER_OF(order, struct attempt, order);
+    attempt->is_ordering = false;
+    attempt->resume_at_ms = failure ? time_now_ms() + RESUME_RETRY_MS : 0;
+    wake(attempt);
+}
+
+static void on_pauses_found(void *data, json_t *events, const struct error *failure) {
+    struct attempt *attempt = data;
+    int64_t now_ms = time_now_ms(), lifetime_ms = attempt->deadline_ms - CLOCK_SLACK_MS - now_ms;
+    const char *by = "";
+    attempt->is_searching = false;
+    attempt->resume_at_ms = now_ms + RESUME_RETRY_MS;
+    wake(attempt);
+    for (size_t i = 0; !failure && i < json_array_size(events); i++)
+        if (strcmp(text_in(json_array_get(events, i), "text"), "pause") == 0)
+            by = text_in(json_array_get(events, i), "actor");
+    if (strcmp(by, "drain") != 0 && strcmp(by, "budget") != 0) return;
+    if (!attempt->on_news || attempt->service->is_closing || lifetime_ms <= 0) return;
+    struct order *order = new_order(attempt, on_resumed);
+    order->lifetime_ms = (uint64_t)lifetime_ms;
+    order_connect(attempt->tenant, order);
+}
+
+/* Only the audit log knows who paused it. */
+static void consider_resuming(struct attempt *attempt) {
+    const struct tenant *tenant = attempt->tenant;
+    struct error unused;
+    if (tenant->state != TENANT_PAUSED || time_now_ms() < attempt->resume_at_ms ||
+        service_check_open(attempt->service, false, &unused) < 0)
+        return;
+    ledger_refresh_budgets(attempt->service);
+    if (ledger_check_day(attempt->service, tenant->key, &unused) < 0) return;
+    attempt->is_searching = true;
+    audit_search(attempt->service->clerk,
+                 &(struct audit_query){tenant->owner, tenant->id, .kinds = TENANT_KIND}, on_pauses_found,
+                 attempt);
+}
+
 /* ---- Finding it again, after a restart or a pause ---- */
 
 static const char *sandbox_id(const struct attempt *attempt) {
@@ -285,6 +329,7 @@ static void follow(struct attempt *attempt) {
     } else {
         if (!is_still && !attempt->reader.process) process_add_reader(process, &attempt->reader, &unused);
         sleep_for(attempt, attempt->reader.process ? left_ms : MIN(left_ms, POLL_MS));
+        if (is_still) consider_resuming(attempt);
     }
 }
 
