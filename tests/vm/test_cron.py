@@ -138,6 +138,16 @@ def test_runs_do_not_overlap_and_a_killed_one_is_not_retried(server):
     assert subset(await_entries(server, 1, "running")[0], "run", "attempt") == (2, 1)
 
 
+def test_times_that_were_skipped_for_a_run_do_not_hide_how_it_ended(server):
+    add(server, "sleep 600", when="@every 1s")
+    await_entries(server, 1, "skipped")
+    (run,) = await_entries(server, 1, "running")
+    kiln(server, "cron", "pause", "job")
+    kiln(server, "kill", run["sandbox"])
+    await_rest(server)
+    assert server.command("cron", "ls")[0]["latest"]["state"] == "cancelled"
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
 def test_the_next_server_picks_up_a_run(server, number):
     add(server, AWAIT_GO)

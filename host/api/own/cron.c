@@ -45,9 +45,12 @@ static json_t *describe_entry(const json_t *entry) {
     return value_of_members(members, COUNT_OF(members));
 }
 
+/* Times that were skipped for a run do not hide how that ended. */
 static const json_t *latest_entry(const json_t *diary) {
     const json_t *history = json_object_get(diary, "history");
-    return diary_under_way(diary) ?: json_array_get(history, json_array_size(history) - 1);
+    size_t last = json_array_size(history) - 1;
+    if (strcmp(text_in(json_array_get(history, last), "error"), OVERLAP_WORDS) == 0) last--;
+    return diary_under_way(diary) ?: json_array_get(history, last);
 }
 
 /* Without the variables and the headers' values, which may be secrets. */

@@ -120,7 +120,7 @@ int diary_advance(json_t *diary, const struct calendar *calendar, int64_t now_ms
     if (diary_is_paused(diary) || first_ms > now_ms) return 0;
     if (look_ahead(diary, calendar, now_ms, err) < 0) return -1;
 
-    const char *why = diary_under_way(diary) ? "the last run was still under way" : hindrance;
+    const char *why = diary_under_way(diary) ? OVERLAP_WORDS : hindrance;
     if (why) return pass_over(diary, RUN_SKIPPED, why, first_ms, calendar_count(calendar, first, now), err);
 
     int64_t latest = calendar_latest(calendar, first, now);

@@ -39,6 +39,7 @@
 #define RUN_MISSED "missed"
 
 #define NO_KEY_WORDS "its owner has no key"
+#define OVERLAP_WORDS "the last run was still under way"
 
 /* A member that is missing reads as "" or 0. */
 const char *text_in(const json_t *object, const char *name);
