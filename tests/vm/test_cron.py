@@ -12,7 +12,7 @@ from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
-from cli_support import IS_NESTED, subset, wait_until
+from cli_support import IS_NESTED, PATIENCE_SECONDS, subset, wait_until
 from served import NO_POOL, Server, serving
 
 pytestmark = pytest.mark.skipif(IS_NESTED, reason="the outer VM has no gVisor")
@@ -138,6 +138,16 @@ def test_runs_do_not_overlap_and_a_killed_one_is_not_retried(server):
     assert subset(await_entries(server, 1, "running")[0], "run", "attempt") == (2, 1)
 
 
+def test_times_that_were_skipped_for_a_run_do_not_hide_how_it_ended(server):
+    add(server, "sleep 600", when="@every 1s")
+    await_entries(server, 1, "skipped")
+    (run,) = await_entries(server, 1, "running")
+    kiln(server, "cron", "pause", "job")
+    kiln(server, "kill", run["sandbox"])
+    await_rest(server)
+    assert server.command("cron", "ls")[0]["latest"]["state"] == "cancelled"
+
+
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "stopped"])
 def test_the_next_server_picks_up_a_run(server, number):
     add(server, AWAIT_GO)
@@ -254,6 +264,56 @@ def test_an_owner_has_a_limited_number(server):
         server.request("POST", SCHEDULES, body).expect(201 if number < 100 else 429)
 
 
+def test_a_time_that_comes_during_a_drain_is_left_to_the_next_server(tmp_path):
+    options = ("--backend", "gvisor", "--on-stop=finish", "--drain-timeout=none")
+    with serving(tmp_path, *NO_POOL, *options) as server:
+        server.create()
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: server.request("GET", "/ready").status == 503, "it drains")
+        add(server, "true", when="@every 1s")
+        time.sleep(2.5)
+        assert history(server) == []
+        server.request("POST", f"{SCHEDULES}/job/runs", {}).expect(503, "draining")
+        server.restart(signal.SIGINT)
+        assert await_entries(server, 1, "succeeded")[0]["run"] == 1
+        kiln(server, "cron", "rm", "job")
+
+
+def test_a_run_that_waits_for_room_outlasts_a_drain(tmp_path):
+    options = ("--backend", "gvisor", "--max-sandboxes=1", "--on-stop=finish", "--drain-timeout=none")
+    with serving(tmp_path, *NO_POOL, *options) as server:
+        box = server.create()
+        add(server, "true")
+        kiln(server, "cron", "run", "job")
+        wait_until(lambda: server.status()["queued"], "it waits for room")
+        server.process.send_signal(signal.SIGTERM)
+        wait_until(lambda: server.request("GET", "/ready").status == 503, "it drains")
+        server.send("DELETE", f"/sandboxes/{box}").close()
+        assert server.process.wait(PATIENCE_SECONDS) == 0
+        server.start()
+        assert [entry["state"] for entry in await_rest(server)] == ["succeeded"]
+
+
+def state_of(server, sandbox: str) -> str:
+    return server.request("GET", f"/kiln/v1/sandboxes/{sandbox}").expect(200).json()["state"]
+
+
+def test_a_run_that_a_drain_or_a_budget_paused_goes_on_by_itself(tmp_path):
+    with serving(tmp_path, *NO_POOL, "--backend", "gvisor", "--on-stop=pause") as server:
+        add(server, AWAIT_GO)
+        sandbox = start(server)
+        server.restart(signal.SIGTERM)
+        wait_until(lambda: state_of(server, sandbox) == "running", "the next server resumes it")
+        kiln(server, "key", "budget", "default", "--memory-hours", "0")
+        wait_until(lambda: state_of(server, sandbox) == "paused", "the budget pauses it")
+        kiln(server, "key", "budget", "default", "--memory-hours", "none")
+        wait_until(lambda: state_of(server, sandbox) == "running", "it is resumed")
+        server.request("POST", f"/kiln/v1/sandboxes/{sandbox}/jobs", {"argv": ["touch", "/tmp/go"]})
+        (run,) = await_rest(server)
+        assert subset(run, "state", "exit_code") == ("failed", 7)
+        assert kiln(server, "logs", sandbox, str(run["job"])).out == b"before\nafter\n"
+
+
 def test_a_run_goes_on_after_a_pause_and_hands_its_volume_to_the_next(tmp_path):
     with serving(tmp_path, *NO_POOL) as server:
         kiln(server, "volume", "create", "data", "--size", "16M")
@@ -261,6 +321,8 @@ def test_a_run_goes_on_after_a_pause_and_hands_its_volume_to_the_next(tmp_path):
         add(server, script, "--volume", "data:/data", "--memory", "256M")
         sandbox = start(server)
         kiln(server, "pause", sandbox)
+        time.sleep(2)
+        assert state_of(server, sandbox) == "paused", "its owner's pause is for its owner to end"
         kiln(server, "resume", sandbox)
         server.request("POST", f"/kiln/v1/sandboxes/{sandbox}/jobs", {"argv": ["touch", "/data/go"]})
         await_rest(server)
