@@ -25,6 +25,9 @@ from served import NO_POOL, SANITIZER_REPORT, Server
 CLIENTS = 2
 SETTLING_SECONDS = 60
 ESTABLISHED = "01"
+# To close a file would drop the writer's locks, so SQLite keeps a closed connection's descriptor for the
+# next. Two kinds of search and a checkpoint can be open at once, and one of those is counted at rest.
+PARKED_DESCRIPTORS = 2
 
 
 def descriptors(server: Server) -> Counter[str]:
@@ -86,7 +89,7 @@ def soak(server: Server, havoc: Havoc, ledger: Ledger, seed: int, minutes: float
     # This makes the template, and has the server open what it opens only once.
     clients[0].check_volume()
     server.request("GET", "/kiln/v1/audit").expect(200)
-    at_rest = descriptors(server)
+    at_rest = descriptors(server) + Counter({str(server.home / "kiln.db"): PARKED_DESCRIPTORS})
 
     ledger.note(f"{CLIENTS} clients begin")
     for client in clients:
