@@ -198,7 +198,7 @@ def test_a_job_is_held_to_its_cpu_time(box):
 
 
 def test_a_job_is_held_to_its_processes(box):
-    done = box.start("exec sh -c 'for i in 1 2 3 4 5 6 7 8; do sleep 3 & done'", "--max-processes", "4")
+    done = box.start("exec sh -c 'for i in $(seq 200); do sleep 3 & done'", "--max-processes", "4")
     assert "fork" in done.expect(2).err
 
 
