@@ -191,7 +191,6 @@ static const struct {
     {
         {"started_ms", AT(started_ms)},
         {"ends_ms", AT(ends_ms)},
-        {"moves", AT(moves)},
         {"cpus", AT(wishes.cpus)},
         {"memory_bytes", AT(wishes.memory_bytes)},
         {"disk_bytes", AT(wishes.disk_bytes)},
@@ -217,6 +216,8 @@ json_t *tenant_document(const struct tenant *tenant) {
     failed |= json_object_set_new(document, "key", json_string(tenant->key));
     if (tenant->is_halted) failed |= json_object_set_new(document, "is_halted", json_true());
     if (tenant->ticket[0]) failed |= json_object_set_new(document, "ticket", json_string(tenant->ticket));
+    if (tenant->moves)
+        failed |= json_object_set_new(document, "moves", json_integer((json_int_t)tenant->moves));
     if (tenant->move) failed |= json_object_set(document, "move", tenant->move);
     if (tenant->mounts[0].volume) failed |= json_object_set(document, "mounts", tenant->wishes.mounts);
     for (size_t i = 0; i < COUNT_OF(numbers); i++)
@@ -253,6 +254,7 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
         tenant_new(service, owner, json_string_value(json_object_get(document, "key")), &wishes, err);
     if (!tenant) return NULL;
     tenant->is_halted = json_is_true(json_object_get(document, "is_halted"));
+    tenant->moves = (uint64_t)json_integer_value(json_object_get(document, "moves"));
     tenant->move = json_incref(json_object_get(document, "move"));
 
     char *base = (char *)tenant;

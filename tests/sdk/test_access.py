@@ -57,7 +57,7 @@ def theirs(stranger) -> e2b.Sandbox:
 
 def call(server, route: tuple[str, str], sandbox_id: str, headers: dict):
     method, path = route
-    path = path.format(id=sandbox_id, port=8000)
+    path = path.format(id=sandbox_id, port=8000, name="any")
     return server.request(method, path, {} if method == "POST" else None, headers)
 
 

@@ -158,8 +158,8 @@ class Cluster:
             shutil.copy(self.nodes[0].home / "cluster-key", node.home)
         return node
 
-    def add(self, name: str, program: Path) -> None:
-        node = self.make(name)
+    def add(self, name: str, options: tuple[str, ...], program: Path) -> None:
+        node = self.make(name, *options)
         node.program = program
         node.start()
         self.nodes.append(node)
@@ -228,7 +228,7 @@ def private_network() -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def clustering(scratch: Path, names: str, program: Path = SANITIZED) -> Iterator[Cluster]:
+def clustering(scratch: Path, names: str, *options: str, program: Path = SANITIZED) -> Iterator[Cluster]:
     """`scratch` is an empty folder. Each letter of `names` becomes a node."""
     (scratch / "templates").mkdir()
     with private_network() as host, contextlib.ExitStack() as stack:
@@ -236,7 +236,7 @@ def clustering(scratch: Path, names: str, program: Path = SANITIZED) -> Iterator
         stack.callback(cluster.etcd.stop)
         cluster.etcd.start()
         for name in names:
-            cluster.add(name, program)
+            cluster.add(name, options, program)
         cluster.settle()
         yield cluster
         cluster.finish()

@@ -175,11 +175,12 @@ static void no_callback_follows_a_cancel(void **state) {
     assert_int_equal(site.visit_count, 2);
 }
 
-/* Returns a socket on loopback that does not listen yet, and starts a fetch from it. */
-static int fetch_from_new_socket(void) {
+/* Returns a socket on loopback, and starts a fetch from it. */
+static int fetch_from_new_socket(bool listens) {
     int fd = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK, 0);
     struct sockaddr_in place = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
     assert_int_equal(bind(fd, (struct sockaddr *)&place, sizeof place), 0);
+    if (listens) listen(fd, 1);
     getsockname(fd, (struct sockaddr *)&place, &(socklen_t){sizeof place});
     char url[32];
     snprintf(url, sizeof url, "http://127.0.0.1:%d", ntohs(place.sin_port));
@@ -188,9 +189,8 @@ static int fetch_from_new_socket(void) {
 }
 
 static void fetch_from_one_who_says(const char *reply) {
-    AUTO_CLOSE int listener = fetch_from_new_socket();
+    AUTO_CLOSE int listener = fetch_from_new_socket(true);
     AUTO_CLOSE int fd = -1;
-    listen(listener, 1);
     UNTIL((fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK)) >= 0);
     char request[256];
     UNTIL(read(fd, request, sizeof request) > 0);
@@ -209,7 +209,7 @@ static void other_servers_replies_are_read_or_refused(void **state) {
     expect_failure(ECONNRESET, "before its reply was complete");
     fetch_from_one_who_says("SSH-2.0-OpenSSH\r\n");
     expect_failure(EPROTO, "cannot read the reply from 127.0.0.1:");
-    int deaf = fetch_from_new_socket();
+    int deaf = fetch_from_new_socket(false);
     expect_failure(ECONNREFUSED, "cannot connect to 127.0.0.1:");
     close(deaf);
 }
