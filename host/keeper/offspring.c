@@ -1,38 +1,19 @@
 #include "host/keeper/offspring.h"
 
+#include "host/keeper/standstill.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/family.h"
-#include <signal.h>
 #include <sys/resource.h>
-
-#define MAX_PASSES 16
-
-static bool is_signalled;
-
-/* Again until a pass finds no more, as one that is not yet stopped may start another. */
-static int signal_all(int signal, struct error *err) {
-    size_t earlier = 0;
-    for (int pass = 0; pass < MAX_PASSES; pass++) {
-        AUTO(family_free) struct family family;
-        if (family_read(&family) < 0) return error_errno(err, "list the sandbox's processes");
-        size_t count = family_signal_below(&family, getpid(), signal);
-        if (count == earlier || signal == SIGCONT) break;
-        earlier = count;
-    }
-    return 0;
-}
 
 int offspring_halt(struct machine *machine, struct error *err) {
     const struct driver *driver = machine->driver;
     if (machine->is_stopped) return 0;
     if (driver->stop) return driver->open(machine, err) < 0 ? -1 : driver->stop(machine, err);
-    is_signalled = true;
-    return signal_all(SIGSTOP, err);
+    return standstill_begin(err);
 }
 
 int offspring_go_on(struct machine *machine, struct error *err) {
-    if (is_signalled && signal_all(SIGCONT, err) < 0) return -1;
-    is_signalled = false;
+    standstill_end();
     return machine->driver->go_on ? machine->driver->go_on(machine, err) : 0;
 }
 

@@ -3,7 +3,6 @@
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/base/macros.h"
-#include <signal.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -77,17 +76,4 @@ void family_free(struct family *family) {
 uint64_t family_cpu_below_ms(const struct family *family, pid_t ancestor) {
     const struct relative *relative = find(family, ancestor);
     return relative ? relative->below_ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK) : 0;
-}
-
-static bool descends(const struct family *family, const struct relative *relative, pid_t ancestor) {
-    for (int depth = 0; relative && depth < MAX_DEPTH; depth++, relative = find(family, relative->parent))
-        if (relative->parent == ancestor) return true;
-    return false;
-}
-
-size_t family_signal_below(const struct family *family, pid_t ancestor, int signal) {
-    size_t count = 0;
-    for (size_t i = 0; i < family->count; i++)
-        if (descends(family, &family->all[i], ancestor)) count += kill(family->all[i].pid, signal) == 0;
-    return count;
 }

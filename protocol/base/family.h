@@ -24,5 +24,3 @@ void family_free(struct family *family);
 
 /* The CPU time of a process's descendants, without its own; 0 if it is not there. */
 uint64_t family_cpu_below_ms(const struct family *family, pid_t ancestor);
-/* Signals its descendants, and returns how many there are. */
-size_t family_signal_below(const struct family *family, pid_t ancestor, int signal);

@@ -172,6 +172,17 @@ def test_at_its_limit_a_sandbox_that_cannot_pause_stands_still_and_keeps_its_wor
 
 
 @needs_gvisor
+def test_a_sandbox_that_is_halted_amid_its_forks_goes_on(tmp_path):
+    with serving(tmp_path, *GVISOR, "--on-stop=pause") as server:
+        box = server.create()
+        for _ in range(12):
+            start(server, box, "for i in $(seq 15); do sleep 600 & done")
+            server.restart(signal.SIGTERM)
+            server.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(200)
+        assert run(server, box, "echo alive") == b"alive\n"
+
+
+@needs_gvisor
 def test_what_is_used_while_no_server_runs_is_charged_once(tmp_path):
     with serving(tmp_path, *GVISOR, "--price-cpu", "36", "--price-memory", "2") as server:
         earliest = time.time()
