@@ -92,7 +92,7 @@ def test_image_from_a_registry_gets_what_the_sdks_expect(sdk, server, registry, 
         ".:",
         name,
         "-qq -o Acquire::Retries=0 update",
-        "-qq --no-install-recommends install sudo",
+        "-qq --no-install-recommends install sudo iproute2",
     ]
     assert "user ALL=(ALL:ALL) NOPASSWD: ALL" in output(sandbox, "cat /etc/sudoers.d/kiln", user="root")
     pulls = events(server, f"kind=connection&sandbox={info.build_id}")
