@@ -424,7 +424,8 @@ int kept_launch(kiln_sandbox *sandbox, struct blueprint *blueprint, struct error
 int kept_launch_from(kiln_sandbox *sandbox, const char *shelf, const char *name, uint64_t flags,
                      struct error *err) {
     const struct kiln_sandbox_options *own = &sandbox->options;
-    const struct kiln_sandbox_options options = {.backend = own->backend,
+    const struct backend *saver = flags & KILN_SANDBOX_COLD ? NULL : sandbox->kept.make.backend;
+    const struct kiln_sandbox_options options = {.backend = saver ? saver->name : own->backend,
                                                  .kernel = own->kernel,
                                                  .initrd = own->initrd,
                                                  .kernel_args = own->kernel_args,

@@ -435,10 +435,14 @@ def test_a_snapshot_outlives_its_sandbox_with_or_without_its_memory(vm, server, 
 
 
 def test_a_sandbox_goes_on_after_a_save_of_its_disk_alone_which_ends_its_connections(
-    vm, server, box, outside
+    vm, backend, server, box, outside
 ):
     with reaching(box, COUNTER) as link:
         server.request("POST", f"/sandboxes/{box.id}/snapshots", {"memory": False}).expect(201)
+        if backend == "qemu-vhost":  # whose connections outlast that
+            link.sendall(b"abc")
+            link.shutdown(socket.SHUT_WR)
+            assert link.recv(1) == b"3"
         with contextlib.suppress(ConnectionResetError):
             assert link.recv(1) == b""
     check_egress(box, outside)

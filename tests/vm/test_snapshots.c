@@ -159,7 +159,7 @@ static void one_that_is_damaged_or_needs_another_machine_is_refused_and_kept(voi
         {SET("format", "2"), "has format 2", "newer kiln"},
         {SET("cpu", "\"Z80\""), "needs the CPU Z80", "--cold"},
         {SET("vmm", "\"QEMU 99.1.0\""), "needs QEMU 99.1.0 or later", "--cold"},
-        {SET("backend", "\"other\""), "needs other", "--cold"},
+        {SET("backend", "\"other\""), "needs the back end other", "--cold"},
         {SET("machine", "2"), "devices of a later kiln", "--cold"},
         {SET("memory_bytes", "268435456"), "another size", "--cold"},
     };
