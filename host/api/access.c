@@ -8,6 +8,7 @@
 #include "host/api/ports/pass.h"
 #include "host/api/state.h"
 #include "host/api/verdict.h"
+#include "host/disk/members.h"
 #include "host/http/encoding.h"
 #include "host/service/volumes/catalogue.h"
 #include "host/store/values.h"
@@ -137,7 +138,7 @@ void traffic_token_of(const struct tenant *tenant, char token[static TOKEN_BYTES
     uint8_t digest[SHA256_DIGEST_LENGTH];
     char text[TOKEN_BYTES + sizeof "traffic:"];
     SHA256((const uint8_t *)text, (size_t)snprintf(text, sizeof text, "traffic:%s", tenant->token), digest);
-    for (size_t i = 0; i < TOKEN_BYTES / 2; i++) snprintf(token + 2 * i, 3, "%02x", digest[i]);
+    text_hex(token, digest, TOKEN_BYTES / 2);
 }
 
 static int match_traffic_token(const struct tenant *tenant, const char *given, int code, struct error *err) {
@@ -223,7 +224,7 @@ json_t *access_find_volume(struct call *call, struct error *err) {
     const char *given = strsep(&owner, "."), *name = strsep(&owner, "@");
     json_auto_t *volume = owner ? volume_find(call->service->broker, owner, name, secret, err) : NULL;
     if (volume && strlen(given) == strlen(secret) && CRYPTO_memcmp(given, secret, strlen(secret)) == 0 &&
-        strcmp(json_string_value(json_object_get(volume, "id")), call->segments[0]) == 0 &&
+        strcmp(text_or_null(volume, "id"), call->segments[0]) == 0 &&
         keyring_has_owner(call->service->keyring, owner)) {
         snprintf(call->caller.name, sizeof call->caller.name, "token");
         snprintf(call->caller.owner, sizeof call->caller.owner, "%s", owner);

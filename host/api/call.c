@@ -37,6 +37,11 @@ bool call_is_open(const struct call *call) {
 
 /* ---- The exchange's callbacks ---- */
 
+const char *call_query(const struct call *call, const char *name) {
+    const char *value = http_query(call->exchange, name);
+    return value && value[0] ? value : NULL;
+}
+
 static size_t on_body(void *data, struct bytes bytes) {
     struct call *call = data;
     return call_is_open(call) && call->events->on_body ? call->events->on_body(call, bytes) : bytes.len;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "host/api/route.h"
-#include "host/cluster/values.h"
+#include "host/cluster/identity.h"
 #include "host/http/server.h"
 #include "host/service/order.h"
 
@@ -80,6 +80,8 @@ struct call *call_open(struct api *api, struct http_exchange *exchange);
 struct call *call_hold(struct call *call);
 void call_release(struct call *call);
 bool call_is_open(const struct call *call);
+/* A parameter of its URL; NULL if that is missing or empty. */
+const char *call_query(const struct call *call, const char *name);
 
 /* `events` is borrowed. */
 void call_watch(struct call *call, const struct call_events *events);

@@ -3,6 +3,7 @@
 #include "host/api/verdict.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
 #include <openssl/sha.h>
 #include <search.h>
 #include <string.h>
@@ -109,7 +110,7 @@ static int digest_of(json_t *value, char hex[static DIGEST_BYTES]) {
     json_decref(value);
     if (!text) return -1;
     SHA256((const uint8_t *)text, strlen(text), digest);
-    for (size_t i = 0; i < sizeof digest; i++) snprintf(hex + 2 * i, 3, "%02x", digest[i]);
+    text_hex(hex, digest, sizeof digest);
     return 0;
 }
 

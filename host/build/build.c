@@ -31,8 +31,8 @@ static int read_network(struct build *build, struct error *err) {
                                                    rules_in(network),
                                                    ceiling ? &build->ceiling : NULL,
                                                    count_at(network, "own_port"),
-                                                   text_at(network, "resolver"),
-                                                   text_at(network, "proxy"),
+                                                   text_or_null(network, "resolver"),
+                                                   text_or_null(network, "proxy"),
                                                    count_at(network, "max_connections"),
                                                    count_at(network, "max_bytes"),
                                                    .on_connection = on_connection};
@@ -49,8 +49,9 @@ static void allow_many_descriptors(void) {
 }
 
 int build_open(struct build *build, json_t *task, struct error *err) {
-    struct kiln_broker_options where = {sizeof where, text_at(task, "home"), text_at(task, "images"),
-                                        .helpers = text_at(task, "helpers")};
+    struct kiln_broker_options where = {sizeof where, text_or_null(task, "home"),
+                                        text_or_null(task, "images"),
+                                        .helpers = text_or_null(task, "helpers")};
     kiln_error cause;
     *build = (struct build){task, .work = NO_FOLDER, .cache_fd = -1};
     if ((errno = -uv_loop_init(&build->loop))) return error_errno(err, "make an event loop");
@@ -58,7 +59,7 @@ int build_open(struct build *build, json_t *task, struct error *err) {
     allow_many_descriptors();
     if (kiln_broker_open(&build->loop, &where, &build->broker, &cause) < 0)
         return error_from_kiln(err, &cause);
-    build->shelf = OR_DEFAULT(text_at(task, "shelf"), kiln_broker_images(build->broker));
+    build->shelf = OR_DEFAULT(text_or_null(task, "shelf"), kiln_broker_images(build->broker));
     return read_network(build, err);
 }
 

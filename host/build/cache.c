@@ -26,7 +26,7 @@ static struct key_name name_of(const struct digest *key) {
 
 /* An owner's name may be anything, so any other than a plain one is replaced by its digest. */
 static int open_cache(struct build *build, struct error *err) {
-    const char *name = OR_DEFAULT(text_at(build->task, "cache"), "local"),
+    const char *name = OR_DEFAULT(text_or_null(build->task, "cache"), "local"),
                *home = kiln_broker_home(build->broker);
     struct digest stand_in = digest_of_json(json_pack("[s]", name));
     char path[PATH_MAX];

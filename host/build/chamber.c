@@ -36,7 +36,7 @@ int chamber_open_as(struct chamber *chamber, struct build *build, struct kiln_sa
     kiln_error cause;
     *chamber = (struct chamber){.build = build};
     options.size = sizeof options;
-    options.backend = text_at(build->task, "backend");
+    options.backend = text_or_null(build->task, "backend");
     /* gVisor has no disk to take a layer from, and runs what a VM has built. */
     if (strcmp(OR_DEFAULT(kiln_backend_choose(options.backend, NULL), ""), "gvisor") == 0)
         options.backend = "auto";

@@ -6,7 +6,7 @@
 
 int make_from_snapshot(struct stage *stage, struct error *err) {
     struct build *build = stage->build;
-    const char *snapshot = OR_DEFAULT(text_at(build->task, "snapshot"), "");
+    const char *snapshot = text_at(build->task, "snapshot");
     char shelf[PATH_MAX];
     AUTO(chamber_close) struct chamber chamber;
     struct kiln_sandbox_options options = {.snapshot = snapshot,

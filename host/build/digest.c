@@ -28,7 +28,7 @@ struct digest digester_finish(struct digester *digester) {
     digester_add(digester, "", 0);
     insist(EVP_DigestFinal(digester->context, bytes, NULL));
     digester_free(digester);
-    for (size_t i = 0; i < sizeof bytes; i++) snprintf(digest.hex + 2 * i, 3, "%02x", bytes[i]);
+    text_hex(digest.hex, bytes, sizeof bytes);
     return digest;
 }
 

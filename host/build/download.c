@@ -115,14 +115,14 @@ static void on_dialled(void *data, int fd, const struct ip *ip, const struct err
         {"Accept", request->accept},
         {"Authorization", hop->is_first_host ? request->authorization : NULL},
         {0}};
-    struct fetch_options options = {.url = hop->url->text,
-                                    .authority =
-                                        text_at(json_object_get(hop->build->task, "network"), "authority"),
-                                    .headers = headers,
-                                    .on_head = on_head,
-                                    .on_body = on_body,
-                                    .on_done = on_fetched,
-                                    .data = hop};
+    struct fetch_options options = {
+        .url = hop->url->text,
+        .authority = text_or_null(json_object_get(hop->build->task, "network"), "authority"),
+        .headers = headers,
+        .on_head = on_head,
+        .on_body = on_body,
+        .on_done = on_fetched,
+        .data = hop};
     struct error err;
     if (ip) ip_format(ip, hop->address);
     if (error || fetch_start_over(&hop->build->loop, fd, &options, &hop->fetch, &err) < 0) {

@@ -73,12 +73,13 @@ static int write_archive(const struct image *image, int to, struct error *err) {
 }
 
 int export_write(struct build *build, struct error *err) {
-    const char *path = OR_DEFAULT(text_at(build->task, "path"), "");
+    const char *path = text_at(build->task, "path");
     AUTO(image_close) struct image image;
     AUTO(draft_discard) struct draft draft = NO_DRAFT;
     AUTO_FREE char *folder = strdup(path), *name = strdup(path);
     struct stat there;
-    if (image_open(&image, build->shelf, kiln_image_name(text_at(build->task, "name")), err) < 0) return -1;
+    if (image_open(&image, build->shelf, kiln_image_name(text_or_null(build->task, "name")), err) < 0)
+        return -1;
     if (stat(path, &there) == 0 && !S_ISREG(there.st_mode))
         return error_set(err, EINVAL, "%s is there already, and is no regular file", path);
     /* Left open for the draft. */
@@ -107,8 +108,8 @@ int stage_from_export(struct stage *stage, const struct bundle *bundle, struct e
     struct digest root, expected;
     if (!settings || check_format(settings, "image.json", IMAGE_FORMAT, err) < 0 ||
         image_from_settings(&image, settings, err) < 0 ||
-        digest_parse(&root, text_at(head, "root"), err) < 0 ||
-        digest_parse(&expected, text_at(head, "settings"), err) < 0)
+        digest_parse(&root, text_or_null(head, "root"), err) < 0 ||
+        digest_parse(&expected, text_or_null(head, "settings"), err) < 0)
         return -1;
     if (strcmp(digest_of_json(json_incref(settings)).hex, expected.hex) != 0)
         return error_set(err, EBADMSG, "its image.json is damaged or has changed");

@@ -45,7 +45,7 @@ static bool looks_like_a_path(const char *source) {
 }
 
 int make_from_import(struct stage *stage, struct error *err) {
-    const char *source = OR_DEFAULT(text_at(stage->build->task, "source"), "");
+    const char *source = text_at(stage->build->task, "source");
     struct stat status;
     if (text_starts_with(source, REGISTRY_SCHEME))
         return stage_from_registry(stage, source + strlen(REGISTRY_SCHEME), err);

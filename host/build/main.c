@@ -51,7 +51,7 @@ static int prune(struct build *build, json_t **result, struct error *err) {
 static int check_archive(struct build *build, json_t **result, struct error *err) {
     (void)result;
     AUTO(fingerprint_free) struct fingerprint print = fingerprint_before(NULL);
-    AUTO_CLOSE int fd = open(OR_DEFAULT(text_at(build->task, "path"), ""), O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int fd = open(text_at(build->task, "path"), O_RDONLY | O_CLOEXEC);
     if (fd < 0) return error_errno(err, "open the archive");
     return pour_tarball(&(struct tarball){fd, "the archive"}, &print.sink, err);
 }
@@ -86,7 +86,7 @@ static int perform(json_t **result, struct error *err) {
     AUTO(build_close) struct build build;
     if (build_open(&build, task, err) < 0) return -1;
     for (size_t i = 0; i < COUNT_OF(actions); i++) {
-        if (strcmp(actions[i].name, OR_DEFAULT(text_at(task, "action"), "")) != 0) continue;
+        if (strcmp(actions[i].name, text_at(task, "action")) != 0) continue;
         return actions[i].make ? make_image(&build, actions[i].make, result, err)
                                : actions[i].run(&build, result, err);
     }

@@ -22,7 +22,7 @@ bool shelf_has_recipe(const struct build *build, const char *name) {
 }
 
 static const char *name_of(const struct build *build) {
-    return OR_DEFAULT(text_at(build->task, "name"), "");
+    return text_at(build->task, "name");
 }
 
 int shelf_check_name(const struct build *build, struct error *err) {
@@ -94,7 +94,7 @@ static int apply_task(struct stage *stage, struct error *err) {
             stage_set(stage, sizes[i], json_incref(json_object_get(task, sizes[i])), err) < 0)
             return -1;
     for (size_t i = 0; i < COUNT_OF(commands); i++) {
-        const char *line = text_at(task, commands[i]);
+        const char *line = text_or_null(task, commands[i]);
         if (line && stage_set(stage, commands[i], line[0] ? json_pack("[sss]", "/bin/sh", "-c", line) : NULL,
                               err) < 0)
             return -1;

@@ -24,7 +24,7 @@ void stage_close(struct stage *stage) {
 /* ---- Settings ---- */
 
 static const char *user_of(const struct stage *stage) {
-    return OR_DEFAULT(text_at(stage->settings, "user"), "");
+    return text_at(stage->settings, "user");
 }
 
 int stage_set(struct stage *stage, const char *key, json_t *value, struct error *err) {
@@ -64,7 +64,7 @@ int stage_join_start(struct stage *stage, struct error *err) {
 /* With no working folder it stays relative, and starts at the user's home as jobs do. */
 static int resolve(const struct stage *stage, const char *path, char whole[static PATH_MAX],
                    struct error *err) {
-    const char *workdir = path[0] == '/' ? "" : OR_DEFAULT(text_at(stage->settings, "workdir"), "");
+    const char *workdir = path[0] == '/' ? "" : text_at(stage->settings, "workdir");
     const char *joint = workdir[0] && workdir[strlen(workdir) - 1] != '/' ? "/" : "";
     return text_format(whole, PATH_MAX, "%s%s%s", workdir, joint, path) < 0 ? error_errno(err, "%.200s", path)
                                                                             : 0;
@@ -204,7 +204,7 @@ int stage_run(struct stage *stage, json_t *argv, json_t *more_env, const char *u
     if (!env || !arguments || !settings) return error_no_memory(err);
     struct kiln_job_options job = {.argv = arguments,
                                    .env = settings,
-                                   .workdir = text_at(stage->settings, "workdir"),
+                                   .workdir = text_or_null(stage->settings, "workdir"),
                                    .user = OR_DEFAULT(user, user_of(stage))};
     struct digest key = key_of(stage, json_pack("[sOOs?s]", "run", argv, env, job.workdir, job.user));
     int is_recalled = recall(stage, &key, err);

@@ -22,7 +22,7 @@ static const char *argument(const json_t *step, size_t index) {
 }
 
 static const char *given_at(const json_t *object, const char *key) {
-    const char *text = text_at(object, key);
+    const char *text = text_or_null(object, key);
     return text && text[0] ? text : NULL;
 }
 
@@ -79,7 +79,7 @@ static int take_workdir(struct stage *stage, const json_t *step, struct error *e
     if (strcmp(json_string_value(path), "/") == 0 ||
         strcmp(json_string_value(path), "/home/" TEMPLATE_USER) == 0)
         return stage_set(stage, "workdir", TAKE(path), err);
-    if (!text_at(stage->settings, "workdir") && stage_set(stage, "workdir", json_string("/"), err) < 0)
+    if (!text_or_null(stage->settings, "workdir") && stage_set(stage, "workdir", json_string("/"), err) < 0)
         return -1;
     return stage_set_workdir(stage, json_string_value(path), err);
 }
@@ -103,14 +103,14 @@ static int take_copy(struct stage *stage, const json_t *step, struct error *err)
     if (!owner) return -1;
     struct place place = {.destination = json_string_value(destination),
                           .owner = json_string_length(owner) ? json_string_value(owner)
-                                                             : text_at(stage->settings, "user"),
+                                                             : text_or_null(stage->settings, "user"),
                           .mode = strtoull(mode, NULL, 8),
                           .sets_mode = mode[0]};
     if (mode[strspn(mode, "01234567")] || place.mode > ALLPERMS) {
         error_format(err, EINVAL, "\"%.100s\" is no mode", mode);
         return error_remedy(err, "give it in octal, as in 0755");
     }
-    return template_copy(stage, OR_DEFAULT(text_at(step, "filesHash"), ""), argument(step, 0), place, err);
+    return template_copy(stage, text_at(step, "filesHash"), argument(step, 0), place, err);
 }
 
 static const struct verb {
@@ -124,7 +124,7 @@ static const struct verb {
 
 static int take_step(struct stage *stage, const json_t *step, size_t number, size_t count,
                      struct error *err) {
-    const char *type = OR_DEFAULT(text_at(step, "type"), "");
+    const char *type = text_at(step, "type");
     const struct verb *verb = verbs;
     while (verb < verbs + COUNT_OF(verbs) && strcasecmp(verb->type, type) != 0) verb++;
     if (verb == verbs + COUNT_OF(verbs)) return error_set(err, ENOTSUP, "there is no step \"%.100s\"", type);
@@ -163,9 +163,9 @@ static int start_from_registry(struct stage *stage, const char *image, struct er
 }
 
 static int take_base(struct stage *stage, const json_t *body, size_t count, struct error *err) {
-    const char *folder = text_at(stage->build->task, "base"), *image = given_at(body, "fromImage");
+    const char *folder = text_or_null(stage->build->task, "base"), *image = given_at(body, "fromImage");
     char title[1000];
-    snprintf(title, sizeof title, "FROM %s", image ?: OR_DEFAULT(text_at(body, "fromTemplate"), ""));
+    snprintf(title, sizeof title, "FROM %s", image ?: text_at(body, "fromTemplate"));
     tell_step(0, count, 0, title);
     stage->skips_cache |= flag_at(body, "force");
     if (!folder && !image) return error_set(err, EINVAL, "the template is built from nothing");
@@ -182,7 +182,7 @@ static int take_base(struct stage *stage, const json_t *body, size_t count, stru
 /* It keeps its folder in a template that is built from this one, and sets another. */
 static int set_command(struct stage *stage, const char *key, const char *line, struct error *err) {
     json_t *argv = json_pack("[ssssss]", "/bin/sh", "-c", "cd \"${1:-$HOME}\" && exec /bin/bash -l -c \"$2\"",
-                             key, OR_DEFAULT(text_at(stage->settings, "workdir"), ""), OR_DEFAULT(line, ""));
+                             key, text_at(stage->settings, "workdir"), OR_DEFAULT(line, ""));
     if (!argv) return error_no_memory(err);
     if (!line) json_decref(TAKE(argv));
     return stage_set(stage, key, argv, err);

@@ -95,7 +95,8 @@ static int open_upload(const struct build *build, const char *hash, struct error
     char path[PATH_MAX];
     if (!hash[0] || hash[strspn(hash, "0123456789abcdef")])
         return error_set(err, EINVAL, "\"%.200s\" is not a hash of files", hash);
-    if (text_format(path, sizeof path, "%s/%s", OR_DEFAULT(text_at(build->task, "uploads"), "."), hash) < 0)
+    if (text_format(path, sizeof path, "%s/%s", OR_DEFAULT(text_or_null(build->task, "uploads"), "."), hash) <
+        0)
         return error_errno(err, "find its files");
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd >= 0 || errno != ENOENT) return fd < 0 ? error_errno(err, "open its files") : fd;

@@ -4,18 +4,6 @@
 #include "protocol/base/io.h"
 #include "protocol/base/utf8.h"
 
-const char *text_at(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
-
-bool flag_at(const json_t *object, const char *key) {
-    return json_is_true(json_object_get(object, key));
-}
-
-uint64_t count_at(const json_t *object, const char *key) {
-    return (uint64_t)MAX(json_integer_value(json_object_get(object, key)), 0);
-}
-
 const char **texts_of(const json_t *array) {
     const char **texts = calloc(json_array_size(array) + 1, sizeof *texts);
     for (size_t i = 0; texts && i < json_array_size(array); i++)

@@ -1,17 +1,10 @@
-/* Reads JSON values that may be missing or of another kind. */
+/* Reads JSON that comes from outside, and may be of any shape. */
 #pragma once
 
+#include "host/disk/members.h"
 #include "protocol/base/error.h"
-#include <jansson.h>
-#include <stdbool.h>
-#include <stdint.h>
 
 #define MAX_DOCUMENT_BYTES (16 * MIB)
-
-/* These give NULL, false or 0 for what is not there. */
-const char *text_at(const json_t *object, const char *key);
-bool flag_at(const json_t *object, const char *key);
-uint64_t count_at(const json_t *object, const char *key);
 
 /* A list that ends with NULL, to be freed, and that borrows the array's strings. NULL when out of memory. */
 const char **texts_of(const json_t *array);

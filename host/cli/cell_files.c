@@ -1,5 +1,6 @@
 #include "host/cli/cell_files.h"
 
+#include "host/disk/members.h"
 #include "protocol/base/buffer.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/utf8.h"
@@ -60,7 +61,7 @@ static int add_notebook(json_t *cells, struct bytes text, const char *language, 
         return error_set(err, EINVAL, "it is a notebook in %.40s, and kiln has no such cells", own);
     for (size_t i = 0; i < json_array_size(list); i++) {
         const json_t *cell = json_array_get(list, i);
-        if (strcmp(OR_DEFAULT(json_string_value(json_object_get(cell, "cell_type")), ""), "code") == 0 &&
+        if (says(cell, "cell_type", "code") &&
             add_notebook_cell(cells, json_object_get(cell, "source"), language, err) < 0)
             return -1;
     }

@@ -10,6 +10,7 @@
 #include "host/cli/relay.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
+#include "host/disk/members.h"
 #include "host/store/audit_cell.h"
 #include "host/store/cell_lines.h"
 #include "protocol/base/cleanup.h"
@@ -149,8 +150,8 @@ static void run_cell(struct notebook *notebook, const json_t *cell) {
     const struct settings *settings = run->settings;
     struct kiln_cell_options options = {
         .size = sizeof options,
-        .code = json_string_value(json_object_get(cell, "code")),
-        .language = json_string_value(json_object_get(cell, "language")),
+        .code = text_or_null(cell, "code"),
+        .language = text_or_null(cell, "language"),
         .lasting_env = run->outfit.cell_env.items,
         .soft_timeout_ms = settings->job.soft_timeout_ms,
         .timeout_ms = settings->job.timeout_ms,

@@ -61,7 +61,7 @@ void say_quoted(const char *lines) {
 void say_error(const struct error *err) {
     if (taker) {
         is_saying_error = true;
-        say("%s%s%s", err->message, err->remedy[0] ? "; " : "", err->remedy);
+        say("%s%s%s", ERROR_WORDS(err));
         is_saying_error = false;
         return;
     }

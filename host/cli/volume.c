@@ -2,9 +2,9 @@
 #include "host/cli/command.h"
 #include "host/cli/library.h"
 #include "host/cli/operator/logbook.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "host/service/volumes/catalogue.h"
 #include "host/store/keyring.h"
 #include "protocol/base/cleanup.h"
@@ -67,9 +67,8 @@ static struct phrase phrase_of_holders(const json_t *holders) {
     const json_t *first = json_array_get(holders, 0);
     if (count == 0) return phrase_of("-");
     if (count > 1) return phrase_of("%zu sandboxes", count);
-    return phrase_of("%s (%s%s)", member_text(first, "sandbox"),
-                     json_is_true(json_object_get(first, "read_only")) ? "reads" : "writes",
-                     json_is_true(json_object_get(first, "paused")) ? ", paused" : "");
+    return phrase_of("%s (%s%s)", text_at(first, "sandbox"), flag_at(first, "read_only") ? "reads" : "writes",
+                     flag_at(first, "paused") ? ", paused" : "");
 }
 
 static void show_volumes(const json_t *volumes) {
@@ -78,15 +77,15 @@ static void show_volumes(const json_t *volumes) {
     for (size_t i = 0; i < json_array_size(volumes); i++) {
         const json_t *volume = json_array_get(volumes, i), *damage = json_object_get(volume, "error");
         if (json_is_object(damage)) {
-            say("warning: %s", member_text(damage, "message"));
-            TABLE_ADD(table, member_text(volume, "name"), "-", "-", "-", "-");
+            say("warning: %s", text_at(damage, "message"));
+            TABLE_ADD(table, text_at(volume, "name"), "-", "-", "-", "-");
             continue;
         }
-        struct phrase size = phrase_of_bytes(member_count(volume, "size_bytes")),
-                      stored = phrase_of_bytes(member_count(volume, "stored_bytes")),
-                      age = phrase_of_time_since(member_text(volume, "created")),
+        struct phrase size = phrase_of_bytes(count_at(volume, "size_bytes")),
+                      stored = phrase_of_bytes(count_at(volume, "stored_bytes")),
+                      age = phrase_of_time_since(text_at(volume, "created")),
                       holders = phrase_of_holders(json_object_get(volume, "holders"));
-        TABLE_ADD(table, member_text(volume, "name"), size.text, stored.text, age.text, holders.text);
+        TABLE_ADD(table, text_at(volume, "name"), size.text, stored.text, age.text, holders.text);
     }
     show_table(table);
 }

@@ -2,6 +2,7 @@
 
 #include "host/cli/home.h"
 #include "host/disk/document.h"
+#include "host/disk/members.h"
 #include "host/store/home_file.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -35,8 +36,7 @@ static enum presence await_server(const char *lock_path, const char *server_path
 static int read_server_file(struct whereabouts *where, const char *path, struct error *err) {
     json_auto_t *document = NULL;
     if (document_load(&document, path, SERVER_FILE_FORMAT, err) < 0) return -1;
-    const char *url = json_string_value(json_object_get(document, "url")),
-               *certificate = json_string_value(json_object_get(document, "certificate"));
+    const char *url = text_or_null(document, "url"), *certificate = text_or_null(document, "certificate");
     if (url && text_format(where->url, sizeof where->url, "%s", url) == 0 &&
         text_format(where->certificate, sizeof where->certificate, "%s", OR_DEFAULT(certificate, "")) == 0)
         return 0;

@@ -1,7 +1,7 @@
 #include "host/cluster/batch.h"
 
 #include "host/cluster/keys.h"
-#include "host/cluster/values.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 /* etcd takes 128 changes at once, and 1.5 MiB. */
@@ -80,9 +80,9 @@ static void on_reply(void *data, json_t *reply, const struct error *failure) {
     const struct etcd *etcd = write->replica->etcd;
     write->call = NULL;
     if (failure) return conclude(write, failure);
-    if (!json_is_true(json_object_get(reply, "succeeded")))
+    if (!flag_at(reply, "succeeded"))
         return conclude(write, &(struct error){ESTALE, "another node has come first", "try again"});
-    write->revision = write->has_put ? number_at(json_object_get(reply, "header"), "revision") : 0;
+    write->revision = write->has_put ? etcd_number(json_object_get(reply, "header"), "revision") : 0;
     write->until_ms = uv_now(etcd->loop) + etcd->patience_ms;
     if (write->revision <= write->replica->revision) conclude(write, NULL);
 }

@@ -1,6 +1,6 @@
 #include "host/cluster/etcd.h"
 
-#include "host/cluster/values.h"
+#include "host/disk/members.h"
 #include "host/http/client.h"
 #include "host/http/tls.h"
 #include "host/loop/handles.h"
@@ -25,6 +25,10 @@ struct etcd_call {
     struct buffer received;
     bool has_streamed;
 };
+
+int64_t etcd_number(const json_t *object, const char *name) {
+    return strtoll(text_at(object, name), NULL, 10);
+}
 
 int etcd_open(struct etcd *etcd, uv_loop_t *loop, const struct etcd_options *options, uint64_t patience_ms,
               struct error *err) {

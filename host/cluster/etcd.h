@@ -28,6 +28,9 @@ struct etcd_events {
     void (*on_message)(void *data, json_t *message); /* for a stream; else NULL */
 };
 
+/* As number_at, for etcd, which writes its numbers as strings. */
+int64_t etcd_number(const json_t *object, const char *name);
+
 /* Close it even if this fails, once its calls are over. */
 int etcd_open(struct etcd *etcd, uv_loop_t *loop, const struct etcd_options *options, uint64_t patience_ms,
               struct error *err);

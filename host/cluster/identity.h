@@ -1,10 +1,11 @@
 /* What a home remembers of being a node. */
 #pragma once
 
-#include "host/cluster/values.h"
+#include "host/disk/members.h"
 #include "protocol/base/error.h"
 
 #define NODE_FILE "node.json"
+#define NODE_NAME_BYTES 64
 #define HOME_ID_BYTES 16
 
 struct identity {

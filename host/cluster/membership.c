@@ -17,7 +17,7 @@ static uint64_t now_ms(const struct membership *membership) {
 /* A lease that has run out is answered with no time. Its time counts from the asking. */
 static void on_lease(void *data, json_t *reply, const struct error *failure) {
     struct membership *membership = data;
-    int64_t left_s = number_at(reply, "TTL");
+    int64_t left_s = etcd_number(reply, "TTL");
     membership->call = NULL;
     /* An etcd that is only slow has until the lease runs out. */
     membership->trouble = failure && failure->code != ETIMEDOUT ? *failure : (struct error){0};

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "host/cluster/replica.h"
-#include "host/cluster/values.h"
+#include "host/disk/members.h"
 
 #define MEMBERS "members" /* by name, until one is removed: {home, address} */
 #define ALIVE "alive"     /* by name, while its lease holds: its status */

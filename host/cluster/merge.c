@@ -1,7 +1,7 @@
 #include "host/cluster/merge.h"
 
-#include "host/cluster/values.h"
 #include "host/disk/document.h"
+#include "host/disk/members.h"
 #include "host/store/budgets.h"
 #include "host/store/home_file.h"
 #include "protocol/base/cleanup.h"

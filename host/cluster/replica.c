@@ -3,7 +3,7 @@
 
 #include "host/cluster/batch.h"
 #include "host/cluster/keys.h"
-#include "host/cluster/values.h"
+#include "host/disk/members.h"
 #include "host/loop/handles.h"
 #include "protocol/base/cleanup.h"
 
@@ -51,13 +51,13 @@ static void on_watch_end(void *data, json_t *reply, const struct error *failure)
 /* etcd may have dropped the history that is wanted, or been restored from a backup. */
 static void on_events(void *data, json_t *message) {
     struct replica *replica = data;
-    replica->must_load |= json_is_true(json_object_get(message, "canceled")) ||
-                          number_at(json_object_get(message, "header"), "revision") < replica->revision;
+    replica->must_load |= flag_at(message, "canceled") ||
+                          etcd_number(json_object_get(message, "header"), "revision") < replica->revision;
     if (replica->must_load) return;
     const json_t *events = json_object_get(message, "events");
     for (size_t i = 0; i < json_array_size(events); i++) {
         const json_t *pair = json_object_get(json_array_get(events, i), "kv");
-        replica->revision = number_at(pair, "mod_revision");
+        replica->revision = etcd_number(pair, "mod_revision");
         absorb(replica, replica->tables, pair);
     }
     batches_review(replica);
@@ -96,11 +96,11 @@ static void on_page(void *data, json_t *page, const struct error *failure) {
     replica->call = NULL;
     if (failure) return;
     replica->loading_revision =
-        OR_DEFAULT(replica->loading_revision, number_at(json_object_get(page, "header"), "revision"));
+        OR_DEFAULT(replica->loading_revision, etcd_number(json_object_get(page, "header"), "revision"));
     const json_t *pairs = json_object_get(page, "kvs"), *last = NULL;
     for (size_t i = 0; i < json_array_size(pairs); i++)
         absorb(replica, replica->loading, last = json_array_get(pairs, i));
-    if (!json_is_true(json_object_get(page, "more"))) return finish_loading(replica);
+    if (!flag_at(page, "more")) return finish_loading(replica);
     AUTO(buffer_free) struct buffer next = {0};
     if (base64_decode(&next, text_at(last, "key")) == 0 && buffer_append(&next, "", 1) == 0)
         load_from(replica, next.memory, next.len);

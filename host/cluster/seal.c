@@ -18,15 +18,11 @@
 
 /* ---- The file ---- */
 
-static void put_hex(char *out, const uint8_t bytes[static SEAL_KEY_BYTES]) {
-    for (size_t i = 0; i < SEAL_KEY_BYTES; i++) snprintf(out + 2 * i, 3, "%02x", bytes[i]);
-}
-
 static int create(const char *home, struct error *err) {
     uint8_t random[SEAL_KEY_BYTES];
     char text[sizeof KEY_PREFIX + 2 * sizeof random];
     if (getentropy(random, sizeof random) < 0) return error_errno(err, "get random bytes");
-    put_hex(stpcpy(text, KEY_PREFIX), random);
+    text_hex(stpcpy(text, KEY_PREFIX), random, sizeof random);
     return home_file_replace(home, CLUSTER_KEY_FILE, text, err);
 }
 
@@ -58,7 +54,7 @@ int seal_load(struct seal *seal, const char *home, bool may_create, struct error
     if (!derive(seal->values_key, key, "values") || !derive(seal->peers_key, key, "peers") ||
         !derive(token, key, "operator"))
         return error_no_memory(err);
-    put_hex(seal->operator_token, token);
+    text_hex(seal->operator_token, token, SEAL_KEY_BYTES);
     return 0;
 }
 

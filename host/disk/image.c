@@ -1,6 +1,7 @@
 #include "host/disk/image.h"
 
 #include "host/disk/document.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <string.h>
@@ -131,8 +132,7 @@ int kernel_find(struct kernel *kernel, const char *images, const char *name, str
     if (load_manifest(&manifest, folder, "kernel.json", KERNEL_FORMAT, err) < 0 ||
         find_part(kernel->vmlinux, folder, "vmlinux", err) < 0)
         return -1;
-    snprintf(kernel->release, sizeof kernel->release, "%s",
-             OR_DEFAULT(json_string_value(json_object_get(manifest, "release")), ""));
+    snprintf(kernel->release, sizeof kernel->release, "%s", text_at(manifest, "release"));
     return find_part(kernel->modules, folder, "modules.cpio", err);
 }
 

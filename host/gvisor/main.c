@@ -62,7 +62,7 @@ static int run(void) {
 }
 
 static int complain(const struct error *err) {
-    fprintf(stderr, "%s%s%s\n", err->message, err->remedy[0] ? "; " : "", err->remedy);
+    fprintf(stderr, "%s%s%s\n", ERROR_WORDS(err));
     return EXIT_FAILURE;
 }
 

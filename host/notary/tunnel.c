@@ -49,8 +49,7 @@ static void answer_with_refusal(struct tunnel *tunnel) {
     const struct error *refusal = &tunnel->rewriter.refusal;
     AUTO_FREE char *answer = NULL;
     char body[sizeof *refusal + 16];
-    snprintf(body, sizeof body, "kiln: %s%s%s\n", refusal->message, refusal->remedy[0] ? "; " : "",
-             refusal->remedy);
+    snprintf(body, sizeof body, "kiln: %s%s%s\n", ERROR_WORDS(refusal));
     int len =
         asprintf(&answer,
                  "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"

@@ -1,5 +1,6 @@
 #include "host/service/custody.h"
 
+#include "host/disk/members.h"
 #include "host/service/tenant.h"
 #include "host/service/vetting.h"
 #include "host/store/secret_fields.h"
@@ -84,7 +85,7 @@ void custody_recall_masks(struct tenant *tenant) {
     json_t *unused;
     json_object_foreach(names, name, unused) {
         const json_t *secret = listing_find(stored, name);
-        const char *value = secret_text(secret, "value");
+        const char *value = text_or_null(secret, "value");
         /* One that has been bound since may have a value that no guest has held. */
         bool is_lent =
             json_object_get(tenant->leased, name) && !json_array_size(json_object_get(secret, "hosts"));

@@ -1,5 +1,6 @@
 #include "host/service/gate.h"
 
+#include "host/disk/members.h"
 #include "host/service/cells.h"
 #include "host/service/licence.h"
 #include "host/service/process.h"
@@ -21,14 +22,10 @@ bool gate_is_offered(const struct service *service) {
 
 /* ---- Refusals ---- */
 
-static const char *text_of(const json_t *entry, const char *member) {
-    return json_string_value(json_object_get(entry, member));
-}
-
 void gate_word_ceiling(const struct service *service, const json_t *entry,
                        char message[static REFUSAL_BYTES]) {
-    const char *rule = text_of(entry, "rule");
-    size_t len = (size_t)snprintf(message, REFUSAL_BYTES, "%.400s", OR_DEFAULT(text_of(entry, "error"), ""));
+    const char *rule = text_or_null(entry, "rule");
+    size_t len = (size_t)snprintf(message, REFUSAL_BYTES, "%.400s", text_at(entry, "error"));
     char *rest = message + len;
     if (!rule) return;
     const char *quote = strpbrk(rule, "*[") ? "'" : "";
@@ -44,15 +41,15 @@ void gate_word_ceiling(const struct service *service, const json_t *entry,
 }
 
 void gate_word_refusal(const struct tenant *tenant, const json_t *entry, char message[static REFUSAL_BYTES]) {
-    const char *rule = text_of(entry, "rule"), *quote = rule && strpbrk(rule, "*[") ? "'" : "";
-    if (!rule || json_is_true(json_object_get(entry, "needs_operator")))
+    const char *rule = text_or_null(entry, "rule"), *quote = rule && strpbrk(rule, "*[") ? "'" : "";
+    if (!rule || flag_at(entry, "needs_operator"))
         gate_word_ceiling(tenant->service, entry, message);
     else
         snprintf(
             message, REFUSAL_BYTES,
             "%.400s; to allow it, add \"%.270s\" to the sandbox's allowOut, or run `kiln network %s --allow "
             "%s%.270s%s`",
-            OR_DEFAULT(text_of(entry, "error"), ""), rule, tenant->id, quote, rule, quote);
+            text_at(entry, "error"), rule, tenant->id, quote, rule, quote);
 }
 
 struct hearing hearing_begin(const struct tenant *tenant) {
@@ -142,7 +139,7 @@ static json_t *allowed_to(const struct tenant *tenant) {
     const json_t *licence = tenant->wishes.licence;
     json_t *allowed = OR_DEFAULT(json_copy(json_object_get(licence, "allow")), json_array()), *name;
     size_t i;
-    if (!json_is_true(json_object_get(licence, "opens_hosts"))) return allowed;
+    if (!flag_at(licence, "opens_hosts")) return allowed;
     json_array_foreach(json_object_get(licence, "secrets"), i, name) {
         const json_t *hosts =
             json_object_get(listing_find(tenant->custody.listing, json_string_value(name)), "hosts");

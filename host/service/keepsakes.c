@@ -1,5 +1,6 @@
 #include "host/service/keepsakes.h"
 
+#include "host/disk/members.h"
 #include "host/service/builds/catalogue.h"
 #include "host/service/order.h"
 #include "host/store/values.h"
@@ -13,12 +14,8 @@
 #define DEFAULT_SUFFIX ":" DEFAULT_TAG /* which E2B's clients may add to a name */
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-:/"
 
-const char *keepsake_text(const json_t *keepsake, const char *member) {
-    return json_string_value(json_object_get(keepsake, member));
-}
-
 static bool is_called(const json_t *keepsake, const char *member, const char *wanted) {
-    const char *name = keepsake_text(keepsake, member);
+    const char *name = text_or_null(keepsake, member);
     size_t len = name ? strlen(name) : 0;
     return name && strncmp(name, wanted, len) == 0 &&
            (!wanted[len] || strcmp(wanted + len, DEFAULT_SUFFIX) == 0);
@@ -28,23 +25,22 @@ json_t *keepsake_find(const struct service *service, const char *owner, const ch
     const char *id;
     json_t *keepsake;
     json_object_foreach(service->keepsakes, id, keepsake) {
-        if (strcmp(keepsake_text(keepsake, "owner"), owner) != 0) continue;
+        if (strcmp(text_or_null(keepsake, "owner"), owner) != 0) continue;
         if (is_called(keepsake, "id", name) || is_called(keepsake, "name", name)) return keepsake;
     }
     return NULL;
 }
 
 static void store(struct service *service, json_t *keepsake, clerk_done *done, void *data) {
-    clerk_put(service->clerk, KEEPSAKE_KIND, keepsake_text(keepsake, "id"), json_incref(keepsake), done,
-              data);
+    clerk_put(service->clerk, KEEPSAKE_KIND, text_or_null(keepsake, "id"), json_incref(keepsake), done, data);
 }
 
 /* Gives one that has been saved the name that it was to have. The snapshot that had it stays, under its id.
  */
 static void take_name(struct service *service, json_t *keepsake) {
-    const char *name = keepsake_text(keepsake, "wanted_name");
+    const char *name = text_or_null(keepsake, "wanted_name");
     if (!name) return;
-    json_t *last = keepsake_find(service, keepsake_text(keepsake, "owner"), name);
+    json_t *last = keepsake_find(service, text_or_null(keepsake, "owner"), name);
     if (last) {
         json_object_set_new(last, "name", json_null());
         store(service, last, NULL, NULL);
@@ -60,14 +56,13 @@ int keepsakes_load(struct service *service, const json_t *on_disk, struct error 
     size_t i;
     json_t *keepsake;
     json_array_foreach(stored, i, keepsake) {
-        const char *id = keepsake_text(keepsake, "id");
-        if (json_integer_value(json_object_get(keepsake, "format")) != DOCUMENT_FORMAT || !id ||
-            !keepsake_text(keepsake, "owner"))
+        const char *id = text_or_null(keepsake, "id");
+        if (number_at(keepsake, "format") != DOCUMENT_FORMAT || !id || !text_or_null(keepsake, "owner"))
             return error_set(err, ENOTSUP, "the database has a snapshot that needs a later kiln");
         /* The document of one that is missing stays, in case it is brought back. */
         if (!json_object_get(on_disk, id)) continue;
         if (json_object_set(service->keepsakes, id, keepsake) < 0) return error_no_memory(err);
-        if (!keepsake_text(keepsake, "wanted_name")) continue;
+        if (!text_or_null(keepsake, "wanted_name")) continue;
         take_name(service, keepsake);
         store(service, keepsake, NULL, NULL);
     }
@@ -89,7 +84,7 @@ static void call_off(struct order *order, const struct error *failure) {
     struct service *service = order->tenant->service;
     /* The save may still succeed without this server. */
     if (!service->is_closing)
-        clerk_remove(service->clerk, KEEPSAKE_KIND, keepsake_text(keepsake, "id"), NULL, NULL);
+        clerk_remove(service->clerk, KEEPSAKE_KIND, text_or_null(keepsake, "id"), NULL, NULL);
     struct error gone;
     order_finish(order, tenant_check(order->tenant, &gone) < 0 ? &gone : failure);
 }
@@ -143,7 +138,7 @@ static void on_announced(void *data, json_t *result, const struct error *failure
     if (failure || tenant_check(order->tenant, &gone) < 0) {
         call_off(order, failure ?: &gone);
     } else if ((order->is_disk_only ? kiln_sandbox_save_disk : kiln_sandbox_snapshot)(
-                   order->tenant->sandbox, keepsake_text(order->keepsake, "id"), on_saved, order, &cause) <
+                   order->tenant->sandbox, text_or_null(order->keepsake, "id"), on_saved, order, &cause) <
                0) {
         call_off_for(order, &cause);
     }
@@ -212,9 +207,9 @@ void snapshot_remove_later(struct service *service, const char *name, removal_do
 void keepsake_remove(struct service *service, json_t *keepsake, const char *actor, removal_done *done,
                      void *data) {
     json_auto_t *held = json_incref(keepsake);
-    const char *id = keepsake_text(held, "id");
+    const char *id = text_or_null(held, "id");
     audit_record(service->clerk,
-                 &(struct audit_event){KEEPSAKE_KIND, keepsake_text(held, "owner"), actor, .text = id,
+                 &(struct audit_event){KEEPSAKE_KIND, text_or_null(held, "owner"), actor, .text = id,
                                        .detail = json_pack("{ss}", "action", "remove")});
     json_object_del(service->keepsakes, id);
     snapshot_remove_later(service, id, done, data);

@@ -12,8 +12,6 @@ int keepsakes_load(struct service *service, const json_t *on_disk, struct error 
 
 /* By its id or its name; the result is borrowed. */
 json_t *keepsake_find(const struct service *service, const char *owner, const char *name);
-/* NULL for a null. */
-const char *keepsake_text(const json_t *keepsake, const char *member);
 
 typedef void removal_done(void *data, const struct error *failure);
 

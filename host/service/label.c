@@ -1,5 +1,6 @@
 #include "host/service/label.h"
 
+#include "host/disk/members.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
@@ -33,8 +34,7 @@ static int add_variables(char ***next, json_t *variables, struct error *err) {
 int variables_make(char ***env, const struct tenant *tenant, json_t *own, struct error *err) {
     json_t *shared = tenant ? tenant->wishes.env : NULL;
     const json_t *licence = tenant ? tenant->wishes.licence : NULL;
-    const json_t *secrets =
-        json_is_true(json_object_get(licence, "names_secrets")) ? json_object_get(licence, "secrets") : NULL;
+    const json_t *secrets = flag_at(licence, "names_secrets") ? json_object_get(licence, "secrets") : NULL;
     char **next = *env = calloc(OWN_VARIABLES + json_array_size(secrets) + json_object_size(shared) +
                                     json_object_size(own) + 1,
                                 sizeof **env);
@@ -112,7 +112,7 @@ char *label_command_line(const json_t *argv) {
 }
 
 static double seconds_in(const json_t *label, const char *member) {
-    return (double)json_integer_value(json_object_get(label, member)) / 1000;
+    return (double)number_at(label, member) / 1000;
 }
 
 void label_word_warning(const json_t *label, char message[static LABEL_WARNING_BYTES]) {

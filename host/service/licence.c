@@ -1,5 +1,6 @@
 #include "host/service/licence.h"
 
+#include "host/disk/members.h"
 #include "host/service/service.h"
 #include "host/store/grant.h"
 #include "host/store/secret_fields.h"
@@ -179,7 +180,7 @@ int licence_check(const json_t *licence, struct error *err) {
 /* ---- Reading one ---- */
 
 const char *licence_bridge(const json_t *licence) {
-    return json_string_value(json_object_get(licence, "bridge"));
+    return text_or_null(licence, "bridge");
 }
 
 json_t *licence_describe(const json_t *licence, bool with_values) {

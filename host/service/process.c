@@ -1,5 +1,6 @@
 #include "host/service/process.h"
 
+#include "host/disk/members.h"
 #include "host/service/label.h"
 #include "host/service/lifecycle.h"
 #include "host/store/audit_cell.h"
@@ -14,7 +15,7 @@
 #define FLOWING_BYTES (256 * KIB) /* of a window, beside what the guest keeps for the transcript */
 
 const char *process_text(const struct process *process, const char *member) {
-    return json_string_value(json_object_get(process->label, member));
+    return text_or_null(process->label, member);
 }
 
 /* ---- Readers ---- */
@@ -251,8 +252,8 @@ static void enrol(struct process *process, json_t *argv, const char *actor) {
     struct tenant *tenant = process->tenant;
     struct clerk *clerk = tenant->service->clerk;
     uint64_t id = kiln_job_id(process->job);
-    process->is_terminal = json_is_true(json_object_get(process->label, "terminal"));
-    process->takes_input = json_is_true(json_object_get(process->label, "input"));
+    process->is_terminal = flag_at(process->label, "terminal");
+    process->takes_input = flag_at(process->label, "input");
     list_append(&tenant->processes, &process->in_tenant);
 
     AUTO_FREE char *line = label_command_line(argv);
@@ -303,7 +304,7 @@ static void end_missing(void *data, json_t *events, const struct error *failure)
     struct tenant *tenant = data;
     for (size_t i = 0; !failure && tenant->state == TENANT_RUNNING && i < json_array_size(events); i++) {
         const json_t *event = json_array_get(events, i);
-        uint64_t id = (uint64_t)json_integer_value(json_object_get(event, "job"));
+        uint64_t id = (uint64_t)number_at(event, "job");
         if (json_is_null(json_object_get(event, "ended")) && !has_process(tenant, id) &&
             !tenant->service->is_closing)
             audit_end(tenant->service->clerk, tenant->id, id,

@@ -1,5 +1,6 @@
 #include "host/service/recovery.h"
 
+#include "host/disk/members.h"
 #include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
 #include "host/store/values.h"
@@ -45,7 +46,7 @@ static void recover(struct recovery *recovery, struct tenant *tenant) {
     const json_t *pause = json_object_get(recovery->on_disk, tenant->id);
     custody_recall_masks(tenant);
     tenant->has_paused = pause;
-    tenant->has_memory = json_is_true(json_object_get(pause, "has_memory"));
+    tenant->has_memory = flag_at(pause, "has_memory");
     meter_recall(tenant);
     bool is_there = json_object_del(recovery->running, tenant->id) == 0;
     if (tenant->is_halted)
@@ -53,7 +54,7 @@ static void recover(struct recovery *recovery, struct tenant *tenant) {
     else if (is_there)
         recovery->pending += lifecycle_adopt(tenant, &recovery->launcher);
     else
-        lifecycle_miss_vm(tenant, json_integer_value(json_object_get(pause, "created_ms")));
+        lifecycle_miss_vm(tenant, number_at(pause, "created_ms"));
     recovery->paused += tenant->state == TENANT_PAUSED;
     recovery->lost += tenant->state == TENANT_ENDED;
 }

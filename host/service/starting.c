@@ -1,4 +1,5 @@
 /* The orders that start VMs: create, connect and fork. */
+#include "host/disk/members.h"
 #include "host/service/builds/catalogue.h"
 #include "host/service/builds/janitor.h"
 #include "host/service/gate.h"
@@ -49,9 +50,9 @@ static struct kiln_sandbox_options options_to_create(const struct order *order) 
         options.image = order->image;
         options.images = order->images;
     } else if (keepsake) {
-        options.snapshot = keepsake_text(keepsake, "id");
+        options.snapshot = text_or_null(keepsake, "id");
     } else if (built) {
-        options.image = member_text(built, "id");
+        options.image = text_or_null(built, "id");
         options.images = tenant->service->yard->images;
     } else {
         options.image = tenant->wishes.template;

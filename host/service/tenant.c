@@ -1,5 +1,6 @@
 #include "host/service/tenant.h"
 
+#include "host/disk/members.h"
 #include "host/service/volumes/catalogue.h"
 #include "host/service/webhook.h"
 #include "protocol/base/cleanup.h"
@@ -128,7 +129,7 @@ int tenant_check(const struct tenant *tenant, struct error *err) {
     }
     if (tenant->move) {
         error_format(err, ENOT_SERVING, "the sandbox %s is on its way to the node %s", tenant->id,
-                     json_string_value(json_object_get(tenant->move, "node")));
+                     text_or_null(tenant->move, "node"));
         return error_remedy(err, "try again shortly");
     }
     if (tenant->state == TENANT_PAUSED) {
@@ -246,15 +247,14 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
         error_format_remedy(err, "use the kiln that wrote it, or a later one");
         return NULL;
     }
-    wishes.mask_host = json_string_value(json_object_get(document, "mask_host"));
+    wishes.mask_host = text_or_null(document, "mask_host");
     wishes.licence = json_object_get(document, "licence");
     wishes.mounts = json_object_get(document, "mounts");
     snprintf(wishes.template, sizeof wishes.template, "%s", template);
-    struct tenant *tenant =
-        tenant_new(service, owner, json_string_value(json_object_get(document, "key")), &wishes, err);
+    struct tenant *tenant = tenant_new(service, owner, text_or_null(document, "key"), &wishes, err);
     if (!tenant) return NULL;
-    tenant->is_halted = json_is_true(json_object_get(document, "is_halted"));
-    tenant->moves = (uint64_t)json_integer_value(json_object_get(document, "moves"));
+    tenant->is_halted = flag_at(document, "is_halted");
+    tenant->moves = (uint64_t)number_at(document, "moves");
     tenant->move = json_incref(json_object_get(document, "move"));
 
     char *base = (char *)tenant;
@@ -264,9 +264,8 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
             json_integer_value(json_object_get(document, numbers[i].name));
     for (size_t i = 0; i < COUNT_OF(flags); i++)
         *(bool *)(base + flags[i].offset) = json_is_true(json_object_get(document, flags[i].name));
-    const char *seed = json_string_value(json_object_get(document, "seed"));
-    snprintf(tenant->ticket, sizeof tenant->ticket, "%s",
-             json_string_value(json_object_get(document, "ticket")) ?: "");
+    const char *seed = text_or_null(document, "seed");
+    snprintf(tenant->ticket, sizeof tenant->ticket, "%s", text_or_null(document, "ticket") ?: "");
     if (seed) snprintf(tenant->seed, sizeof tenant->seed, "%s", seed);
     json_object_update(tenant->leased, json_object_get(document, "leased"));
     /* A record that says nothing of the network reaches nothing, and nobody reaches its ports. */

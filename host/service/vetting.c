@@ -1,5 +1,6 @@
 #include "host/service/vetting.h"
 
+#include "host/disk/members.h"
 #include "host/store/secret_fields.h"
 #include "host/store/secrets.h"
 #include "protocol/base/text.h"
@@ -47,8 +48,8 @@ static int vet_host(const json_t *secret, const char *host, struct error *err) {
         if (covers(json_string_value(json_array_get(hosts, i)), host)) return 0;
     if (count == 0) return 0;
     error_format(err, EPERM, "the operator has bound the secret %s to %s%s, so it cannot be sent to %.300s",
-                 json_string_value(json_object_get(secret, "name")),
-                 json_string_value(json_array_get(hosts, 0)), count > 1 ? " and other hosts" : "", host);
+                 text_or_null(secret, "name"), json_string_value(json_array_get(hosts, 0)),
+                 count > 1 ? " and other hosts" : "", host);
     return error_remedy(err, "name a host just as it is bound");
 }
 
@@ -82,7 +83,7 @@ static int vet_use(const json_t *listing, const char *name, const json_t *in_hea
     if (json_array_size(json_object_get(secret, "hosts")) || json_object_get(in_headers, name)) return 0;
     error_format(err, EINVAL,
                  "the secret %s is bound to no host, so its placeholder would never be filled in",
-                 json_string_value(json_object_get(secret, "name")));
+                 text_or_null(secret, "name"));
     return error_remedy(err, "put it into a header of the network's rules, or have the operator bind it with "
                              "`kiln secret set --host`");
 }

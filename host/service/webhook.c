@@ -124,8 +124,7 @@ static int sign(const struct webhook *webhook, const char *time, const struct le
         !HMAC(EVP_sha256(), webhook->secret, (int)strlen(webhook->secret), buffer_bytes(&text).data, text.len,
               digest, NULL))
         return error_no_memory(err);
-    out = stpcpy(out, "sha256=");
-    for (size_t i = 0; i < sizeof digest; i++) snprintf(out + 2 * i, 3, "%02x", digest[i]);
+    text_hex(stpcpy(out, "sha256="), digest, sizeof digest);
     return 0;
 }
 

@@ -1,6 +1,7 @@
 #include "host/store/budgets.h"
 
 #include "host/disk/document.h"
+#include "host/disk/members.h"
 #include "host/store/home_file.h"
 #include "host/store/keyring.h"
 #include "protocol/base/cleanup.h"
@@ -42,7 +43,7 @@ struct figure figure_of(double amount, int decimals) {
 /* ---- The file ---- */
 
 static const char *name_of(const json_t *budget) {
-    return OR_DEFAULT(json_string_value(json_object_get(budget, "name")), "");
+    return text_at(budget, "name");
 }
 
 static bool is_limit(const char *member, const json_t *value) {

@@ -1,5 +1,6 @@
 #include "host/store/debt.h"
 
+#include "host/disk/members.h"
 #include "host/store/home_file.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -66,7 +67,7 @@ void debts_claim(const char *home, void (*take)(void *data, struct debt *debt, j
         if (text_format(path, sizeof path, "%s/%s", folder, entry->d_name) < 0) continue;
         AUTO_CLOSE int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
         json_auto_t *document = fd >= 0 && lock_orphan(fd) ? json_load_file(path, 0, NULL) : NULL;
-        if (json_integer_value(json_object_get(document, "format")) != FORMAT) continue;
+        if (number_at(document, "format") != FORMAT) continue;
         struct debt *debt = debt_of(&fd, path);
         if (debt) take(data, debt, json_object_get(document, "terms"));
     }

@@ -2,6 +2,7 @@
  * is closed revokes each that it has fetched. */
 #include "host/store/grant.h"
 
+#include "host/disk/members.h"
 #include "host/store/audit.h"
 #include "host/store/debt.h"
 #include "host/store/mask.h"
@@ -82,12 +83,12 @@ typedef void command_done(void *data, const struct bytes outputs[static SHELL_OU
 
 static int run_command(struct grant *grant, struct item *item, const char *which, command_done *done,
                        struct error *err) {
-    grant->variables[0] = own_joined(grant, "KILN_SECRET=", secret_text(item->stored, "name"));
+    grant->variables[0] = own_joined(grant, "KILN_SECRET=", text_or_null(item->stored, "name"));
     grant->variables[1] = own_joined(grant, "KILN_SANDBOX=", grant->options.sandbox);
     grant->variables[2] = own_joined(grant, "KILN_SECRET_HANDLE=", item->handle);
     if (text_count(grant->variables) < COUNT_OF(grant->variables) - 1) return error_no_memory(err);
     const struct shell_line line = {
-        secret_text(item->stored, which), grant->options.home, grant->variables, item->value, done, grant};
+        text_or_null(item->stored, which), grant->options.home, grant->variables, item->value, done, grant};
     if (shell_line_run(grant->loop, &line, err) < 0) return -1;
     grant->busy = item;
     return 0;
@@ -97,7 +98,7 @@ static int run_command(struct grant *grant, struct item *item, const char *which
 static void blame_command(const struct grant *grant, const struct item *item, const char *which,
                           struct bytes complaint, struct error *err) {
     error_format_context(err, "the command to %s the secret %s failed", which,
-                         secret_text(item->stored, "name"));
+                         text_or_null(item->stored, "name"));
     AUTO_FREE char *words = grant->options.owner ? NULL : strdup((const char *)complaint.data);
     if (!words || !words[0]) {
         error_format_remedy(err, "`kiln secret ls --json` shows the command to the operator");
@@ -167,19 +168,17 @@ struct settlement {
 static void settle_orphan(void *data, struct debt *debt, json_t *terms) {
     struct settlement *settlement = data;
     struct grant *grant =
-        secret_text(terms, "name") && secret_text(terms, "revoke") ? calloc(1, sizeof *grant) : NULL;
+        text_or_null(terms, "name") && text_or_null(terms, "revoke") ? calloc(1, sizeof *grant) : NULL;
     if (!grant) {
         debt_clear(debt);
         return;
     }
-    const char *value = OR_DEFAULT(secret_text(terms, "value"), "");
+    const char *value = text_at(terms, "value");
     grant->loop = settlement->loop;
     grant->options.home = own_joined(grant, settlement->home, NULL);
-    grant->options.sandbox = secret_text(terms, "sandbox");
-    grant->items[grant->count++] = (struct item){.stored = json_incref(terms),
-                                                 .value = value,
-                                                 .handle = OR_DEFAULT(secret_text(terms, "handle"), ""),
-                                                 .debt = debt};
+    grant->options.sandbox = text_or_null(terms, "sandbox");
+    grant->items[grant->count++] = (struct item){
+        .stored = json_incref(terms), .value = value, .handle = text_at(terms, "handle"), .debt = debt};
     mask_add(&grant->mask, value, false);
     settlement->count++;
     grant_close(grant, settlement->done, settlement->data);
@@ -215,7 +214,7 @@ static int make_lists(struct grant *grant, struct error *err) {
         const struct item *item = &grant->items[i];
         const json_t *bound = json_object_get(item->stored, "hosts");
         const char **hosts = own(grant, calloc(json_array_size(bound) + 1, sizeof *hosts));
-        const char *header = secret_text(item->stored, "header");
+        const char *header = text_or_null(item->stored, "header");
         struct kiln_header made = {0};
         if (header) made.name = own(grant, strndup(header, strcspn(header, ":")));
         if (header) made.value = header_value(grant, item, header);
@@ -270,8 +269,8 @@ static void go_on(struct grant *grant, const struct error *failure) {
 
 static int record_debt(const struct grant *grant, struct item *item, struct error *err) {
     json_auto_t *terms =
-        json_pack("{ss ss so so so}", "name", secret_text(item->stored, "name"), "revoke",
-                  secret_text(item->stored, "revoke"), "value", value_of_text(item->value), "handle",
+        json_pack("{ss ss so so so}", "name", text_or_null(item->stored, "name"), "revoke",
+                  text_or_null(item->stored, "revoke"), "value", value_of_text(item->value), "handle",
                   value_of_text(item->handle), "sandbox", value_of_text(grant->options.sandbox));
     if ((item->debt = debt_record(grant->options.home, terms, err))) return 0;
     err->code = EIO;
@@ -283,7 +282,7 @@ static int take_fetched(struct grant *grant, struct item *item, const struct byt
                         const struct error *failure, struct error *err) {
     size_t len;
     item->value = own(grant, secret_tidy(outputs[SHELL_STDOUT], &len));
-    if (secret_text(item->stored, "revoke") && (!failure || outputs[SHELL_FD_3].len))
+    if (text_or_null(item->stored, "revoke") && (!failure || outputs[SHELL_FD_3].len))
         item->handle = own(grant, secret_tidy(outputs[SHELL_FD_3], &(size_t){0}));
     if (!item->value || mask_add(&grant->mask, item->value, false) < 0) return error_no_memory(err);
     if (item->handle && record_debt(grant, item, err) < 0) return -1;
@@ -308,7 +307,7 @@ static int find_stored(struct grant *grant, struct item *item, const json_t *all
         json_t *stored = json_array_get(all, i);
         if (strcasecmp(secret_reference(stored), item->name) != 0) continue;
         item->stored = json_incref(stored);
-        item->value = secret_text(stored, "value");
+        item->value = text_or_null(stored, "value");
         return item->value && mask_add(&grant->mask, item->value, false) < 0 ? error_no_memory(err) : 0;
     }
     return error_set(err, ENOENT, "there is no secret named '%.*s'", SECRET_NAME_BYTES, item->name);

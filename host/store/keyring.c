@@ -1,9 +1,11 @@
 #include "host/store/keyring.h"
 
 #include "host/disk/document.h"
+#include "host/disk/members.h"
 #include "host/store/home_file.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
+#include "protocol/base/text.h"
 #include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
@@ -25,25 +27,17 @@ struct keyring {
     struct stat status;
 };
 
-static void put_hex(char *out, const uint8_t *bytes, size_t len) {
-    for (size_t i = 0; i < len; i++) snprintf(out + 2 * i, 3, "%02x", bytes[i]);
-}
-
 /* A key is 160 random bits, so neither salt nor a slow hash would add anything. */
 static bool make_digest(char out[static DIGEST_TEXT_BYTES + 1], const char *secret) {
     uint8_t digest[SHA256_DIGEST_LENGTH];
     if (!SHA256((const uint8_t *)secret, strlen(secret), digest)) return false;
-    put_hex(out, digest, sizeof digest);
+    text_hex(out, digest, sizeof digest);
     return true;
 }
 
 static bool is_name(const char *name) {
     size_t len = strspn(name, NAME_CHARACTERS);
     return len > 0 && len <= KEY_NAME_BYTES && !name[len] && name[0] != '-';
-}
-
-static const char *text_of(const json_t *key, const char *member) {
-    return OR_DEFAULT(json_string_value(json_object_get(key, member)), "");
 }
 
 static bool is_revoked(const json_t *key) {
@@ -55,7 +49,7 @@ static bool is_revoked(const json_t *key) {
 static json_t *find_key(const json_t *keys, const char *member, const char *value) {
     for (size_t i = 0; i < json_array_size(keys); i++) {
         json_t *key = json_array_get(keys, i);
-        if (!is_revoked(key) && strcmp(text_of(key, member), value) == 0) return key;
+        if (!is_revoked(key) && says(key, member, value)) return key;
     }
     return NULL;
 }
@@ -65,8 +59,8 @@ static json_t *find_key(const json_t *keys, const char *member, const char *valu
 static bool are_keys(const json_t *keys) {
     for (size_t i = 0; i < json_array_size(keys); i++) {
         const json_t *key = json_array_get(keys, i);
-        if (!is_name(text_of(key, "name")) || !is_name(text_of(key, "owner")) ||
-            strlen(text_of(key, "sha256")) != DIGEST_TEXT_BYTES)
+        if (!is_name(text_at(key, "name")) || !is_name(text_at(key, "owner")) ||
+            strlen(text_at(key, "sha256")) != DIGEST_TEXT_BYTES)
             return false;
     }
     return json_is_array(keys);
@@ -138,7 +132,7 @@ static int add_key(struct edit *edit, const char *name, const char *owner,
     if (make_room(edit->keys, err) < 0) return -1;
     uint8_t random[RANDOM_BYTES];
     if (getentropy(random, sizeof random) < 0) return error_errno(err, "get random bytes");
-    put_hex(stpcpy(secret, PREFIX), random, sizeof random);
+    text_hex(stpcpy(secret, PREFIX), random, sizeof random);
 
     char digest[DIGEST_TEXT_BYTES + 1];
     if (!make_digest(digest, secret) ||
@@ -197,7 +191,7 @@ int keyring_save(const char *home, const char *secret, struct error *err) {
 
 static bool has_ever_had(const json_t *keys, const char *member, const char *value) {
     for (size_t i = 0; i < json_array_size(keys); i++)
-        if (strcmp(text_of(json_array_get(keys, i), member), value) == 0) return true;
+        if (strcmp(text_at(json_array_get(keys, i), member), value) == 0) return true;
     return false;
 }
 
@@ -274,10 +268,10 @@ bool keyring_find(struct keyring *keyring, const char *secret, struct api_key *k
     refresh(keyring);
     for (size_t i = 0; i < json_array_size(keyring->keys); i++) {
         const json_t *known = json_array_get(keyring->keys, i);
-        if (CRYPTO_memcmp(text_of(known, "sha256"), digest, DIGEST_TEXT_BYTES) != 0 || is_revoked(known))
+        if (CRYPTO_memcmp(text_at(known, "sha256"), digest, DIGEST_TEXT_BYTES) != 0 || is_revoked(known))
             continue;
-        snprintf(key->name, sizeof key->name, "%s", text_of(known, "name"));
-        snprintf(key->owner, sizeof key->owner, "%s", text_of(known, "owner"));
+        snprintf(key->name, sizeof key->name, "%s", text_at(known, "name"));
+        snprintf(key->owner, sizeof key->owner, "%s", text_at(known, "owner"));
         return true;
     }
     return false;
@@ -293,7 +287,7 @@ json_t *keyring_owners(struct keyring *keyring) {
     refresh(keyring);
     for (size_t i = 0; i < json_array_size(keyring->keys); i++) {
         const json_t *key = json_array_get(keyring->keys, i);
-        if (!is_revoked(key)) json_object_set(owners, text_of(key, "name"), json_object_get(key, "owner"));
+        if (!is_revoked(key)) json_object_set(owners, text_at(key, "name"), json_object_get(key, "owner"));
     }
     return owners;
 }

@@ -1,5 +1,6 @@
 #include "host/store/refusals.h"
 
+#include "host/disk/members.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/macros.h"
@@ -38,7 +39,7 @@ json_t *refusals_since(const struct refusals *refusals, uint64_t mark) {
     json_t *since = json_array(), *entry;
     const char *target;
     json_object_foreach(refusals->entries, target, entry) {
-        if ((uint64_t)json_integer_value(json_object_get(entry, "mark")) <= mark) continue;
+        if ((uint64_t)number_at(entry, "mark") <= mark) continue;
         json_t *copy = json_copy(entry);
         json_object_del(copy, "mark");
         json_array_append_new(since, copy);
@@ -51,9 +52,8 @@ void refusals_free(struct refusals *refusals) {
 }
 
 void refusal_word(char out[static REFUSAL_WORDS_BYTES], const json_t *entry) {
-    const char *rule = json_string_value(json_object_get(entry, "rule"));
-    int len = snprintf(out, REFUSAL_WORDS_BYTES, "%.800s",
-                       OR_DEFAULT(json_string_value(json_object_get(entry, "error")), ""));
+    const char *rule = text_or_null(entry, "rule");
+    int len = snprintf(out, REFUSAL_WORDS_BYTES, "%.800s", text_at(entry, "error"));
     if (!rule) return;
     const char *quote = strpbrk(rule, "*[") ? "'" : "";
     snprintf(out + len, REFUSAL_WORDS_BYTES - (size_t)len, "; to allow it, add --allow %s%.320s%s", quote,

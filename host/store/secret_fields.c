@@ -1,5 +1,6 @@
 #include "host/store/secret_fields.h"
 
+#include "host/disk/members.h"
 #include "host/store/secrets.h"
 #include "protocol/base/utf8.h"
 #include <ctype.h>
@@ -121,7 +122,7 @@ static int check_hosts(const json_t *hosts, struct error *err) {
 }
 
 static int check_header(const json_t *secret, struct error *err) {
-    const char *header = OR_DEFAULT(secret_text(secret, "header"), "");
+    const char *header = text_at(secret, "header");
     size_t name_len = strspn(header, LETTERS_AND_DIGITS "-_");
     const char *mark = strstr(header, SECRET_MARK);
     bool is_sound = name_len > 0 && header[name_len] == ':' && mark && !strstr(mark + 1, SECRET_MARK) &&
@@ -138,7 +139,7 @@ static int check_header(const json_t *secret, struct error *err) {
 
 static int check_source(const json_t *secret, struct error *err) {
     const json_t *value = json_object_get(secret, "value");
-    const char *fetch = secret_text(secret, "fetch"), *revoke = secret_text(secret, "revoke");
+    const char *fetch = text_or_null(secret, "fetch"), *revoke = text_or_null(secret, "revoke");
     if (revoke && !fetch) {
         error_format(err, EINVAL, "only a secret that is fetched can be revoked");
         return error_remedy(err, "add --fetch LINE");
@@ -152,13 +153,13 @@ static int check_source(const json_t *secret, struct error *err) {
 
 int secret_check(const json_t *secret, struct error *err) {
     const json_t *metadata = json_object_get(secret, "metadata"), *hosts = json_object_get(secret, "hosts");
-    if (!secret_text(secret, "id")) return error_set(err, EINVAL, "a secret has no id");
-    if (secret_check_name(OR_DEFAULT(secret_text(secret, "name"), ""), err) < 0) return -1;
+    if (!text_or_null(secret, "id")) return error_set(err, EINVAL, "a secret has no id");
+    if (secret_check_name(text_at(secret, "name"), err) < 0) return -1;
     if (metadata && check_metadata(metadata, err) < 0) return -1;
     if (hosts && check_hosts(hosts, err) < 0) return -1;
     if (json_object_get(secret, "header") && check_header(secret, err) < 0) return -1;
     if (check_source(secret, err) < 0) return -1;
-    if (!json_array_size(hosts) || !strpbrk(OR_DEFAULT(secret_text(secret, "value"), ""), "\r\n")) return 0;
+    if (!json_array_size(hosts) || !strpbrk(text_at(secret, "value"), "\r\n")) return 0;
     error_format(err, EINVAL, "a value of several lines cannot go into a header");
     return error_remedy(err, "store it under a name that has no --host, and use --lease");
 }

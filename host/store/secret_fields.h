@@ -19,7 +19,3 @@ char *secret_tidy(struct bytes saved, size_t *len);
 const char *secret_rule(const char *host);
 /* Of a whole secret, as it is stored. */
 int secret_check(const json_t *secret, struct error *err);
-
-static inline const char *secret_text(const json_t *secret, const char *member) {
-    return json_string_value(json_object_get(secret, member));
-}

@@ -1,6 +1,7 @@
 #include "host/store/secrets.h"
 
 #include "host/disk/document.h"
+#include "host/disk/members.h"
 #include "host/store/home_file.h"
 #include "host/store/keyring.h"
 #include "host/store/secret_fields.h"
@@ -31,7 +32,7 @@ static bool has_operators_fields(const json_t *object) {
 }
 
 const char *secret_reference(const json_t *secret) {
-    return OR_DEFAULT(secret_text(secret, "reference"), secret_text(secret, "name"));
+    return OR_DEFAULT(text_or_null(secret, "reference"), text_or_null(secret, "name"));
 }
 
 /* ---- The file ---- */
@@ -92,8 +93,8 @@ static void drawer_close(struct drawer *drawer) {
 static size_t drawer_find(const struct drawer *drawer, const char *name) {
     size_t place = 0;
     for (const json_t *secret; (secret = json_array_get(drawer->secrets, place)); place++)
-        if (strcasecmp(secret_text(secret, "name"), name) == 0 ||
-            strcmp(secret_text(secret, "id"), name) == 0)
+        if (strcasecmp(text_or_null(secret, "name"), name) == 0 ||
+            strcmp(text_or_null(secret, "id"), name) == 0)
             break;
     return place;
 }
@@ -108,12 +109,12 @@ static json_t *describe(const struct secret_request *request, const json_t *secr
                   "updated", json_object_get(secret, "updated"), "metadata",
                   json_incref(json_object_get(secret, "metadata")) ?: json_object(), "placeholder",
                   json_sprintf(KILN_PLACEHOLDER("%s"), secret_reference(secret)), "randomized_placeholder",
-                  secret_text(secret, "reference") != NULL, "hosts",
+                  text_or_null(secret, "reference") != NULL, "hosts",
                   json_incref(json_object_get(secret, "hosts")) ?: json_array(), "header",
                   json_object_get(secret, "header"), "fetch",
                   request->is_operator ? json_object_get(secret, "fetch") : NULL, "revoke",
                   request->is_operator ? json_object_get(secret, "revoke") : NULL);
-    if (secret_text(secret, "reference"))
+    if (text_or_null(secret, "reference"))
         json_object_set(description, "reference", json_object_get(secret, "reference"));
     return description;
 }
@@ -144,7 +145,7 @@ static int add(struct drawer *drawer, struct error *err) {
     json_t *secret = json_pack("{so ss si so}", "id", random_name(SECRET_ID_PREFIX), "name", request->name,
                                "version", 0, "created", value_of_time(time_now_ms()));
     int failed = json_array_append_new(drawer->secrets, secret);
-    if (!failed && json_is_true(json_object_get(request->fields, "randomized_placeholder")))
+    if (!failed && flag_at(request->fields, "randomized_placeholder"))
         failed = json_object_set_new(secret, "reference", random_name(RANDOM_REFERENCE_PREFIX));
     return failed ? error_no_memory(err) : 0;
 }
@@ -156,16 +157,16 @@ static int take_field(json_t *secret, const json_t *fields, const char *name) {
 }
 
 static int change(json_t *secret, const json_t *fields, struct error *err) {
-    if (secret_text(fields, "value")) {
+    if (text_or_null(fields, "value")) {
         json_object_del(secret, "fetch");
         json_object_del(secret, "revoke");
     }
     int failed = take_field(secret, fields, "value") | take_field(secret, fields, "metadata");
     for (size_t i = 0; i < COUNT_OF(operators_fields); i++)
         failed |= take_field(secret, fields, operators_fields[i]);
-    if (secret_text(secret, "fetch")) json_object_del(secret, "value");
+    if (text_or_null(secret, "fetch")) json_object_del(secret, "value");
 
-    json_int_t version = json_integer_value(json_object_get(secret, "version"));
+    json_int_t version = number_at(secret, "version");
     failed |= json_object_set_new(secret, "version", value_of_count((uint64_t)version + 1));
     failed |= json_object_set_new(secret, "updated",
                                   version ? value_of_time(time_now_ms())
@@ -175,7 +176,7 @@ static int change(json_t *secret, const json_t *fields, struct error *err) {
 
 static int check_request(const struct secret_request *request, const json_t *secret, struct error *err) {
     if (secret && request->deed == SECRET_CREATE)
-        return error_set(err, EEXIST, "there is a secret named '%s' already", secret_text(secret, "name"));
+        return error_set(err, EEXIST, "there is a secret named '%s' already", text_or_null(secret, "name"));
     if (!secret && request->deed != SECRET_CREATE && request->deed != SECRET_SET)
         return error_set(err, ENOENT, "there is no secret named '%.*s'", SECRET_NAME_BYTES, request->name);
     if (request->is_operator || request->deed == SECRET_GET) return 0;
@@ -226,7 +227,7 @@ static size_t waiting;
 
 static void on_work(uv_work_t *work) {
     struct errand *errand = work->data;
-    errand->result = secrets_do(secret_text(errand->copies, "home"), &errand->request, &errand->failure);
+    errand->result = secrets_do(text_or_null(errand->copies, "home"), &errand->request, &errand->failure);
 }
 
 static void on_worked(uv_work_t *work, int status) {
@@ -254,8 +255,8 @@ int secrets_ask(uv_loop_t *loop, const char *home, const struct secret_request *
     struct errand *errand = copies ? malloc(sizeof *errand) : NULL;
     if (!errand) return error_no_memory(err);
     *errand = (struct errand){.work.data = errand, .request = *request, .done = done, .data = data};
-    errand->request.owner = secret_text(copies, "owner");
-    errand->request.name = secret_text(copies, "name");
+    errand->request.owner = text_or_null(copies, "owner");
+    errand->request.name = text_or_null(copies, "name");
     errand->request.fields = json_object_get(copies, "fields");
     errand->copies = TAKE(copies);
     waiting++;

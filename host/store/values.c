@@ -47,8 +47,7 @@ json_t *value_of_time(int64_t ms) {
 
 json_t *value_of_failure(const struct error *failure) {
     char words[sizeof failure->message + sizeof failure->remedy + 2];
-    snprintf(words, sizeof words, "%s%s%s", failure->message, failure->remedy[0] ? "; " : "",
-             failure->remedy);
+    snprintf(words, sizeof words, "%s%s%s", ERROR_WORDS(failure));
     return value_of_text(words);
 }
 

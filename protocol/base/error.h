@@ -32,5 +32,8 @@ PRINTF_LIKE(2) void error_format_remedy(struct error *err, const char *format, .
 /* (err, format, ...): says what to do about it. */
 #define error_remedy(...) ERROR_RESULT(error_format_remedy(__VA_ARGS__))
 
+/* The arguments for "%s%s%s" that put an error and any remedy on one line. */
+#define ERROR_WORDS(err) (err)->message, (err)->remedy[0] ? "; " : "", (err)->remedy
+
 #define NO_MEMORY ((struct error){ENOMEM, "out of memory", ""})
 #define error_no_memory(err) ERROR_RESULT(*(err) = NO_MEMORY)

@@ -43,6 +43,11 @@ int text_format(char *out, size_t out_size, const char *format, ...) {
     return -1;
 }
 
+void text_hex(char *out, const uint8_t *bytes, size_t len) {
+    *out = '\0';
+    for (size_t i = 0; i < len; i++) snprintf(out + 2 * i, 3, "%02x", bytes[i]);
+}
+
 bool text_starts_with(const char *text, const char *prefix) {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }

@@ -14,6 +14,9 @@ void text_escape(char *out, size_t out_size, const void *bytes, size_t len, enum
 /* snprintf that fails, with -1 and ENAMETOOLONG, where it would cut. */
 PRINTF_LIKE(3) int text_format(char *out, size_t out_size, const char *format, ...);
 
+/* Writes two lower-case digits for each byte, and a NUL. */
+void text_hex(char *out, const uint8_t *bytes, size_t len);
+
 bool text_starts_with(const char *text, const char *prefix);
 /* Of a list that ends with NULL. */
 size_t text_count(const char *const *texts);

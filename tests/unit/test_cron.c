@@ -191,9 +191,9 @@ static void reads(const json_t *diary, const char *expected) {
     const json_t *history = json_object_get(diary, "history");
     for (size_t i = 0; i < json_array_size(history); i++) {
         const json_t *entry = json_array_get(history, i);
-        int count = (int)number_in(entry, "count"), attempt = (int)number_in(entry, "attempt");
+        int count = (int)number_at(entry, "count"), attempt = (int)number_at(entry, "attempt");
         snprintf(text + strlen(text), sizeof text - strlen(text), "%s%s@%d%c%d", i ? " " : "",
-                 text_in(entry, "state"), (int)(number_in(entry, "due_ms") / 1000), count ? '*' : '#',
+                 text_at(entry, "state"), (int)(number_at(entry, "due_ms") / 1000), count ? '*' : '#',
                  count ?: attempt);
     }
     assert_string_equal(text, expected);
@@ -275,7 +275,7 @@ static void the_largest_diary_is_under_100_kib(void **state) {
     }
     const json_t *history = json_object_get(diary, "history");
     assert_int_equal(json_array_size(history), MAX_HISTORY);
-    assert_int_equal(number_in(json_array_get(history, MAX_HISTORY - 1), "run"), 3 * MAX_HISTORY);
+    assert_int_equal(number_at(json_array_get(history, MAX_HISTORY - 1), "run"), 3 * MAX_HISTORY);
     assert_true(json_dumpb(diary, NULL, 0, JSON_COMPACT) + MAX_PLAN_BYTES < 100 * KIB);
 }
 

@@ -1,4 +1,5 @@
 /* The store keeps owners' secrets apart, grants fetch and revoke them, and masks hide their values. */
+#include "host/disk/members.h"
 #include "host/store/grant.h"
 #include "host/store/mask.h"
 #include "host/store/secret_fields.h"
@@ -104,7 +105,7 @@ static void a_random_placeholder_is_the_only_way_to_its_secret(void **state) {
     json_auto_t *fields = json_pack("{ss sb}", "value", "hidden", "randomized_placeholder", true);
     json_auto_t *made =
         secrets_do(home, &(struct secret_request){SECRET_CREATE, "ann", "a", fields, false}, &err);
-    assert_int_equal(AS_CLIENT(SECRET_UPDATE, "ann", secret_text(made, "id"), VALUE("newer")), 0);
+    assert_int_equal(AS_CLIENT(SECRET_UPDATE, "ann", text_or_null(made, "id"), VALUE("newer")), 0);
     struct grant *grant = await_grant("ann", LIST("a"));
     assert_int_equal(err.code, ENOENT);
     close_grant(grant);

@@ -30,7 +30,8 @@ struct copy_name copy_name_of(const json_t *files) {
     uint8_t digest[SHA256_DIGEST_LENGTH];
     char spelt[DIGEST_TEXT_BYTES];
     struct copy_name name;
-    digest_spell(spelt, SHA256((const uint8_t *)OR_DEFAULT(text, ""), text ? strlen(text) : 0, digest));
+    text_hex(spelt, SHA256((const uint8_t *)OR_DEFAULT(text, ""), text ? strlen(text) : 0, digest),
+             SHA256_DIGEST_LENGTH);
     snprintf(name.text, sizeof name.text, "%.*s", COPY_NAME_BYTES, spelt);
     return name;
 }
@@ -128,7 +129,7 @@ static int download_file(struct copying *copying, const struct folder *draft, co
                                              on_body, .on_done = on_done, .data = &download}) < 0)
         return -1;
     EVP_DigestFinal(download.hash, bytes, NULL);
-    digest_spell(found, bytes);
+    text_hex(found, bytes, SHA256_DIGEST_LENGTH);
     if (download.status != 200)
         return error_set(err, ENOT_SERVING, "its %s has just changed; try again", name);
     if (strcmp(found, digest) != 0)

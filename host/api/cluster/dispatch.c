@@ -24,7 +24,8 @@ static void go_to(struct call *call, const char *peer, bool is_final) {
         relay_to(call, peer, is_final);
 }
 
-void dispatch_to(struct call *call, const char *peer) {
+/* To that node; or if it is NULL, here, for the route's own refusal. Where it arrives it may be passed on. */
+static void dispatch_to(struct call *call, const char *peer) {
     go_to(call, peer, false);
 }
 
@@ -167,15 +168,10 @@ static void on_schedules_namesake(struct call *call, const char *holder) {
 
 /* ---- MCP. A session makes its sandboxes where it is, so it begins where their template is. ---- */
 
-static const char *query_of(const struct call *call, const char *name) {
-    const char *value = http_query(call->exchange, name);
-    return value && value[0] ? value : NULL;
-}
-
 static void begin_session(struct call *call, const char *holder) {
     struct node *node = call->api->node;
-    const char *template = OR_DEFAULT(query_of(call, "template"), SESSION_TEMPLATE),
-               *name = query_of(call, "session");
+    const char *template = OR_DEFAULT(call_query(call, "template"), SESSION_TEMPLATE),
+               *name = call_query(call, "session");
     const struct thing built = thing_of(TEMPLATE, call->caller.owner, template);
     struct need need = siting_need(NULL, kiln_image_name(template));
     need.needs_image = true;
@@ -191,7 +187,7 @@ static void begin_session(struct call *call, const char *holder) {
 
 /* Returns false if the URL and the headers say nothing of where it is. */
 static bool follow_session(struct call *call) {
-    const char *sandbox = query_of(call, "sandbox"), *name = query_of(call, "session");
+    const char *sandbox = call_query(call, "sandbox"), *name = call_query(call, "session");
     const char *client = http_header(call->exchange, SESSION_HEADER);
     if (sandbox)
         follow_sandbox(call, sandbox);

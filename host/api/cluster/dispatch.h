@@ -12,8 +12,3 @@ void dispatch_by_locus(struct call *call, call_step *serve);
 void dispatch_visit(struct call *call, call_step *serve);
 /* When the call is freed. */
 void dispatch_forget(struct call *call);
-
-/* ---- For the files of this folder ---- */
-
-/* To that node; or if it is NULL, here, for the route's own refusal. Where it arrives it may be passed on. */
-void dispatch_to(struct call *call, const char *peer);

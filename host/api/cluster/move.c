@@ -138,11 +138,15 @@ static void on_described(void *data, json_t *files, const struct error *failure)
         try_another(move);
 }
 
+static int check_idle(const struct node *node, const struct tenant *tenant, struct error *err) {
+    if (json_object_get(node->moving, tenant->id))
+        return error_set(err, EBUSY, "it is on its way to another node");
+    return check_movable(tenant, err);
+}
+
 void move_start(struct node *node, struct tenant *tenant, move_done *done, void *data) {
     struct error err = NO_MEMORY;
-    if (json_object_get(node->moving, tenant->id))
-        error_format(&err, EBUSY, "it is on its way to another node");
-    struct move *move = err.code == ENOMEM && check_movable(tenant, &err) == 0 ? malloc(sizeof *move) : NULL;
+    struct move *move = check_idle(node, tenant, &err) == 0 ? malloc(sizeof *move) : NULL;
     if (!move) return done ? done(data, tenant->id, NULL, &err) : (void)0;
     *move = (struct move){node,
                           tenant_hold(tenant),

@@ -95,8 +95,7 @@ static void review_standing(struct node *node) {
         service_note(node->service, "this is the node %s, which the others reach at %s", node->name,
                      http_server_url(node->server));
     else if (why.code && !is_passing && why.code != node->noted_refusal)
-        service_note(node->service, "warning: no new sandbox starts here: %s%s%s", why.message,
-                     why.remedy[0] ? "; " : "", why.remedy);
+        service_note(node->service, "warning: no new sandbox starts here: %s%s%s", ERROR_WORDS(&why));
     if (!is_passing) node->noted_refusal = why.code;
 
     node->refusal = why;

@@ -5,6 +5,7 @@
 #include "host/api/cluster/tickets.h"
 #include "host/api/state.h"
 #include "host/cluster/placement.h"
+#include "host/disk/members.h"
 #include "host/service/builds/catalogue.h"
 #include "host/service/keepsakes.h"
 #include "host/store/values.h"
@@ -33,21 +34,21 @@ bool siting_needs_host(const json_t *sandbox) {
     return text_at(sandbox, "devices")[0] || text_at(sandbox, "bridge")[0];
 }
 
-static uint64_t count_at(const json_t *sandbox, const char *name) {
+static uint64_t size_at(const json_t *sandbox, const char *name) {
     return (uint64_t)MIN(MAX(number_at(sandbox, name), 0), 1LL << 42);
 }
 
 struct need siting_need(const json_t *sandbox, const char *image) {
-    uint64_t cpus = count_at(sandbox, "cpus") ?: count_at(sandbox, "cpuCount") ?: 1;
-    uint64_t memory_bytes = count_at(sandbox, "memory_bytes") ?: count_at(sandbox, "memoryMB") * MIB ?: USUAL_MEMORY_BYTES;
-    struct need need = {.room = room_for(1, cpus, memory_bytes, count_at(sandbox, "disk_bytes")),
+    uint64_t cpus = size_at(sandbox, "cpus") ?: size_at(sandbox, "cpuCount") ?: 1;
+    uint64_t memory_bytes = size_at(sandbox, "memory_bytes") ?: size_at(sandbox, "memoryMB") * MIB ?: USUAL_MEMORY_BYTES;
+    struct need need = {.room = room_for(1, cpus, memory_bytes, size_at(sandbox, "disk_bytes")),
                         .image = image};
     if (getrandom(&need.seed, sizeof need.seed, 0) < 0) need.seed = uv_hrtime();
     return need;
 }
 
 static const char *pin_of(const struct call *call) {
-    return json_string_value(json_object_get(call->routing.note, "pin"));
+    return text_or_null(call->routing.note, "pin");
 }
 
 static void pin(struct call *call, const char *peer) {
@@ -169,7 +170,7 @@ static void on_template(struct call *call, const char *holder) {
     else if (is_snapshot && pin_of(call) && !node_is(node, pin_of(call)))
         refuse_apart(call, "the snapshot", node->name);
     else if (!is_snapshot && build_of(call))
-        lend(call, call->service->yard->images, member_text(build_of(call), "id"));
+        lend(call, call->service->yard->images, text_or_null(build_of(call), "id"));
     else
         make_on(call, holder ?: pin_of(call), NULL);
 }

@@ -1,7 +1,7 @@
 #include "host/api/cluster/stock.h"
 
-#include "host/cluster/values.h"
 #include "host/disk/image.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <fcntl.h>
@@ -78,10 +78,6 @@ int stock_take(struct stock *stock, const char *digest) {
     return fd >= 0 && says(place, "stamp", stamp_of(fd).text) ? take_fd(&fd) : -1;
 }
 
-void digest_spell(char text[static DIGEST_TEXT_BYTES], const uint8_t *digest) {
-    for (size_t i = 0; i < SHA256_DIGEST_LENGTH; i++) snprintf(text + 2 * i, 3, "%02x", digest[i]);
-}
-
 /* ---- Describing a folder ---- */
 
 struct description {
@@ -106,7 +102,7 @@ static int hash_file(struct toil *toil, int fd, char digest[static DIGEST_TEXT_B
         EVP_DigestUpdate(hash, piece, (size_t)len);
     if (len) return len < 0 ? error_errno(&toil->failure, "read a file that another node is to copy") : -1;
     EVP_DigestFinal(hash, piece, NULL);
-    digest_spell(digest, piece);
+    text_hex(digest, piece, SHA256_DIGEST_LENGTH);
     return 0;
 }
 

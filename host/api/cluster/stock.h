@@ -18,7 +18,6 @@ void stock_close(struct stock *stock);
 /* These three are for any thread. The first returns a descriptor, or -1. */
 int stock_take(struct stock *stock, const char *digest);
 void stock_add_all(struct stock *stock, const char *shelf, const char *name, json_t *files);
-void digest_spell(char text[static DIGEST_TEXT_BYTES], const uint8_t *digest);
 
 /* `files` is an object of digests by name, and is lent. */
 typedef void stock_described(void *data, json_t *files, const struct error *failure);

@@ -2,6 +2,7 @@
 
 #include "host/api/access.h"
 #include "host/api/state.h"
+#include "host/disk/members.h"
 #include "host/service/volumes/catalogue.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
@@ -12,12 +13,12 @@
 /* Each step returns 1 once it has a sandbox, 0 to be tried again, or -1. */
 
 static const char *name_of(const struct approach *approach) {
-    return json_string_value(json_object_get(approach->volume, "name"));
+    return text_or_null(approach->volume, "name");
 }
 
 /* Unlike tenant_find, this knows one that has yet to become ready. */
 static struct tenant *find_tenant(struct service *service, const json_t *holder) {
-    const char *id = json_string_value(json_object_get(holder, "sandbox"));
+    const char *id = text_or_null(holder, "sandbox");
     struct tenant *started = tenant_find(service, id);
     if (started) return started;
     LIST_EACH (struct tenant, tenant, &service->tenants, in_service)
@@ -26,11 +27,10 @@ static struct tenant *find_tenant(struct service *service, const json_t *holder)
 }
 
 static int refuse(const struct approach *approach, const json_t *holder, struct error *err) {
-    bool is_paused = json_is_true(json_object_get(holder, "paused"));
-    bool reads = json_is_true(json_object_get(holder, "read_only"));
+    bool is_paused = flag_at(holder, "paused");
+    bool reads = flag_at(holder, "read_only");
     error_format(err, EBUSY, "the volume %s is in use: the %ssandbox %s %s it", name_of(approach),
-                 is_paused ? "paused " : "", json_string_value(json_object_get(holder, "sandbox")),
-                 reads ? "reads" : "writes");
+                 is_paused ? "paused " : "", text_or_null(holder, "sandbox"), reads ? "reads" : "writes");
     return error_remedy(err, "%s that sandbox first", is_paused && !reads ? "resume or end" : "end");
 }
 

@@ -31,11 +31,11 @@ static void ask(struct call *call) {
         call_fail(call, &err);
         return;
     }
-    name = member_text(template, "name");
+    name = text_or_null(template, "name");
     void *promise =
         call_promise(call, 202,
-                     json_pack("{ss ss sO s[s] s[s] sb}", "templateID", member_text(template, "id"),
-                               "buildID", member_text(record, "id"), "tags", json_object_get(record, "tags"),
+                     json_pack("{ss ss sO s[s] s[s] sb}", "templateID", text_or_null(template, "id"),
+                               "buildID", text_or_null(record, "id"), "tags", json_object_get(record, "tags"),
                                "names", name, "aliases", name, "public", false));
     template_store(yard, template, promise ? call_on_stored : NULL, promise);
 }
@@ -44,14 +44,14 @@ static void ask(struct call *call) {
 static bool read_login(struct call *call, json_t *registry, json_t **login) {
     const char *type = "", *user = NULL, *password = NULL;
     if (!registry) return true;
-    if (member_is(registry, "type", "aws")) {
+    if (says(registry, "type", "aws")) {
         call_refuse(call, EINVAL,
                     "kiln " KILN_VERSION
                     " does not log in to a registry with AWS keys; use from_image with the "
                     "username AWS and the password from `aws ecr get-login-password`");
         return false;
     }
-    bool is_google = member_is(registry, "type", "gcp");
+    bool is_google = says(registry, "type", "gcp");
     if (!read_object(call, registry,
                      FIELDS(TEXT("type", &type), TEXT("username", &user),
                             TEXT(is_google ? "serviceAccountJson" : "password", &password))) ||
@@ -179,10 +179,10 @@ static struct reading *begin_reading(struct call *call) {
 static void read_log(struct reading *reading, const json_t *record) {
     struct yard *yard = call_hold(reading->call)->service->yard;
     const struct build_log *log = build_find_log(yard, record);
-    if (log || member_is(record, "status", STATUS_WAITING))
+    if (log || says(record, "status", STATUS_WAITING))
         on_log_read(reading, log ? buffer_bytes(&log->lines) : (struct bytes){0}, NULL);
     else
-        log_load(yard, member_text(record, "id"), on_log_read, reading);
+        log_load(yard, text_or_null(record, "id"), on_log_read, reading);
 }
 
 static void tell_status(struct call *call) {
@@ -191,10 +191,10 @@ static void tell_status(struct call *call) {
     if (!reading || !read_query(call, FIELDS(COUNT("logsOffset", &reading->offset)))) return;
     /* Its client hears of the outcome only once that has been stored. */
     const char *status =
-        build_find_log(call->service->yard, record) ? STATUS_BUILDING : member_text(record, "status");
+        build_find_log(call->service->yard, record) ? STATUS_BUILDING : text_or_null(record, "status");
     json_t *reason = strcmp(status, STATUS_ERROR) == 0 ? json_copy(json_object_get(record, "reason")) : NULL;
-    reading->reply = json_pack("{ss ss ss s[] so*}", "templateID", member_text(template, "id"), "buildID",
-                               member_text(record, "id"), "status", status, "logs", "reason", reason);
+    reading->reply = json_pack("{ss ss ss s[] so*}", "templateID", text_or_null(template, "id"), "buildID",
+                               text_or_null(record, "id"), "status", status, "logs", "reason", reason);
     if (reading->reply)
         read_log(reading, record);
     else

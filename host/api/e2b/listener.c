@@ -62,7 +62,7 @@ static void send_end(struct listener *listener, const struct kiln_result *result
     word_status(result, status);
     if (!is_plain) {
         const kiln_error *error = result->error;
-        snprintf(why, sizeof why, "%s%s%s", error->message, error->remedy[0] ? "; " : "", error->remedy);
+        snprintf(why, sizeof why, "%s%s%s", ERROR_WORDS(error));
         on_warning(&listener->reader, why);
     } else if (result->oom_kills) {
         on_warning(

@@ -3,6 +3,7 @@
 #include "host/api/e2b/shapes.h"
 #include "host/api/fields.h"
 #include "host/api/router.h"
+#include "host/disk/members.h"
 #include "host/http/encoding.h"
 #include "host/service/keepsakes.h"
 #include "protocol/base/cleanup.h"
@@ -102,12 +103,9 @@ static void list_snapshots(struct call *call) {
     json_t *named = name ? keepsake_find(call->service, call->caller.owner, name) : NULL, *keepsake;
     struct paging paging = {0};
     json_object_foreach(call->service->keepsakes, id, keepsake) {
-        if (strcmp(keepsake_text(keepsake, "owner"), call->caller.owner) == 0 &&
-            (!name || keepsake == named) &&
-            (!sandbox || strcmp(OR_DEFAULT(keepsake_text(keepsake, "sandbox"), ""), sandbox) == 0))
-            paging_add(&paging,
-                       (struct page_item){json_integer_value(json_object_get(keepsake, "created_ms")), id,
-                                          keepsake});
+        if (strcmp(text_or_null(keepsake, "owner"), call->caller.owner) == 0 &&
+            (!name || keepsake == named) && (!sandbox || says(keepsake, "sandbox", sandbox)))
+            paging_add(&paging, (struct page_item){number_at(keepsake, "created_ms"), id, keepsake});
     }
     paging_reply(&paging, call, PAGE_ITEMS, describe_snapshot);
 }

@@ -2,6 +2,7 @@
 #include "host/api/e2b/paging.h"
 #include "host/api/fields.h"
 #include "host/api/router.h"
+#include "host/disk/members.h"
 #include "host/service/revising.h"
 #include "host/store/secret_fields.h"
 #include "host/store/values.h"
@@ -65,8 +66,8 @@ static void on_listed(struct call *call, json_t *secrets) {
     if (!call_is_open(call)) return;
     for (size_t i = 0; i < json_array_size(secrets); i++) {
         const json_t *secret = json_array_get(secrets, i);
-        struct page_item item = {.id = secret_text(secret, "id"), .subject = secret};
-        time_parse(OR_DEFAULT(secret_text(secret, "created"), ""), &item.time_ms);
+        struct page_item item = {.id = text_or_null(secret, "id"), .subject = secret};
+        time_parse(text_at(secret, "created"), &item.time_ms);
         paging_add(&paging, item);
     }
     paging_reply(&paging, call, PAGE_ITEMS, describe);
@@ -107,7 +108,7 @@ static void conclude(struct call *call, const char *action, const json_t *secret
     inquiry->reply = reply;
     audit_record(call->service->clerk,
                  &(struct audit_event){SECRET_KIND, call->caller.owner, call->caller.name,
-                                       .text = secret_text(secret, "name"),
+                                       .text = text_or_null(secret, "name"),
                                        .detail = json_pack("{ss}", "action", action)});
     tenants_review(call->service, call->caller.owner, on_in_force, call_hold(call));
 }

@@ -4,6 +4,7 @@
 #include "host/api/e2b/network.h"
 #include "host/api/fields.h"
 #include "host/api/state.h"
+#include "host/disk/members.h"
 #include "host/service/gate.h"
 #include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
@@ -78,8 +79,8 @@ json_t *e2b_listed_sandbox(const struct tenant *tenant) {
 json_t *e2b_sandbox_detail(const struct call *call, const struct tenant *tenant) {
     const char *mode = tenant->state != TENANT_PAUSED ? NULL : tenant->has_memory ? "full" : "filesystem";
     const json_t *licence = tenant->wishes.licence;
-    bool has_internet = licence_bridge(licence) || (gate_is_offered(call->service) &&
-                                                    !json_is_true(json_object_get(licence, "no_internet")));
+    bool has_internet =
+        licence_bridge(licence) || (gate_is_offered(call->service) && !flag_at(licence, "no_internet"));
     return merged(merged(e2b_listed_sandbox(tenant), e2b_sandbox(call, tenant)),
                   json_pack("{sb so ss* s{ss sb}}", "allowInternetAccess", has_internet, "network",
                             e2b_network(tenant), "pauseMode", mode, "lifecycle", "onTimeout",
@@ -103,8 +104,8 @@ json_t *e2b_metric(const struct tenant *tenant, const struct sample *sample) {
 }
 
 json_t *e2b_snapshot(const json_t *keepsake) {
-    return json_pack("{ss s[s*]}", "snapshotID", keepsake_text(keepsake, "id"), "names",
-                     keepsake_text(keepsake, "name"));
+    return json_pack("{ss s[s*]}", "snapshotID", text_or_null(keepsake, "id"), "names",
+                     text_or_null(keepsake, "name"));
 }
 
 /* ---- Files ---- */

@@ -13,7 +13,7 @@ json_t *call_template(struct call *call) {
 json_t *call_build(struct call *call, const json_t *template) {
     json_t *record = json_object_get(json_object_get(template, "builds"), call->segments[1]);
     if (template && !record)
-        call_refuse(call, ENOENT, "the template %s has no build \"%.100s\"", member_text(template, "name"),
+        call_refuse(call, ENOENT, "the template %s has no build \"%.100s\"", text_or_null(template, "name"),
                     call->segments[1]);
     return record;
 }

@@ -10,19 +10,19 @@
 const char *const e2b_log_levels[] = {"debug", "info", "warn", "error"};
 
 static json_t *time_in(const json_t *object, const char *member) {
-    int64_t ms = member_number(object, member);
+    int64_t ms = number_at(object, member);
     return ms ? value_of_time(ms) : json_null();
 }
 
 static json_t *count_in(const json_t *object, const char *member, uint64_t unit) {
-    return value_of_count((uint64_t)member_number(object, member) / unit);
+    return value_of_count((uint64_t)number_at(object, member) / unit);
 }
 
 static json_t *tags_on(const json_t *template, const json_t *record) {
     json_t *tags = json_array(), *assignment;
     const char *tag;
     json_object_foreach(json_object_get(template, "tags"), tag, assignment) {
-        if (member_is(assignment, "build", member_text(record, "id")))
+        if (says(assignment, "build", text_or_null(record, "id")))
             json_array_append_new(tags, json_string(tag));
     }
     return tags;
@@ -30,8 +30,8 @@ static json_t *tags_on(const json_t *template, const json_t *record) {
 
 json_t *e2b_build(const json_t *template, const json_t *record) {
     const struct member members[] = {
-        {"buildID", json_string(member_text(record, "id"))},
-        {"status", json_string(member_text(record, "status"))},
+        {"buildID", json_string(text_or_null(record, "id"))},
+        {"status", json_string(text_or_null(record, "status"))},
         {"tags", tags_on(template, record)},
         {"createdAt", time_in(record, "created_ms")},
         {"updatedAt", time_in(record, "updated_ms")},
@@ -43,7 +43,7 @@ json_t *e2b_build(const json_t *template, const json_t *record) {
     };
     json_t *build = value_of_members(members, COUNT_OF(members));
     /* The clients take no null for it. */
-    if (!member_number(record, "finished_ms")) json_object_del(build, "finishedAt");
+    if (!number_at(record, "finished_ms")) json_object_del(build, "finishedAt");
     return build;
 }
 
@@ -64,9 +64,9 @@ json_t *e2b_template(const json_t *template) {
     const json_t *usual = template_tagged(template, DEFAULT_TAG), *latest = latest_build(template);
     const json_t *shown = OR_DEFAULT(usual, latest);
     const struct member members[] = {
-        {"templateID", json_string(member_text(template, "id"))},
-        {"names", json_pack("[s]", member_text(template, "name"))},
-        {"aliases", json_pack("[s]", member_text(template, "name"))},
+        {"templateID", json_string(text_or_null(template, "id"))},
+        {"names", json_pack("[s]", text_or_null(template, "name"))},
+        {"aliases", json_pack("[s]", text_or_null(template, "name"))},
         {"public", json_false()},
         {"isDefault", json_false()},
         {"createdAt", time_in(template, "created_ms")},
@@ -75,8 +75,8 @@ json_t *e2b_template(const json_t *template) {
         {"lastSpawnedAt", time_in(template, "spawned_ms")},
         {"spawnCount", count_in(template, "spawn_count", 1)},
         {"buildCount", count_in(template, "build_count", 1)},
-        {"buildStatus", json_string(OR_DEFAULT(member_text(latest, "status"), STATUS_WAITING))},
-        {"buildID", json_string(OR_DEFAULT(member_text(shown, "id"), NO_BUILD))},
+        {"buildStatus", json_string(OR_DEFAULT(text_or_null(latest, "status"), STATUS_WAITING))},
+        {"buildID", json_string(OR_DEFAULT(text_or_null(shown, "id"), NO_BUILD))},
         {"cpuCount", count_in(shown, "cpus", 1)},
         {"memoryMB", count_in(shown, "memory_bytes", MIB)},
         {"diskSizeMB", count_in(shown, "disk_bytes", MIB)},

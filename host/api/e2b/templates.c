@@ -23,7 +23,7 @@ static void list(struct call *call, uint64_t default_limit) {
     const char *id;
     json_t *template;
     json_object_foreach(json_object_get(call->service->yard->templates, call->caller.owner), id, template) {
-        paging_add(&paging, (struct page_item){member_number(template, "created_ms"), id, template});
+        paging_add(&paging, (struct page_item){number_at(template, "created_ms"), id, template});
     }
     paging_reply(&paging, call, default_limit, describe_template);
 }
@@ -70,7 +70,7 @@ static void look_up_alias(struct call *call) {
     own = OR_DEFAULT(keepsake_find(call->service, owner, name), own);
     if (own || is_served(call, name))
         call_reply(call, 200,
-                   json_pack("{ss sb}", "templateID", own ? member_text(own, "id") : name, "public", !own));
+                   json_pack("{ss sb}", "templateID", own ? text_or_null(own, "id") : name, "public", !own));
     else
         call_fail(call, &err);
 }
@@ -117,7 +117,7 @@ static bool passes(const struct call *call, const json_t *build) {
     bool has_tag = !http_query(call->exchange, "tags");
     for (size_t i = 0; i < json_array_size(tags); i++)
         has_tag |= is_asked_for(call, "tags", json_string_value(json_array_get(tags, i)));
-    return has_tag && is_asked_for(call, "statuses", member_text(build, "status"));
+    return has_tag && is_asked_for(call, "statuses", text_or_null(build, "status"));
 }
 
 static json_t *hand_over(const void *build) {
@@ -136,7 +136,7 @@ static void list_builds(struct call *call) {
         if (json_array_append_new(builds, build) < 0)
             paging.is_short_of_memory = true;
         else if (passes(call, build))
-            paging_add(&paging, (struct page_item){member_number(record, "created_ms"), id, build});
+            paging_add(&paging, (struct page_item){number_at(record, "created_ms"), id, build});
     }
     paging_reply(&paging, call, PAGE_ITEMS, hand_over);
 }
@@ -150,8 +150,8 @@ static void list_tags(struct call *call) {
     const char *tag;
     json_object_foreach(json_object_get(template, "tags"), tag, assignment) {
         json_array_append_new(tags, json_pack("{ss ss so}", "tag", tag, "buildID",
-                                              member_text(assignment, "build"), "createdAt",
-                                              value_of_time(member_number(assignment, "assigned_ms"))));
+                                              text_or_null(assignment, "build"), "createdAt",
+                                              value_of_time(number_at(assignment, "assigned_ms"))));
     }
     call_reply(call, 200, tags);
 }
@@ -180,7 +180,7 @@ static void assign_tags(struct call *call) {
     if (!record)
         call_fail(call, &err);
     else if ((promise = call_promise(
-                  call, 201, json_pack("{sO ss}", "tags", tags, "buildID", member_text(record, "id")))))
+                  call, 201, json_pack("{sO ss}", "tags", tags, "buildID", text_or_null(record, "id")))))
         template_assign_tags(yard, template_find(yard, call->caller.owner, target), record, tags,
                              call->caller.name, call_on_stored, promise);
 }

@@ -4,6 +4,7 @@
 #include "host/api/errand.h"
 #include "host/api/fields.h"
 #include "host/api/router.h"
+#include "host/disk/members.h"
 #include "host/service/volumes/catalogue.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -44,7 +45,7 @@ static void audit(const struct call *call, const char *failure) {
     json_t *detail = json_pack(
         "{ss so so so*}", "action", content->task->action, "path", value_of_text(content->path), "bytes",
         value_of_count(call->errand->moved_bytes), "error", failure ? value_of_text(failure) : NULL);
-    const char *name = json_string_value(json_object_get(content->approach.volume, "name"));
+    const char *name = text_or_null(content->approach.volume, "name");
     audit_record(call->service->clerk,
                  &(struct audit_event){VOLUME_KIND, call->caller.owner, call->caller.name, .text = name,
                                        .detail = detail});
@@ -57,7 +58,7 @@ static void on_succeeded(struct call *call) {
 }
 
 static bool is_folder(const json_t *entry) {
-    return strcmp(OR_DEFAULT(json_string_value(json_object_get(entry, "type")), ""), "directory") == 0;
+    return says(entry, "type", "directory");
 }
 
 /* The clients take any 404 for a path that is missing. */

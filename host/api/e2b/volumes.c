@@ -3,6 +3,7 @@
 #include "host/api/fields.h"
 #include "host/api/router.h"
 #include "host/api/state.h"
+#include "host/disk/members.h"
 #include "host/service/volumes/catalogue.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
@@ -24,10 +25,6 @@ struct chore {
     json_t *chosen;  /* among those */
     kiln_error cause;
 };
-
-static const char *text_of(const json_t *volume, const char *member) {
-    return json_string_value(json_object_get(volume, member));
-}
 
 /* ---- On the thread ---- */
 
@@ -51,7 +48,7 @@ static int choose_by_id(struct chore *chore, kiln_broker *broker) {
     const char *id = chore->call->segments[0];
     if (list_all(chore, broker) < 0) return -1;
     for (size_t i = 0; (chore->chosen = json_array_get(chore->volumes, i)); i++)
-        if (strcmp(text_of(chore->chosen, "volumeID"), id) == 0) return 0;
+        if (strcmp(text_or_null(chore->chosen, "volumeID"), id) == 0) return 0;
     chore->cause = (kiln_error){.code = ENOENT, .remedy = "it has been removed, or is another key's"};
     snprintf(chore->cause.message, sizeof chore->cause.message, "the volume %.64s was not found", id);
     return -1;
@@ -59,7 +56,7 @@ static int choose_by_id(struct chore *chore, kiln_broker *broker) {
 
 static int remove_by_id(struct chore *chore, kiln_broker *broker) {
     if (choose_by_id(chore, broker) < 0) return -1;
-    chore->options.name = text_of(chore->chosen, "name");
+    chore->options.name = text_or_null(chore->chosen, "name");
     return kiln_volume_remove(broker, &chore->options, &chore->cause);
 }
 

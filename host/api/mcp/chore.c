@@ -1,5 +1,6 @@
 #include "host/api/mcp/chore.h"
 
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 #define FILE_TIMEOUT_S 60
@@ -66,7 +67,7 @@ uint64_t chore_timeout_ms(const struct chore *chore) {
 }
 
 const char *chore_text(const struct chore *chore, const char *name) {
-    return json_string_value(json_object_get(chore->arguments, name));
+    return text_or_null(chore->arguments, name);
 }
 
 double chore_number(const struct chore *chore, const char *name) {

@@ -21,11 +21,6 @@ static const char *header_of(const struct call *call, const char *name) {
     return OR_DEFAULT(http_header(call->exchange, name), "");
 }
 
-static const char *query_of(const struct call *call, const char *name) {
-    const char *value = http_query(call->exchange, name);
-    return value && value[0] ? value : NULL;
-}
-
 /* ---- Checks. Each returns false, having answered the call, if it fails. ---- */
 
 /* A page whose name has been pointed at this machine has that name as its Host too, so Host is no guide. */
@@ -78,9 +73,9 @@ static bool check_revision(struct call *call, const struct rpc *rpc) {
 }
 
 static bool read_address(struct call *call, const struct rpc *rpc, struct address *address) {
-    const char *sandbox = query_of(call, "sandbox"), *session = query_of(call, "session");
-    const char *name = sandbox ?: session ?: "", *template = query_of(call, "template") ?: SESSION_TEMPLATE;
-    const char *idle = query_of(call, "idle");
+    const char *sandbox = call_query(call, "sandbox"), *session = call_query(call, "session");
+    const char *name = sandbox ?: session ?: "", *template = call_query(call, "template") ?: SESSION_TEMPLATE;
+    const char *idle = call_query(call, "idle");
     uint64_t idle_s = DEFAULT_IDLE_S;
     *address = (struct address){.kind = sandbox                     ? BY_URL
                                         : session || !rpc->revision ? BY_SESSION

@@ -1,7 +1,7 @@
 #include "host/api/mcp/sessions.h"
 
 #include "host/api/state.h"
-#include "host/cluster/values.h"
+#include "host/disk/members.h"
 
 #define MAX_SESSIONS 65536
 #define NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
@@ -46,7 +46,7 @@ void session_let_go(struct api *api, const struct tenant *tenant) {
 static const char *find_marked(struct service *service, const char *owner, const char *name) {
     const struct tenant *oldest = NULL;
     LIST_EACH (struct tenant, tenant, &service->tenants, in_service) {
-        const char *mark = json_string_value(json_object_get(tenant->wishes.metadata, SESSION_MARK));
+        const char *mark = text_or_null(tenant->wishes.metadata, SESSION_MARK);
         if (mark && strcmp(mark, name) == 0 && strcmp(tenant->owner, owner) == 0 && tenant->started_ms &&
             tenant->state != TENANT_ENDED && (!oldest || tenant->started_ms < oldest->started_ms))
             oldest = tenant;

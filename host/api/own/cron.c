@@ -6,6 +6,7 @@
 #include "host/api/own/network.h"
 #include "host/api/router.h"
 #include "host/api/state.h"
+#include "host/disk/members.h"
 #include "host/service/cron/outfit.h"
 #include "host/service/cron/schedule.h"
 #include "host/store/values.h"
@@ -24,7 +25,7 @@ static json_t *copy_of(const json_t *object, const char *name) {
 }
 
 static json_t *time_of(const json_t *object, const char *name) {
-    return number_in(object, name) ? value_of_time(number_in(object, name)) : json_null();
+    return number_at(object, name) ? value_of_time(number_at(object, name)) : json_null();
 }
 
 static json_t *describe_entry(const json_t *entry) {
@@ -33,9 +34,9 @@ static json_t *describe_entry(const json_t *entry) {
         {"run", copy_of(entry, "run")},
         {"attempt", copy_of(entry, "attempt")},
         {"state", copy_of(entry, "state")},
-        {"manual", json_boolean(json_is_true(json_object_get(entry, "manual")))},
+        {"manual", json_boolean(flag_at(entry, "manual"))},
         {"due", time_of(entry, "due_ms")},
-        {"count", json_integer(OR_DEFAULT(number_in(entry, "count"), 1))},
+        {"count", json_integer(OR_DEFAULT(number_at(entry, "count"), 1))},
         {"started", time_of(entry, "started_ms")},
         {"ended", time_of(entry, "ended_ms")},
         {"sandbox", copy_of(entry, "sandbox")},
@@ -50,7 +51,7 @@ static json_t *describe_entry(const json_t *entry) {
 static const json_t *latest_entry(const json_t *diary) {
     const json_t *history = json_object_get(diary, "history");
     size_t last = json_array_size(history) - 1;
-    if (strcmp(text_in(json_array_get(history, last), "error"), OVERLAP_WORDS) == 0) last--;
+    if (strcmp(text_at(json_array_get(history, last), "error"), OVERLAP_WORDS) == 0) last--;
     return diary_under_way(diary) ?: json_array_get(history, last);
 }
 
@@ -97,7 +98,7 @@ static struct schedule *need_schedule(struct call *call) {
 
 static void list_from(json_t *schedules, const struct call *call, const struct timetable *timetable) {
     LIST_EACH (struct schedule, schedule, &timetable->schedules, in_timetable)
-        if (schedule->is_on_shelf && strcmp(text_in(schedule->diary, "owner"), call->caller.owner) == 0)
+        if (schedule->is_on_shelf && says(schedule->diary, "owner", call->caller.owner))
             json_array_append_new(schedules, describe(schedule->diary));
 }
 
@@ -142,7 +143,7 @@ static void audit(const struct call *call, enum petition_kind kind, const json_t
                                copy_of(diary, "zone"));
     audit_record(call->service->clerk,
                  &(struct audit_event){SCHEDULE_KIND, call->caller.owner, call->caller.name,
-                                       .text = text_in(diary, "name"), .detail = detail});
+                                       .text = text_at(diary, "name"), .detail = detail});
 }
 
 static void on_heard(struct petition *petition, const json_t *diary, const struct error *failure) {
@@ -231,7 +232,7 @@ static void on_vetted(void *data, const struct error *failure) {
     struct plea *plea = data;
     const struct schedule *namesake =
         failure ? NULL
-                : api_find_schedule(plea->call->api, plea->call->caller.owner, text_in(plea->diary, "name"),
+                : api_find_schedule(plea->call->api, plea->call->caller.owner, text_at(plea->diary, "name"),
                                     &(struct error){0});
     struct timetable *timetable = namesake ? namesake->timetable : timetable_of(plea->call);
     if (failure || !timetable)

@@ -4,6 +4,7 @@
 #include "host/api/own/follower.h"
 #include "host/api/own/record.h"
 #include "host/api/router.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
 #include <string.h>
@@ -84,8 +85,8 @@ static void start(struct call *call) {
 }
 
 static void start_again(struct call *call, json_t *record) {
-    if (json_is_true(json_object_get(call->body, "follow")))
-        follower_replay(call, (uint64_t)json_integer_value(json_object_get(record, "id")), UINT64_MAX, true);
+    if (flag_at(call->body, "follow"))
+        follower_replay(call, (uint64_t)number_at(record, "id"), UINT64_MAX, true);
     else
         call_reply(call, 201, json_incref(record));
 }

@@ -1,6 +1,7 @@
 /* The routes for an operator's machines: readiness, and metrics in Prometheus's text format. */
 #include "host/api/call.h"
 #include "host/api/router.h"
+#include "host/disk/members.h"
 #include "host/service/budgets/ledger.h"
 #include "host/service/drain.h"
 #include "host/service/webhook.h"
@@ -139,8 +140,8 @@ static void put_keys(struct page *page, const json_t *keys, const char *part) {
         for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
             const json_t *value = json_object_get(json_object_get(key, part), measure_words[measure].member);
             if (json_is_number(value))
-                PUT(page, json_number_value(value), "key", json_string_value(json_object_get(key, "name")),
-                    "measure", measure_words[measure].member);
+                PUT(page, json_number_value(value), "key", text_or_null(key, "name"), "measure",
+                    measure_words[measure].member);
         }
     }
 }

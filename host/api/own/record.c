@@ -1,5 +1,6 @@
 #include "host/api/own/record.h"
 
+#include "host/disk/members.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
@@ -29,15 +30,15 @@ json_t *record_of_process(const struct process *process, const struct kiln_resul
 }
 
 static uint64_t job_of(const json_t *event) {
-    return (uint64_t)json_integer_value(json_object_get(event, "job"));
+    return (uint64_t)number_at(event, "job");
 }
 
 static json_t *record_of_event(const json_t *event) {
     json_t *detail = json_object_get(event, "detail");
-    return record_of(
-        job_of(event), detail, strcmp(json_string_value(json_object_get(event, "kind")), "terminal") == 0,
-        json_object_get(event, "time"), !json_is_null(json_object_get(event, "ended")),
-        json_incref(json_object_get(detail, "pid")), json_incref(json_object_get(detail, "result")));
+    return record_of(job_of(event), detail, strcmp(text_or_null(event, "kind"), "terminal") == 0,
+                     json_object_get(event, "time"), !json_is_null(json_object_get(event, "ended")),
+                     json_incref(json_object_get(detail, "pid")),
+                     json_incref(json_object_get(detail, "result")));
 }
 
 struct process *record_process(const struct call *call, uint64_t job) {

@@ -21,7 +21,7 @@ struct pass pass_make(const struct tenant *tenant, uint32_t port, enum pass_use 
     if (!HMAC(EVP_sha256(), tenant->token, TOKEN_BYTES, (const uint8_t *)terms, len, digest, NULL))
         return pass;
     char *end = pass.text + snprintf(pass.text, sizeof pass.text, "%" PRId64 ".", expiry_ms);
-    for (size_t i = 0; i < sizeof digest; i++) snprintf(end + 2 * i, 3, "%02x", digest[i]);
+    text_hex(end, digest, sizeof digest);
     return pass;
 }
 

@@ -172,7 +172,7 @@ void cell_finish(kiln_cell *cell, struct bytes answer) {
     result->was_refused = result->name && fields_get(answer, "refused");
     if (cell->error.code) {
         error_export(&cell->error, &error);
-        snprintf(words, sizeof words, "%s%s%s", error.message, error.remedy[0] ? "; " : "", error.remedy);
+        snprintf(words, sizeof words, "%s%s%s", ERROR_WORDS(&error));
         result->error = &error;
         result->name = cell->error_name;
         result->value = words;

@@ -1,5 +1,6 @@
 #include "host/build/client/builder.h"
 
+#include "host/disk/members.h"
 #include "protocol/base/buffer.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
@@ -21,17 +22,12 @@ struct builder {
     bool is_cancelled;
 };
 
-static const char *text_of(const json_t *object, const char *key) {
-    return OR_DEFAULT(json_string_value(json_object_get(object, key)), "");
-}
-
 static void conclude(const struct builder *builder) {
     json_t *word = builder->last_word;
     struct error err = {ECANCELED, "the build was interrupted", ""};
     if (word) {
-        error_format(&err, (int)json_integer_value(json_object_get(word, "code")), "%s",
-                     text_of(word, "text"));
-        error_format_remedy(&err, "%s", text_of(word, "remedy"));
+        error_format(&err, (int)number_at(word, "code"), "%s", text_at(word, "text"));
+        error_format_remedy(&err, "%s", text_at(word, "remedy"));
     } else if (!builder->is_cancelled) {
         error_format(&err, ECONNABORTED, "kiln-build ended without a word%s%s",
                      builder->signal ? ", by SIG" : "", OR_DEFAULT(sigabbrev_np(builder->signal), ""));
@@ -62,7 +58,7 @@ static void make_room(uv_handle_t *pipe, size_t suggested, uv_buf_t *room) {
 
 static void take_line(struct builder *builder, struct bytes line) {
     json_auto_t *event = json_loadb((const char *)line.data, line.len, 0, NULL);
-    if (strcmp(text_of(event, "kind"), "end") == 0 && !builder->last_word)
+    if (says(event, "kind", "end") && !builder->last_word)
         builder->last_word = TAKE(event);
     else if (event && builder->events->on_event)
         builder->events->on_event(builder->data, event);

@@ -26,10 +26,10 @@ static void copy_close(struct copy *copy) {
 static int pour_document(const struct step *step, const json_t *document, struct sink *sink,
                          struct error *err) {
     json_auto_t *text = flag_at(document, "expands")
-                            ? document_expand(text_at(document, "content"), &step->scope, err)
+                            ? document_expand(text_or_null(document, "content"), &step->scope, err)
                             : json_incref(json_object_get(document, "content"));
-    struct member member = {basename(text_at(document, "name")), MEMBER_FILE, 0644, .modified_s = time(NULL),
-                            .is_named = true};
+    struct member member = {basename(text_or_null(document, "name")), MEMBER_FILE, 0644,
+                            .modified_s = time(NULL), .is_named = true};
     if (!text) return -1;
     return sink_take_bytes(sink, member,
                            (struct bytes){(const uint8_t *)json_string_value(text), json_string_length(text)},

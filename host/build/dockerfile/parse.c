@@ -1,6 +1,7 @@
 #include "host/build/dockerfile/parse.h"
 
 #include "host/build/dockerfile/words.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include "protocol/base/utf8.h"
@@ -89,7 +90,7 @@ static int join_lines(struct parser *parser, struct buffer *joined, struct error
 /* ---- Here-documents ---- */
 
 static int read_document(struct parser *parser, json_t *document, bool strips_tabs, struct error *err) {
-    const char *name = json_string_value(json_object_get(document, "name"));
+    const char *name = text_or_null(document, "name");
     AUTO(buffer_free) struct buffer content = {0}, raw = {0};
     for (;;) {
         if (parser->rest.len == 0)

@@ -39,12 +39,12 @@ static void script_close(struct script *script) {
 static struct step step_at(struct script *script, size_t index) {
     const json_t *instruction = json_array_get(script->dockerfile.instructions, index);
     return (struct step){script, .context = &script->context, .instruction = instruction,
-                         .text = text_at(instruction, "text"),
+                         .text = text_or_null(instruction, "text"),
                          .scope = {script->globals, script->dockerfile.escape}};
 }
 
 static int blame(const struct step *step, struct error *err) {
-    const char *source = text_at(step->instruction, "source");
+    const char *source = text_or_null(step->instruction, "source");
     return error_wrap(err, "%s, line %d: %.100s%s", step->script->path,
                       (int)count_at(step->instruction, "line"), source, strlen(source) > 100 ? "..." : "");
 }
@@ -57,7 +57,7 @@ static const json_t *given_arguments(const struct script *script) {
 
 static int find_file(struct script *script, const char *folder, struct error *err) {
     static const char *const names[] = {"Dockerfile", "dockerfile", "Containerfile"};
-    const char *given = text_at(script->build->task, "file");
+    const char *given = text_or_null(script->build->task, "file");
     if (given)
         return text_format(script->path, PATH_MAX, "%s", given) < 0 ? error_errno(err, "%.200s", given) : 0;
     for (size_t i = 0; i < COUNT_OF(names); i++) {
@@ -77,7 +77,7 @@ static int find_file(struct script *script, const char *folder, struct error *er
 }
 
 static int read_files(struct script *script, struct error *err) {
-    const char *folder = OR_DEFAULT(text_at(script->build->task, "context"), ".");
+    const char *folder = OR_DEFAULT(text_or_null(script->build->task, "context"), ".");
     AUTO(buffer_free) struct buffer text = {0};
     if (find_file(script, folder, err) < 0) return -1;
     if (read_whole_file(script->path, MAX_DOCKERFILE_BYTES, &text) < 0)
@@ -170,7 +170,7 @@ static int mark_needs(struct script *script, size_t index, struct error *err) {
 
 /* Returns the target, or NULL. */
 static struct section *plan(struct script *script, struct error *err) {
-    const char *wanted = text_at(script->build->task, "target");
+    const char *wanted = text_or_null(script->build->task, "target");
     for (size_t i = 0; i < json_array_size(script->dockerfile.instructions); i++) {
         struct step step = step_at(script, i);
         if (plan_instruction(script, &step, i, err) < 0 && blame(&step, err)) return NULL;
@@ -233,7 +233,7 @@ static int perform(struct script *script, struct section *section, size_t index,
     step.stage = &section->stage;
     step.scope.variables = variables;
     tell_step(script->steps_begun++, script->step_count, (unsigned)count_at(step.instruction, "line"),
-              text_at(step.instruction, "source"));
+              text_or_null(step.instruction, "source"));
     performer *act = verb_find(step.instruction, err)->perform;
     if (index == section->first) act = perform_from;
     return act && act(&step, err) < 0 ? blame(&step, err) : 0;

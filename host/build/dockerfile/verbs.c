@@ -98,7 +98,7 @@ static int perform_workdir(struct step *step, struct error *err) {
     json_auto_t *given = word_expand(step->text, &step->scope, err);
     if (!given) return -1;
     const char *path = json_string_value(given),
-               *above = path[0] == '/' ? NULL : text_at(step->stage->settings, "workdir");
+               *above = path[0] == '/' ? NULL : text_or_null(step->stage->settings, "workdir");
     char whole[PATH_MAX] = "/";
     if (text_format(whole + 1, sizeof whole - 1, "%s/%s", OR_DEFAULT(above, ""), path) < 0)
         return error_errno(err, "%.200s", path);
@@ -121,7 +121,7 @@ static json_t *command_of(const struct step *step) {
 
 /* A here-document alone is the script. With a command around them, they are the shell's business. */
 static json_t *command_with(const struct step *step, const json_t *documents) {
-    const char *content = text_at(json_array_get(documents, 0), "content"),
+    const char *content = text_or_null(json_array_get(documents, 0), "content"),
                *name = step->text + strspn(step->text, "<-" BLANKS);
     if (text_starts_with(step->text, "<<") && !name[word_length(name, step->scope.escape)])
         return text_starts_with(content, "#!") ? json_pack("[ssss]", "/bin/sh", "-c", RUN_AS_FILE, content)
@@ -129,8 +129,8 @@ static json_t *command_with(const struct step *step, const json_t *documents) {
     json_t *script = json_sprintf("%s\n", step->text);
     for (size_t i = 0; script && i < json_array_size(documents); i++) {
         json_auto_t *so_far = script;
-        script =
-            json_sprintf("%s%s", json_string_value(so_far), text_at(json_array_get(documents, i), "raw"));
+        script = json_sprintf("%s%s", json_string_value(so_far),
+                              text_or_null(json_array_get(documents, i), "raw"));
     }
     return in_shell(step, script);
 }
@@ -213,11 +213,12 @@ static int check_form(const struct verb *verb, const json_t *instruction, struct
         error_format(err, ENOTSUP, "kiln does not support %s --%.60s", verb->name, flag);
         return error_remedy(err, "leave that flag out");
     }
-    return text_at(instruction, "text")[0] ? 0 : error_set(err, EINVAL, "%s has no arguments", verb->name);
+    return text_or_null(instruction, "text")[0] ? 0
+                                                : error_set(err, EINVAL, "%s has no arguments", verb->name);
 }
 
 const struct verb *verb_find(const json_t *instruction, struct error *err) {
-    const char *name = text_at(instruction, "name");
+    const char *name = text_or_null(instruction, "name");
     for (size_t i = 0; i < COUNT_OF(verbs); i++)
         if (strcmp(verbs[i].name, name) == 0)
             return check_form(&verbs[i], instruction, err) < 0 ? NULL : &verbs[i];

@@ -9,7 +9,7 @@
 #define MAX_NESTED_INDEXES 4
 
 static bool has_text(const json_t *object, const char *key, const char *text) {
-    return strcmp(OR_DEFAULT(text_at(object, key), text), text) == 0;
+    return strcmp(OR_DEFAULT(text_or_null(object, key), text), text) == 0;
 }
 
 /* One that names no platform suits any. */
@@ -47,12 +47,11 @@ static int take_workdir(struct stage *stage, const char *given, struct error *er
 int oci_configure(struct stage *stage, const json_t *config, struct error *err) {
     static const char *const lists[][2] = {{"Entrypoint", "entrypoint"}, {"Cmd", "cmd"}, {"Shell", "shell"}};
     const json_t *given = json_object_get(config, "config"), *env = json_object_get(given, "Env");
-    const char *user = OR_DEFAULT(text_at(given, "User"), ""),
-               *workdir = OR_DEFAULT(text_at(given, "WorkingDir"), "");
+    const char *user = text_at(given, "User"), *workdir = text_at(given, "WorkingDir");
     if (!suits(config))
         return error_set(err, ENOTSUP, "it is for %.40s on %.40s, and kiln runs Linux on amd64",
-                         OR_DEFAULT(text_at(config, "os"), "linux"),
-                         OR_DEFAULT(text_at(config, "architecture"), "amd64"));
+                         OR_DEFAULT(text_or_null(config, "os"), "linux"),
+                         OR_DEFAULT(text_or_null(config, "architecture"), "amd64"));
     if (json_array_size(json_object_get(given, "OnBuild"))) tell_note("its ONBUILD instructions are not run");
     for (size_t i = 0; i < json_array_size(env); i++) {
         const char *setting = OR_DEFAULT(json_string_value(json_array_get(env, i)), ""),
@@ -86,7 +85,7 @@ struct blob {
 
 static int blob_find(struct blob *blob, const json_t *descriptor, struct error *err) {
     blob->size_bytes = count_at(descriptor, "size");
-    return digest_parse(&blob->digest, text_at(descriptor, "digest"), err);
+    return digest_parse(&blob->digest, text_or_null(descriptor, "digest"), err);
 }
 
 static int blob_open(struct blob *blob, struct error *err) {

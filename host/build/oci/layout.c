@@ -8,7 +8,7 @@
 
 /* `names` has an array of names for each image. Returns the index of the one that is wanted. */
 static int choose(const struct stage *stage, const json_t *names, struct error *err) {
-    const char *wanted = text_at(stage->build->task, "target");
+    const char *wanted = text_or_null(stage->build->task, "target");
     char known[sizeof err->remedy - 32] = "";
     if (json_array_size(names) == 0) return error_set(err, EBADMSG, "it lists no image");
     if (!wanted && json_array_size(names) == 1) return 0;
@@ -50,7 +50,8 @@ int stage_from_layout(struct stage *stage, const struct bundle *bundle, struct e
     size_t i;
     if (!index) return -1;
     json_array_foreach(listed, i, each) {
-        const char *name = text_at(json_object_get(each, "annotations"), "org.opencontainers.image.ref.name");
+        const char *name =
+            text_or_null(json_object_get(each, "annotations"), "org.opencontainers.image.ref.name");
         has_names |= name != NULL;
         json_array_append_new(names, json_pack("[s*]", name));
     }
@@ -98,7 +99,7 @@ int stage_from_docker_save(struct stage *stage, const struct bundle *bundle, str
 
     const json_t *image = json_array_get(images, (size_t)chosen), *layers = json_object_get(image, "Layers");
     json_auto_t *config =
-        read_saved_config(bundle, OR_DEFAULT(text_at(image, "Config"), "configuration"), err);
+        read_saved_config(bundle, OR_DEFAULT(text_or_null(image, "Config"), "configuration"), err);
     const json_t *unpacked = json_object_get(json_object_get(config, "rootfs"), "diff_ids");
     if (!config || oci_configure(stage, config, err) < 0) return -1;
     if (!is_array_of_texts(layers) || json_array_size(layers) == 0)

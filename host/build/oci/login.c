@@ -20,7 +20,7 @@ static const char *find_in_file(const json_t *file, const char *registry) {
         const char *host = strstr(key, "://") ? strstr(key, "://") + strlen("://") : key;
         if (text_starts_with(host, "index." DEFAULT_REGISTRY)) host += strlen("index.");
         if (strcspn(host, "/") == strlen(registry) && text_starts_with(host, registry))
-            return text_at(entry, "auth");
+            return text_or_null(entry, "auth");
     }
     return NULL;
 }
@@ -28,7 +28,7 @@ static const char *find_in_file(const json_t *file, const char *registry) {
 /* Leaves the buffer empty if there is no login. */
 static int write_basic(struct buffer *out, const struct build *build, const char *registry,
                        struct error *err) {
-    const char *login = text_at(build->task, "login"), *path = text_at(build->task, "login_file");
+    const char *login = text_or_null(build->task, "login"), *path = text_or_null(build->task, "login_file");
     AUTO_CLOSE int fd = path && !login ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     json_auto_t *file = fd < 0 ? NULL : object_in_file(fd, path, err);
     const char *encoded = find_in_file(file, registry);
@@ -73,7 +73,7 @@ static int ask_for_token(struct build *build, struct download *request, bool nee
     if (request->status != 200) return login_explain_refusal(err);
     json_auto_t *reply = object_in_file(request->fd, "the registry's token", err);
     if (!reply) return -1;
-    const char *token = OR_DEFAULT(text_at(reply, "token"), OR_DEFAULT(text_at(reply, "access_token"), ""));
+    const char *token = OR_DEFAULT(text_or_null(reply, "token"), text_at(reply, "access_token"));
     if (!token[0] || token[strcspn(token, "\r\n")])
         return error_set(err, EBADMSG, "the registry gave no token");
     return asprintf(answer, "Bearer %s", token) < 0 ? error_no_memory(err) : 0;

@@ -40,7 +40,7 @@ static int try_once(struct pull *pull, struct download *request, char url[static
 static int explain(const struct download *request, struct error *err) {
     if (request->status == 401 || request->status == 403) return login_explain_refusal(err);
     json_auto_t *reply = object_in_file(request->fd, "", err);
-    const char *words = text_at(json_array_get(json_object_get(reply, "errors"), 0), "message");
+    const char *words = text_or_null(json_array_get(json_object_get(reply, "errors"), 0), "message");
     error_format(err, request->status == 404 ? ENOENT : EIO, "the registry answers %d%s%.300s",
                  request->status, words ? ": " : "", OR_DEFAULT(words, ""));
     return error_remedy(err, "%s", request->status == 404 ? "check the name and the tag" : "try again later");

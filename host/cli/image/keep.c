@@ -1,9 +1,9 @@
 /* `kiln image ls`, `rm`, `prune` and `export`: looking after the images that are there. */
 #include "host/cli/image/commands.h"
 #include "host/cli/image/task.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
 #include <time.h>
@@ -12,15 +12,15 @@
 
 static void add_row(json_t *table, const json_t *image) {
     const json_t *start = json_object_get(image, "start");
-    uint64_t age_s = (uint64_t)MAX(time(NULL) - (time_t)member_count(image, "created_s"), 1);
+    uint64_t age_s = (uint64_t)MAX(time(NULL) - (time_t)count_at(image, "created_s"), 1);
     char command[SHOWN_COMMAND_BYTES] = "";
     for (size_t i = 0; i < json_array_size(start); i++)
         snprintf(command + strlen(command), sizeof command - strlen(command), "%s%s", i ? " " : "",
                  json_string_value(json_array_get(start, i)));
     if (json_object_get(image, "error"))
-        TABLE_ADD(table, member_text(image, "name"), "-", "-", member_text(image, "error"));
+        TABLE_ADD(table, text_at(image, "name"), "-", "-", text_at(image, "error"));
     else
-        TABLE_ADD(table, member_text(image, "name"), phrase_of_bytes(member_count(image, "size_bytes")).text,
+        TABLE_ADD(table, text_at(image, "name"), phrase_of_bytes(count_at(image, "size_bytes")).text,
                   phrase_of_ms(age_s * 1000).text, command[0] ? command : "-");
 }
 
@@ -73,7 +73,7 @@ static int run_prune(struct settings *settings, char **operands) {
         json_pack("{ss sI}", "action", "prune", "unused_ms", (json_int_t)settings->image.unused_ms);
     int status = task_perform(settings, task, &result);
     if (status == 0 && !settings->quiet)
-        say("freed %s", phrase_of_bytes(member_count(result, "freed_bytes")).text);
+        say("freed %s", phrase_of_bytes(count_at(result, "freed_bytes")).text);
     return status;
 }
 

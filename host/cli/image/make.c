@@ -3,8 +3,8 @@
 #include "host/cli/image/task.h"
 #include "host/cli/library.h"
 #include "host/cli/remote/ask.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
 
@@ -141,8 +141,7 @@ static int run_commit(struct settings *settings, char **operands) {
         error_format_context(&err, "no snapshot has the id %.100s, and as for a sandbox", operands[0]);
         return say_failure(&err);
     }
-    AUTO_FREE char *id =
-        strndup(member_text(saved, "snapshotID"), strcspn(member_text(saved, "snapshotID"), ":"));
+    AUTO_FREE char *id = strndup(text_at(saved, "snapshotID"), strcspn(text_at(saved, "snapshotID"), ":"));
     if (!id) return say_failure(&NO_MEMORY);
     int status = is_snapshot_here(id)
                      ? commit(settings, id)

@@ -4,10 +4,10 @@
 #include "host/cli/await.h"
 #include "host/cli/interrupt.h"
 #include "host/cli/library.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
+#include "host/disk/members.h"
 #include "host/store/refusals.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -32,14 +32,12 @@ static void show(struct watching *watching, json_t *line) {
 }
 
 static void on_connection(struct watching *watching, const json_t *event) {
-    kiln_error error = {.code = (int)member_count(event, "code")};
-    snprintf(error.message, sizeof error.message, "%s", member_text(event, "text"));
-    struct kiln_connection connection = {(enum kiln_passage)member_count(event, "passage"),
-                                         .host = member_text(event, "host"),
-                                         .address = member_text(event, "address"),
-                                         .port = (uint32_t)member_count(event, "port"),
-                                         .error = error.code ? &error : NULL,
-                                         .rule = member_text(event, "rule")};
+    kiln_error error = {.code = (int)count_at(event, "code")};
+    snprintf(error.message, sizeof error.message, "%s", text_at(event, "text"));
+    struct kiln_connection connection = {
+        (enum kiln_passage)count_at(event, "passage"), .host = text_at(event, "host"),
+        .address = text_at(event, "address"),          .port = (uint32_t)count_at(event, "port"),
+        .error = error.code ? &error : NULL,           .rule = text_at(event, "rule")};
     const json_t *entry =
         connection.passage == KILN_REFUSED ? refusals_note(&watching->refusals, &connection) : NULL;
     char words[REFUSAL_WORDS_BYTES];
@@ -50,11 +48,11 @@ static void on_connection(struct watching *watching, const json_t *event) {
 
 static void on_event(void *data, json_t *event) {
     struct watching *watching = data;
-    const char *kind = member_text(event, "kind"), *text = member_text(event, "text");
+    const char *kind = text_at(event, "kind"), *text = text_at(event, "text");
     if (strcmp(kind, "step") == 0) {
         json_array_clear(watching->held_lines);
-        show(watching, json_sprintf("[%d/%d] %s", (int)member_count(event, "step") + 1,
-                                    (int)member_count(event, "steps"), text));
+        show(watching, json_sprintf("[%d/%d] %s", (int)count_at(event, "step") + 1,
+                                    (int)count_at(event, "steps"), text));
     }
     if (strcmp(kind, "cached") == 0) show(watching, json_string("  cached"));
     if (strcmp(kind, "output") == 0) show(watching, json_sprintf("  | %s", text));
@@ -164,9 +162,9 @@ int task_make_image(const struct settings *settings, json_t *task) {
     int status =
         task_perform(settings, json_object_update(options, owned) < 0 ? NULL : TAKE(options), &result);
     if (status == 0 && !settings->quiet)
-        say("%s %s: %s, in %s", member_text(result, "name"),
-            json_is_true(json_object_get(result, "is_new")) ? "is ready" : "was up to date",
-            phrase_of_bytes(member_count(result, "size_bytes")).text,
+        say("%s %s: %s, in %s", text_at(result, "name"),
+            flag_at(result, "is_new") ? "is ready" : "was up to date",
+            phrase_of_bytes(count_at(result, "size_bytes")).text,
             phrase_of_ms(monotonic_ms() - started_ms).text);
     return status;
 }

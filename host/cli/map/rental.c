@@ -7,10 +7,10 @@
 #include "host/cli/interrupt.h"
 #include "host/cli/map/meter.h"
 #include "host/cli/remote/ask.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/network_body.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
+#include "host/disk/members.h"
 #include "host/loop/handles.h"
 #include "host/service/volumes/catalogue.h"
 #include "protocol/base/io.h"
@@ -48,7 +48,7 @@ static int count_cpus(const struct settings *settings, uint64_t *cpus, struct er
     }
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);
-        if (member_is(node, "state", "ready")) *cpus += MIN(member_count(node, "cpus"), UINT32_MAX);
+        if (says(node, "state", "ready")) *cpus += MIN(count_at(node, "cpus"), UINT32_MAX);
     }
     return 0;
 }
@@ -224,15 +224,15 @@ static void on_created(struct dealing *dealing) {
     struct berth *berth = rental->berth;
     json_auto_t *sandbox = dealing_reply(dealing);
     berth->stay.overdue_ms = 0;
-    if (text_format(rental->id, sizeof rental->id, "%s", member_text(sandbox, "id")) < 0 || !rental->id[0]) {
+    if (text_format(rental->id, sizeof rental->id, "%s", text_at(sandbox, "id")) < 0 || !rental->id[0]) {
         static const struct error strange = {EPROTO, "the server's reply names no sandbox",
                                              "check that KILN_URL is the address of `kiln serve`"};
         take_refusal(rental, dealing->call.failure.code ? dealing->call.failure : strange);
         return;
     }
     server.has_had_sandbox = true;
-    snprintf(rental->origin, sizeof rental->origin, "%s", member_text(sandbox, "origin"));
-    rental->disk_bytes = member_count(sandbox, "disk_bytes");
+    snprintf(rental->origin, sizeof rental->origin, "%s", text_at(sandbox, "origin"));
+    rental->disk_bytes = count_at(sandbox, "disk_bytes");
     rental->state = RENTAL_READY;
     dealing_close(dealing);
     alarm_set(rental->renewal, RENEWAL_MS);

@@ -2,8 +2,8 @@
  * the loss of its sandbox. Whichever is first counts, and is told from the alarm, where all may be freed. */
 #include "host/cli/map/rental.h"
 
-#include "host/cli/remote/member.h"
 #include "host/cli/status.h"
+#include "host/disk/members.h"
 #include "host/loop/handles.h"
 #include "protocol/base/io.h"
 
@@ -102,7 +102,7 @@ bool stint_come_back(struct stint *stint) {
 static void on_inquired(struct dealing *inquiry) {
     struct stint *stint = CONTAINER_OF(inquiry, struct stint, aside);
     json_auto_t *sandbox = dealing_reply(inquiry);
-    if (member_is(sandbox, "state", "running"))
+    if (says(sandbox, "state", "running"))
         stint_fail(stint, KILN_FAILED, &stint->dealing.call.failure);
     else
         rental_lose(stint->rental, KILN_VM_LOST, &stint->dealing.call.failure);

@@ -1,7 +1,7 @@
 /* Runs cells in a server's sandbox, by the routes of E2B's code interpreter. Those take no limits, so the
  * limits are kept here: to hang up interrupts the cell. */
 #include "host/cli/map/rental.h"
-#include "host/cli/remote/member.h"
+#include "host/disk/members.h"
 #include "protocol/base/io.h"
 #include <inttypes.h>
 
@@ -26,7 +26,7 @@ static void on_context_answer(struct dealing *dealing) {
 static void on_context_done(struct stint *stint, const struct kiln_result *result) {
     struct context_stint *context = CONTAINER_OF(stint, struct context_stint, stint);
     json_auto_t *reply = context->reply;
-    const struct kiln_context made = {.id = member_text(reply, "id")};
+    const struct kiln_context made = {.id = text_at(reply, "id")};
     kiln_error error = result->error ? *result->error : (kiln_error){0};
     if (result->reason == KILN_VM_LOST) error.code = ESHUTDOWN;
     context->options.on_done(NULL, result->error ? NULL : &made, result->error ? &error : NULL,
@@ -100,19 +100,19 @@ static size_t count_output(struct cell_stint *cell, size_t len) {
 static bool take_line(struct dealing *dealing, const json_t *line) {
     struct cell_stint *cell = cell_of(dealing);
     const struct kiln_cell_options *options = &cell->options;
-    const char *text = member_text(line, "text");
+    const char *text = text_at(line, "text");
     size_t len = json_string_length(json_object_get(line, "text"));
     if (cell->stint.is_over) return false;
-    if (member_is(line, "type", "stdout") || member_is(line, "type", "stderr")) {
-        options->on_output(NULL, member_is(line, "type", "stderr") ? KILN_STDERR : KILN_STDOUT, text,
+    if (says(line, "type", "stdout") || says(line, "type", "stderr")) {
+        options->on_output(NULL, says(line, "type", "stderr") ? KILN_STDERR : KILN_STDOUT, text,
                            count_output(cell, len), options->data);
-    } else if (member_is(line, "type", "result") && len > 0 && count_output(cell, len) == len) {
-        const struct kiln_display display = {json_is_true(json_object_get(line, "is_main_result")),
+    } else if (says(line, "type", "result") && len > 0 && count_output(cell, len) == len) {
+        const struct kiln_display display = {flag_at(line, "is_main_result"),
                                              (const struct kiln_format[]){{"text", text}, {0}}};
         if (options->on_display) options->on_display(NULL, &display, options->data);
-    } else if (member_is(line, "type", "error") && !cell->exception) {
+    } else if (says(line, "type", "error") && !cell->exception) {
         cell->exception = json_deep_copy(line);
-    } else if (member_is(line, "type", "end_of_execution")) {
+    } else if (says(line, "type", "end_of_execution")) {
         stint_finish(&cell->stint, (struct kiln_result){.wall_ms = monotonic_ms() - cell->stint.began_ms},
                      NULL);
     }
@@ -150,12 +150,12 @@ static const char *name_of(enum kiln_reason reason) {
 
 /* The route tells the end of an interpreter only by the name and the words of an exception. */
 static void take_exception(struct kiln_cell_result *ending, const json_t *exception) {
-    ending->name = member_text(exception, "name");
-    ending->value = member_text(exception, "value");
-    ending->traceback = member_text(exception, "traceback");
-    ending->lost_state = member_is(exception, "name", "InterpreterDied");
+    ending->name = text_at(exception, "name");
+    ending->value = text_at(exception, "value");
+    ending->traceback = text_at(exception, "traceback");
+    ending->lost_state = says(exception, "name", "InterpreterDied");
     if (ending->lost_state && strstr(ending->value, "out of memory")) ending->reason = KILN_OUT_OF_MEMORY;
-    if (member_is(exception, "name", "InterpreterError")) ending->reason = KILN_FAILED;
+    if (says(exception, "name", "InterpreterError")) ending->reason = KILN_FAILED;
 }
 
 static void on_cell_done(struct stint *stint, const struct kiln_result *result) {

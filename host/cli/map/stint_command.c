@@ -3,9 +3,9 @@
 #include "host/cli/map/rental.h"
 #include "host/cli/remote/events.h"
 #include "host/cli/remote/job_body.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/network_body.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "host/http/encoding.h"
 #include "host/store/refusals.h"
 
@@ -45,7 +45,7 @@ static void on_start(struct command_stint *command, const json_t *event) {
     struct stint *stint = &command->stint;
     struct berth *berth = stint->rental->berth;
     if (dealing_is_open(&stint->aside)) return;
-    berth->item->last.job = member_count(json_object_get(event, "job"), "id");
+    berth->item->last.job = count_at(json_object_get(event, "job"), "id");
     command->job = phrase_of_count(berth->item->last.job);
     stint->aside = (struct dealing){&events,
                                     {"POST",
@@ -63,12 +63,12 @@ static void on_start(struct command_stint *command, const json_t *event) {
 static void on_output(struct command_stint *command, const json_t *event) {
     AUTO(buffer_free) struct buffer output = {0};
     struct error err;
-    if (base64_decode(&output, member_text(event, "data")) < 0) {
+    if (base64_decode(&output, text_at(event, "data")) < 0) {
         error_format_errno(&err, "decode the command's output");
         rental_lose(command->stint.rental, KILN_FAILED, &err);
         return;
     }
-    command->options.on_output(NULL, member_is(event, "type", "stderr") ? KILN_STDERR : KILN_STDOUT,
+    command->options.on_output(NULL, says(event, "type", "stderr") ? KILN_STDERR : KILN_STDOUT,
                                buffer_bytes(&output).data, output.len, command->options.data);
 }
 
@@ -81,7 +81,7 @@ static void on_soft_timeout(struct command_stint *command, const json_t *event) 
 static void on_refusal(struct command_stint *command, const json_t *event) {
     static json_t *said;
     const struct berth *berth = command->stint.rental->berth;
-    const char *message = member_text(event, "message");
+    const char *message = text_at(event, "message");
     json_t **refused = &berth->item->last.outcome.refused;
     if (!*refused) *refused = json_array();
     if (json_array_size(*refused) < REFUSALS_KEPT)
@@ -111,7 +111,7 @@ static void on_end(struct command_stint *command, const json_t *event) {
 
 static void on_error(struct command_stint *command, const json_t *event) {
     struct error err;
-    error_format(&err, EIO, "%s", member_text(event, "message"));
+    error_format(&err, EIO, "%s", text_at(event, "message"));
     rental_lose(command->stint.rental, KILN_VM_LOST, &err);
 }
 
@@ -127,7 +127,7 @@ static const struct {
 static bool take_event(struct dealing *dealing, const json_t *event) {
     struct command_stint *command = command_of(dealing);
     for (size_t i = 0; i < COUNT_OF(handlers) && !command->stint.is_over; i++)
-        if (member_is(event, "type", handlers[i].type)) handlers[i].handle(command, event);
+        if (says(event, "type", handlers[i].type)) handlers[i].handle(command, event);
     return !command->stint.is_over;
 }
 

@@ -4,6 +4,7 @@
 #include "host/cli/operator/cluster_audit.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "host/store/search.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -111,7 +112,7 @@ static int replay_output(const char *home, uint64_t event) {
 /* Prints a member that is text, or "-". */
 static void print_member(const json_t *object, const char *name, const char *margin, int width) {
     char escaped[TEXT_BYTES];
-    const char *text = OR_DEFAULT(json_string_value(json_object_get(object, name)), "-");
+    const char *text = OR_DEFAULT(text_or_null(object, name), "-");
     text_escape(escaped, sizeof escaped, text, strlen(text), TEXT_ONE_LINE);
     printf("%s%-*s%s", margin, width, escaped, strlen(text) >= sizeof escaped ? "..." : "");
 }
@@ -121,7 +122,7 @@ static void print_ending(const json_t *event) {
                  *status = json_object_get(result, "exit_code"),
                  *duration = json_object_get(event, "duration_ms");
     if (json_is_null(json_object_get(event, "ended"))) fputs("  (not ended)", stdout);
-    if (json_is_true(json_object_get(event, "guests_word"))) fputs("  (the guest's word)", stdout);
+    if (flag_at(event, "guests_word")) fputs("  (the guest's word)", stdout);
     if (!json_is_integer(duration) && !json_is_object(result)) return;
     if (json_is_object(result))
         print_member(result, "reason", "  (", 0);
@@ -133,17 +134,13 @@ static void print_ending(const json_t *event) {
     putchar(')');
 }
 
-static uint64_t count_of(const json_t *object, const char *name) {
-    return (uint64_t)json_integer_value(json_object_get(object, name));
-}
-
 static void print_connection(const json_t *detail) {
     if (json_is_string(json_object_get(detail, "rule"))) print_member(detail, "rule", "; needs --allow ", 0);
     if (!json_is_integer(json_object_get(detail, "wall_ms"))) return;
     print_member(detail, "address", "  (", 0);
-    printf(", sent %s, received %s, %s)", phrase_of_bytes(count_of(detail, "sent_bytes")).text,
-           phrase_of_bytes(count_of(detail, "received_bytes")).text,
-           phrase_of_ms(count_of(detail, "wall_ms")).text);
+    printf(", sent %s, received %s, %s)", phrase_of_bytes(count_at(detail, "sent_bytes")).text,
+           phrase_of_bytes(count_at(detail, "received_bytes")).text,
+           phrase_of_ms(count_at(detail, "wall_ms")).text);
 }
 
 static void print_output(const json_t *event) {
@@ -152,15 +149,14 @@ static void print_output(const json_t *event) {
         print_escaped(stdout, OUTPUT_MARGIN,
                       (struct bytes){(const uint8_t *)json_string_value(text), json_string_length(text)});
     }
-    json_int_t omitted = json_integer_value(json_object_get(event, "omitted_bytes"));
+    json_int_t omitted = number_at(event, "omitted_bytes");
     if (omitted) printf("    %" JSON_INTEGER_FORMAT " bytes of its middle were not kept\n", omitted);
 }
 
 static bool print_line(void *count, json_t *event) {
     ++*(uint64_t *)count;
     const json_t *detail = json_object_get(event, "detail");
-    printf("%6" JSON_INTEGER_FORMAT "  %.*sZ", json_integer_value(json_object_get(event, "id")),
-           SECONDS_OF_TIME_BYTES, OR_DEFAULT(json_string_value(json_object_get(event, "time")), ""));
+    printf("%6" PRId64 "  %.*sZ", number_at(event, "id"), SECONDS_OF_TIME_BYTES, text_at(event, "time"));
     if (json_object_get(event, "node")) print_member(event, "node", "  ", 8);
     print_member(event, "sandbox", "  ", 16);
     print_member(event, "actor", "  ", 8);

@@ -5,20 +5,17 @@
 #include "host/cli/operator/server_options.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "host/store/keyring.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
-
-static const char *text_of(const json_t *key, const char *member) {
-    return OR_DEFAULT(json_string_value(json_object_get(key, member)), "");
-}
 
 static void log_change(const char *home, const json_t *key, json_t *detail) {
     struct logbook logbook = {0};
     logbook_open(&logbook, home);
     logbook_record(&logbook, (struct audit_event){.kind = "key",
-                                                  .owner = text_of(key, "owner"),
-                                                  .text = text_of(key, "name"),
+                                                  .owner = text_at(key, "owner"),
+                                                  .text = text_at(key, "name"),
                                                   .detail = detail});
     logbook_close(&logbook, false);
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);
@@ -58,8 +55,8 @@ static int list_keys(struct settings *settings, char **operands) {
     TABLE_ADD(table, "NAME", "OWNER", "CREATED", "REVOKED");
     for (size_t i = 0; i < json_array_size(keys); i++) {
         const json_t *key = json_array_get(keys, i);
-        TABLE_ADD(table, text_of(key, "name"), text_of(key, "owner"), text_of(key, "created"),
-                  text_of(key, "revoked"));
+        TABLE_ADD(table, text_at(key, "name"), text_at(key, "owner"), text_at(key, "created"),
+                  text_at(key, "revoked"));
     }
     show_table(table);
     return 0;
@@ -80,7 +77,7 @@ static json_t *find_key(const char *home, const char *name, struct error *err) {
     json_auto_t *keys = keyring_list(home, err);
     if (!keys) return NULL;
     for (size_t i = json_array_size(keys); i-- > 0;)
-        if (strcmp(text_of(json_array_get(keys, i), "name"), name) == 0)
+        if (strcmp(text_at(json_array_get(keys, i), "name"), name) == 0)
             return json_incref(json_array_get(keys, i));
     error_format(err, ENOENT, "there is no key named '%.100s'", name);
     error_format_remedy(err, "see `kiln key ls`; the first start of the server makes `" DEFAULT_OWNER "`");

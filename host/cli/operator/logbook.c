@@ -4,6 +4,7 @@
 #include "host/cli/operator/config.h"
 #include "host/cli/say.h"
 #include "host/disk/document.h"
+#include "host/disk/members.h"
 #include "host/store/home_file.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -39,8 +40,8 @@ static int read_limits(struct clerk_options *limits, const char *home, struct er
     if (home_file_path(path, home, AUDIT_LIMITS_FILE, err) < 0) return -1;
     if (document_load(&left, path, LIMITS_FORMAT, err) < 0)
         return err->code == ENOENT || err->code == ENOTDIR ? 0 : -1;
-    limits->retention_ms = (uint64_t)json_integer_value(json_object_get(left, "retention_ms"));
-    limits->max_bytes = (uint64_t)json_integer_value(json_object_get(left, "max_bytes"));
+    limits->retention_ms = (uint64_t)number_at(left, "retention_ms");
+    limits->max_bytes = (uint64_t)number_at(left, "max_bytes");
     return 0;
 }
 

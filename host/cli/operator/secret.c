@@ -6,6 +6,7 @@
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
 #include "host/cli/secret_input.h"
+#include "host/disk/members.h"
 #include "host/store/keyring.h"
 #include "host/store/mask.h"
 #include "host/store/secret_fields.h"
@@ -22,8 +23,8 @@ static void log_change(const char *home, const json_t *secret, const char *actio
     logbook_open(&logbook, home);
     json_t *detail = json_pack("{ss sO}", "action", action, "hosts", json_object_get(secret, "hosts"));
     logbook_record(&logbook, (struct audit_event){.kind = "secret",
-                                                  .owner = secret_text(secret, "owner"),
-                                                  .text = secret_text(secret, "name"),
+                                                  .owner = text_or_null(secret, "owner"),
+                                                  .text = text_or_null(secret, "name"),
                                                   .detail = detail});
     logbook_close(&logbook, false);
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);
@@ -49,7 +50,7 @@ static int check_owner(const char *owner, struct error *err) {
     json_auto_t *keys = home_find(home, err) < 0 ? NULL : keyring_list(home, err);
     if (!keys) return -1;
     for (size_t i = 0; i < json_array_size(keys); i++)
-        if (strcmp(secret_text(json_array_get(keys, i), "owner"), owner) == 0) return 0;
+        if (strcmp(text_or_null(json_array_get(keys, i), "owner"), owner) == 0) return 0;
     error_format(err, ENOENT, "no key has the owner '%.100s'", owner);
     return error_remedy(err, "see `kiln key ls`");
 }
@@ -161,12 +162,12 @@ static void add_row(json_t *table, const json_t *secret) {
     for (size_t i = 0, len = 0; i < json_array_size(bound); i++, len = strlen(hosts))
         snprintf(hosts + len, sizeof hosts - len, "%s%s", i ? "," : "",
                  json_string_value(json_array_get(bound, i)));
-    const char *source = secret_text(secret, "revoke")  ? "fetched, revoked"
-                         : secret_text(secret, "fetch") ? "fetched"
-                                                        : "stored";
-    TABLE_ADD(table, secret_text(secret, "name"), hosts[0] ? hosts : "-",
-              OR_DEFAULT(secret_text(secret, "header"), "-"), source,
-              OR_DEFAULT(secret_text(secret, "updated"), "-"));
+    const char *source = text_or_null(secret, "revoke")  ? "fetched, revoked"
+                         : text_or_null(secret, "fetch") ? "fetched"
+                                                         : "stored";
+    TABLE_ADD(table, text_or_null(secret, "name"), hosts[0] ? hosts : "-",
+              OR_DEFAULT(text_or_null(secret, "header"), "-"), source,
+              OR_DEFAULT(text_or_null(secret, "updated"), "-"));
 }
 
 static int list_secrets(struct settings *settings, char **operands) {

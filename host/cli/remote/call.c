@@ -1,8 +1,8 @@
 #include "host/cli/remote/call.h"
 
 #include "host/cli/await.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/whereabouts.h"
+#include "host/disk/members.h"
 #include "host/http/encoding.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -75,7 +75,7 @@ static int refuse_stranger(const struct call *call, struct error *err) {
 
 static void take_refusal(struct call *call) {
     json_auto_t *refusal = parse(buffer_bytes(&call->received));
-    const char *message = member_text(refusal, "message");
+    const char *message = text_at(refusal, "message");
     bool is_full = call->status == 429 || call->status == 503;
     int code = call->status == 404 ? ENOENT : call->status == 409 ? EBUSY : is_full ? EAGAIN : EINVAL;
     if (message[0])

@@ -5,10 +5,10 @@
 #include "host/cli/remote/commands.h"
 #include "host/cli/remote/guest_path.h"
 #include "host/cli/remote/haul.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
 #include "host/cli/terminal.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <sys/stat.h>
@@ -110,7 +110,7 @@ static int check_unlinked(const char *path, struct error *err) {
 static int size_up_get(struct plan *plan, struct haul *haul, struct side source, struct error *err) {
     json_auto_t *sandbox = NULL;
     if (ask_for_sandbox(source.sandbox, &sandbox, err) < 0) return -1;
-    haul->max_bytes = GET_LIMIT_IN_DISKS * member_count(sandbox, "disk_bytes");
+    haul->max_bytes = GET_LIMIT_IN_DISKS * count_at(sandbox, "disk_bytes");
     haul->copy.bytes = source.bytes;
     if (source.is_folder && plan->progress.is_shown && !plan->is_unmeasured)
         plan->is_unmeasured = guest_path_measure(place_of(plan, source), &haul->copy.bytes) < 0;

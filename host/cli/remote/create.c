@@ -1,10 +1,10 @@
 /* `kiln create`: has the server start a sandbox that outlives this command. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/sandbox_body.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static void describe(const struct settings *settings, struct body *body) {
@@ -27,7 +27,7 @@ static int run_create(struct settings *settings, char **operands) {
     if (settings->json)
         show_json(sandbox);
     else
-        show_line(member_text(sandbox, "id"));
+        show_line(text_at(sandbox, "id"));
     return 0;
 }
 

@@ -1,10 +1,10 @@
 /* `kiln cron`: manages the schedules on which the server runs commands. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/sandbox_body.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "host/service/label.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -20,7 +20,7 @@ static struct phrase phrase_of_time(const char *time) {
 }
 
 static struct phrase phrase_of_member(const json_t *object, const char *name) {
-    return json_is_integer(json_object_get(object, name)) ? phrase_of_count(member_count(object, name))
+    return json_is_integer(json_object_get(object, name)) ? phrase_of_count(count_at(object, name))
                                                           : phrase_of("-");
 }
 
@@ -30,11 +30,11 @@ static int change(const struct settings *settings, const struct request *request
     struct error err;
     json_auto_t *schedule = NULL;
     if (ask(request, &schedule, &err) < 0) return say_failure(&err);
-    const char *next = member_text(schedule, "next");
+    const char *next = text_at(schedule, "next");
     if (settings->json)
         show_json(schedule);
     else if (next[0] && !settings->quiet)
-        say("%s runs next at %s, in %s", member_text(schedule, "name"), phrase_of_time(next).text,
+        say("%s runs next at %s, in %s", text_at(schedule, "name"), phrase_of_time(next).text,
             phrase_of_time_until(next).text);
     return 0;
 }
@@ -88,30 +88,30 @@ static int run_now(struct settings *settings, char **operands) {
 /* ---- Listing ---- */
 
 static void add_schedule_row(json_t *table, const json_t *schedule) {
-    const char *next = member_text(schedule, "next");
+    const char *next = text_at(schedule, "next");
     AUTO_FREE char *command = label_command_line(json_object_get(schedule, "argv"));
     if (command && strlen(command) > COMMAND_COLUMNS)
         memcpy(command + COMMAND_COLUMNS - strlen("..."), "...", sizeof "...");
-    TABLE_ADD(table, member_text(schedule, "name"), member_text(schedule, "when"),
-              member_text(schedule, "zone"), next[0] ? phrase_of_time(next).text : "paused",
-              member_text(json_object_get(schedule, "latest"), "state"), OR_DEFAULT(command, ""));
+    TABLE_ADD(table, text_at(schedule, "name"), text_at(schedule, "when"), text_at(schedule, "zone"),
+              next[0] ? phrase_of_time(next).text : "paused",
+              text_at(json_object_get(schedule, "latest"), "state"), OR_DEFAULT(command, ""));
 }
 
 static struct phrase phrase_of_duration(const json_t *entry) {
     int64_t started_ms, ended_ms;
-    bool is_known = time_parse(member_text(entry, "started"), &started_ms) == 0 &&
-                    time_parse(member_text(entry, "ended"), &ended_ms) == 0 && ended_ms >= started_ms;
+    bool is_known = time_parse(text_at(entry, "started"), &started_ms) == 0 &&
+                    time_parse(text_at(entry, "ended"), &ended_ms) == 0 && ended_ms >= started_ms;
     return is_known ? phrase_of_ms((uint64_t)(ended_ms - started_ms)) : phrase_of("-");
 }
 
 static void add_entry_row(json_t *table, const json_t *entry) {
-    uint64_t count = member_count(entry, "count");
-    const char *state = member_text(entry, "state");
+    uint64_t count = count_at(entry, "count");
+    const char *state = text_at(entry, "state");
     TABLE_ADD(table, phrase_of_member(entry, "run").text, phrase_of_member(entry, "attempt").text,
-              phrase_of_time(member_text(entry, "due")).text,
+              phrase_of_time(text_at(entry, "due")).text,
               count > 1 ? phrase_of("%s x%" PRIu64, state, count).text : state,
               phrase_of_member(entry, "exit_code").text, phrase_of_duration(entry).text,
-              member_text(entry, "sandbox"), member_text(entry, "error"));
+              text_at(entry, "sandbox"), text_at(entry, "error"));
 }
 
 static int list(const struct settings *settings, const struct request *request, const char *const *headings,

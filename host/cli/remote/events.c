@@ -1,9 +1,9 @@
 #include "host/cli/remote/events.h"
 
 #include "host/cli/relay.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
+#include "host/disk/members.h"
 #include "host/http/encoding.h"
 #include "protocol/base/cleanup.h"
 
@@ -16,58 +16,58 @@ static enum kiln_reason reason_named(const char *name) {
 }
 
 void outcome_of_value(struct outcome *outcome, const json_t *result) {
-    uint64_t exit_code = member_count(result, "exit_code");
+    uint64_t exit_code = count_at(result, "exit_code");
     bool has_status = json_is_integer(json_object_get(result, "exit_code")) && exit_code <= MAX_STATUS;
     outcome->result = (struct kiln_result){
-        .reason = reason_named(member_text(result, "reason")),
+        .reason = reason_named(text_at(result, "reason")),
         .exit_code = has_status ? (int)exit_code : STATUS_FAILED,
-        .signal = (int)member_count(result, "signal"),
-        .soft_timeout = json_is_true(json_object_get(result, "soft_timeout")),
-        .wall_ms = member_count(result, "wall_ms"),
-        .cpu_ms = member_count(result, "cpu_ms"),
-        .peak_memory_bytes = member_count(result, "peak_memory_bytes"),
-        .read_bytes = member_count(result, "read_bytes"),
-        .written_bytes = member_count(result, "written_bytes"),
-        .oom_kills = member_count(result, "oom_kills"),
-        .dropped_bytes = member_count(result, "dropped_bytes"),
+        .signal = (int)count_at(result, "signal"),
+        .soft_timeout = flag_at(result, "soft_timeout"),
+        .wall_ms = count_at(result, "wall_ms"),
+        .cpu_ms = count_at(result, "cpu_ms"),
+        .peak_memory_bytes = count_at(result, "peak_memory_bytes"),
+        .read_bytes = count_at(result, "read_bytes"),
+        .written_bytes = count_at(result, "written_bytes"),
+        .oom_kills = count_at(result, "oom_kills"),
+        .dropped_bytes = count_at(result, "dropped_bytes"),
     };
-    error_format(&outcome->error, EIO, "%s", member_text(result, "error"));
-    error_format_remedy(&outcome->error, "%s", member_text(result, "remedy"));
+    error_format(&outcome->error, EIO, "%s", text_at(result, "error"));
+    error_format_remedy(&outcome->error, "%s", text_at(result, "remedy"));
 }
 
 typedef int event_handler(struct events *events, const json_t *event, struct error *err);
 
 static int on_start(struct events *events, const json_t *event, struct error *err) {
     (void)err;
-    events->job = phrase_of_count(member_count(json_object_get(event, "job"), "id"));
+    events->job = phrase_of_count(count_at(json_object_get(event, "job"), "id"));
     return 1;
 }
 
 static int on_output(struct events *events, const json_t *event, struct error *err) {
     (void)events;
     AUTO(buffer_free) struct buffer output = {0};
-    if (base64_decode(&output, member_text(event, "data")) < 0)
+    if (base64_decode(&output, text_at(event, "data")) < 0)
         return error_errno(err, "decode the job's output");
-    relay_output(member_is(event, "type", "stderr") ? KILN_STDERR : KILN_STDOUT, buffer_bytes(&output));
+    relay_output(says(event, "type", "stderr") ? KILN_STDERR : KILN_STDOUT, buffer_bytes(&output));
     return 1;
 }
 
 static int on_dropped(struct events *events, const json_t *event, struct error *err) {
     (void)err;
     if (!events->is_quiet)
-        say("warning: %s of output are left out here", phrase_of_bytes(member_count(event, "bytes")).text);
+        say("warning: %s of output are left out here", phrase_of_bytes(count_at(event, "bytes")).text);
     return 1;
 }
 
 static int on_soft_timeout(struct events *events, const json_t *event, struct error *err) {
     (void)err;
-    if (!events->is_quiet) say("warning: %s", member_text(event, "message"));
+    if (!events->is_quiet) say("warning: %s", text_at(event, "message"));
     return 1;
 }
 
 static int on_refusal(struct events *events, const json_t *event, struct error *err) {
     (void)err;
-    if (!events->is_quiet) say("%s", member_text(event, "message"));
+    if (!events->is_quiet) say("%s", text_at(event, "message"));
     return 1;
 }
 
@@ -80,7 +80,7 @@ static int on_end(struct events *events, const json_t *event, struct error *err)
 
 static int on_error(struct events *events, const json_t *event, struct error *err) {
     (void)events;
-    return error_set(err, EIO, "%s", member_text(event, "message"));
+    return error_set(err, EIO, "%s", text_at(event, "message"));
 }
 
 /* Other types, such as keepalive, are passed over. */
@@ -103,6 +103,6 @@ int events_take(struct events *events, struct error *err) {
     int got = call_take_line(&events->call, &event, err);
     if (got <= 0) return got;
     for (size_t i = 0; i < COUNT_OF(handlers); i++)
-        if (member_is(event, "type", handlers[i].type)) return handlers[i].handle(events, event, err);
+        if (says(event, "type", handlers[i].type)) return handlers[i].handle(events, event, err);
     return 1;
 }

@@ -4,10 +4,10 @@
 #include "host/cli/remote/commands.h"
 #include "host/cli/remote/events.h"
 #include "host/cli/remote/job_body.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/network_body.h"
 #include "host/cli/remote/tether.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static int start_detached(const struct settings *settings, const struct request *request) {
@@ -17,11 +17,11 @@ static int start_detached(const struct settings *settings, const struct request 
     if (settings->json)
         show_json(job);
     else
-        show_line(phrase_of_count(member_count(job, "id")).text);
+        show_line(phrase_of_count(count_at(job, "id")).text);
 
     /* A job that never had a process could not be started. */
     const json_t *result = json_object_get(job, "result");
-    if (!json_is_object(result) || member_count(job, "pid")) return 0;
+    if (!json_is_object(result) || count_at(job, "pid")) return 0;
     struct outcome outcome = {0};
     outcome_of_value(&outcome, result);
     if (outcome.error.message[0]) say_error(&outcome.error);

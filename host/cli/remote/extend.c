@@ -1,9 +1,9 @@
 /* `kiln extend`: sets the time that a sandbox has left. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static int run_extend(struct settings *settings, char **operands) {
@@ -14,7 +14,7 @@ static int run_extend(struct settings *settings, char **operands) {
         ask_to_set_lifetime(operands[0], lifetime_ms, &sandbox, &err) < 0)
         return say_failure(&err);
 
-    const char *ends = member_text(sandbox, "ends");
+    const char *ends = text_at(sandbox, "ends");
     if (settings->json)
         show_json(sandbox);
     else if (!settings->quiet)

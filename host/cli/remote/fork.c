@@ -1,18 +1,17 @@
 /* `kiln fork`: makes running copies of a sandbox. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 /* E2B's route makes the copy. kiln's own describe it, and set a lifetime that is not whole seconds. */
 static int complete_copy(const struct settings *settings, const json_t *entry, json_t **copy,
                          struct error *err) {
-    const char *id = member_text(json_object_get(entry, "sandbox"), "sandboxID");
+    const char *id = text_at(json_object_get(entry, "sandbox"), "sandboxID");
     if (!id[0])
-        return error_set(err, EIO, "a copy failed: %s",
-                         member_text(json_object_get(entry, "error"), "message"));
+        return error_set(err, EIO, "a copy failed: %s", text_at(json_object_get(entry, "error"), "message"));
     if (!settings->json) show_line(id);
     uint64_t lifetime_ms = settings->sandbox.lifetime_ms;
     if (settings_has(settings, "lifetime") && (lifetime_ms == 0 || lifetime_ms % 1000))

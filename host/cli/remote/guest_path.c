@@ -1,7 +1,7 @@
 #include "host/cli/remote/guest_path.h"
 
 #include "host/cli/remote/ask.h"
-#include "host/cli/remote/member.h"
+#include "host/disk/members.h"
 #include "host/http/encoding.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/tree/unpack.h"
@@ -29,7 +29,7 @@ static int ask_envd(struct guest_path place, struct request request, json_t **re
 
 /* Protobuf's JSON may give a 64-bit number as a string. */
 static uint64_t size_of(const json_t *entry) {
-    return OR_DEFAULT(member_count(entry, "size"), strtoull(member_text(entry, "size"), NULL, 10));
+    return OR_DEFAULT(count_at(entry, "size"), strtoull(text_at(entry, "size"), NULL, 10));
 }
 
 int guest_path_examine(struct guest_path place, struct guest_file *file, struct error *err) {
@@ -40,7 +40,7 @@ int guest_path_examine(struct guest_path place, struct guest_file *file, struct 
         0)
         return -1;
     const json_t *entry = json_object_get(reply, "entry");
-    *file = (struct guest_file){member_is(entry, "type", "FILE_TYPE_DIRECTORY"), size_of(entry)};
+    *file = (struct guest_file){says(entry, "type", "FILE_TYPE_DIRECTORY"), size_of(entry)};
     return 0;
 }
 
@@ -58,7 +58,7 @@ int guest_path_measure(struct guest_path place, uint64_t *bytes) {
     const json_t *entries = json_object_get(reply, "entries");
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
-        if (member_is(entry, "type", "FILE_TYPE_FILE")) *bytes += size_of(entry);
+        if (says(entry, "type", "FILE_TYPE_FILE")) *bytes += size_of(entry);
     }
     return 0;
 }

@@ -4,7 +4,7 @@
 #include "host/cli/await.h"
 #include "host/cli/interrupt.h"
 #include "host/cli/remote/ask.h"
-#include "host/cli/remote/member.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 #include "protocol/tree/pack.h"
@@ -75,8 +75,8 @@ static void find_cause(const struct haul *haul, struct error *err) {
     json_auto_t *events = NULL;
     if (ask(&request, &events, &ignored) < 0) return;
     const json_t *event = json_array_get(events, 0);
-    const char *cause = member_text(json_object_get(event, "detail"), "error");
-    if (cause[0] && member_is(event, "text", haul->copy.guest_path)) error_format(err, EIO, "%s", cause);
+    const char *cause = text_at(json_object_get(event, "detail"), "error");
+    if (cause[0] && says(event, "text", haul->copy.guest_path)) error_format(err, EIO, "%s", cause);
 }
 
 int haul_get(const struct haul *haul, struct error *err) {

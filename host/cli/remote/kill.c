@@ -1,9 +1,9 @@
 /* `kiln kill`: ends sandboxes, or a job in one. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static int kill_all(void) {
@@ -12,7 +12,7 @@ static int kill_all(void) {
     if (ask_for_sandboxes(&sandboxes, &err) < 0) return say_failure(&err);
     int status = 0;
     for (size_t i = 0; i < json_array_size(sandboxes); i++) {
-        const char *id = member_text(json_array_get(sandboxes, i), "id");
+        const char *id = text_at(json_array_get(sandboxes, i), "id");
         /* One that has ended since it was listed is no failure. */
         if (ask(&(struct request){"DELETE", E2B_SANDBOX, .values = {id}}, NULL, &err) < 0 &&
             err.code != ENOENT)

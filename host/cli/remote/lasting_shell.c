@@ -3,10 +3,10 @@
 #include "host/cli/command.h"
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/job_body.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/remote/tether.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 #define TAG "kiln-shell"
@@ -18,9 +18,8 @@ static int find_shell(const char *sandbox, const char *user, uint64_t *number, s
     if (ask_for_jobs(sandbox, &jobs, err) < 0) return -1;
     for (size_t i = 0; i < json_array_size(jobs); i++) {
         const json_t *job = json_array_get(jobs, i);
-        if (member_is(job, "tag", TAG) && member_is(job, "state", "running") &&
-            (!user || member_is(job, "user", user)))
-            *number = member_count(job, "id");
+        if (says(job, "tag", TAG) && says(job, "state", "running") && (!user || says(job, "user", user)))
+            *number = count_at(job, "id");
     }
     return 0;
 }

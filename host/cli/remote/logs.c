@@ -5,9 +5,9 @@
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
 #include "host/cli/remote/events.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static int choose_job(char **operands, uint64_t *job, struct error *err) {
@@ -16,7 +16,7 @@ static int choose_job(char **operands, uint64_t *job, struct error *err) {
     json_auto_t *jobs = NULL;
     if (ask_for_jobs(operands[0], &jobs, err) < 0) return -1;
     if (json_array_size(jobs) == 0) return error_set(err, ENOENT, "%s has run no job yet", operands[0]);
-    *job = member_count(json_array_get(jobs, json_array_size(jobs) - 1), "id");
+    *job = count_at(json_array_get(jobs, json_array_size(jobs) - 1), "id");
     return 0;
 }
 
@@ -26,8 +26,8 @@ static int print_events(struct call *call) {
         json_auto_t *event = NULL;
         int got = call_take_line(call, &event, &err);
         if (got <= 0) return got < 0 ? say_failure(&err) : 0;
-        if (!member_is(event, "type", "keepalive")) show_json(event);
-        if (member_is(event, "type", "error")) break;
+        if (!says(event, "type", "keepalive")) show_json(event);
+        if (says(event, "type", "error")) break;
     }
     return STATUS_FAILED;
 }

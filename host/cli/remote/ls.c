@@ -1,9 +1,9 @@
 /* `kiln ls`: lists sandboxes, the jobs of one, or snapshots. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 
@@ -29,14 +29,14 @@ static void add_sandbox(json_t *table, const json_t *sandbox) {
         join(metadata, " ", key);
         join(metadata, "=", OR_DEFAULT(json_string_value(value), ""));
     }
-    const char *node = json_string_value(json_object_get(sandbox, "node")); /* NULL ends the row */
+    const char *node = text_or_null(sandbox, "node"); /* NULL ends the row */
     if (node && json_array_size(table) == 1)
         json_array_append_new(json_array_get(table, 0), json_string("NODE"));
-    TABLE_ADD(table, member_text(sandbox, "id"), member_text(sandbox, "state"),
-              member_text(sandbox, "template"), phrase_of_count(member_count(sandbox, "cpus")).text,
-              phrase_of_bytes(member_count(sandbox, "memory_bytes")).text,
-              phrase_of_time_since(member_text(sandbox, "started")).text,
-              phrase_of_time_until(member_text(sandbox, "ends")).text, metadata, node);
+    TABLE_ADD(table, text_at(sandbox, "id"), text_at(sandbox, "state"), text_at(sandbox, "template"),
+              phrase_of_count(count_at(sandbox, "cpus")).text,
+              phrase_of_bytes(count_at(sandbox, "memory_bytes")).text,
+              phrase_of_time_since(text_at(sandbox, "started")).text,
+              phrase_of_time_until(text_at(sandbox, "ends")).text, metadata, node);
 }
 
 static void add_job(json_t *table, const json_t *job) {
@@ -44,17 +44,17 @@ static void add_job(json_t *table, const json_t *job) {
     join_all(command, json_object_get(job, "argv"));
     const json_t *result = json_object_get(job, "result");
     bool has_result = json_is_object(result);
-    TABLE_ADD(table, phrase_of_count(member_count(job, "id")).text,
-              has_result ? member_text(result, "reason") : member_text(job, "state"),
-              has_result ? phrase_of_count(member_count(result, "exit_code")).text : "",
-              phrase_of_count(member_count(job, "pid")).text,
-              phrase_of_time_since(member_text(job, "started")).text, member_text(job, "tag"), command);
+    TABLE_ADD(table, phrase_of_count(count_at(job, "id")).text,
+              has_result ? text_at(result, "reason") : text_at(job, "state"),
+              has_result ? phrase_of_count(count_at(result, "exit_code")).text : "",
+              phrase_of_count(count_at(job, "pid")).text, phrase_of_time_since(text_at(job, "started")).text,
+              text_at(job, "tag"), command);
 }
 
 static void add_snapshot(json_t *table, const json_t *snapshot) {
     char names[LIST_BYTES] = "";
     join_all(names, json_object_get(snapshot, "names"));
-    TABLE_ADD(table, member_text(snapshot, "snapshotID"), names);
+    TABLE_ADD(table, text_at(snapshot, "snapshotID"), names);
 }
 
 static int fetch_sandboxes(const char *id, json_t **sandboxes, struct error *err) {

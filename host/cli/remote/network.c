@@ -1,10 +1,10 @@
 /* `kiln network`: shows what a sandbox of the server's may reach, and changes that. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/network_body.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static void add_rows(json_t *table, const char *kind, const json_t *words) {
@@ -18,8 +18,8 @@ static void show_network(const json_t *network) {
     json_auto_t *table = json_array();
     const char *host;
     json_t *unused;
-    if (member_text(network, "bridge")[0]) {
-        TABLE_ADD(table, "bridge", member_text(network, "bridge"));
+    if (text_at(network, "bridge")[0]) {
+        TABLE_ADD(table, "bridge", text_at(network, "bridge"));
         show_table(table);
         return;
     }
@@ -33,7 +33,7 @@ static void show_network(const json_t *network) {
     add_rows(table, "server allows", json_object_get(ceiling, "allow"));
     add_rows(table, "server denies", json_object_get(ceiling, "deny"));
     for (size_t i = 0; i < json_array_size(failures); i++)
-        TABLE_ADD(table, "failed", member_text(json_array_get(failures, i), "message"));
+        TABLE_ADD(table, "failed", text_at(json_array_get(failures, i), "message"));
     show_table(table);
 }
 

@@ -2,10 +2,10 @@
 #include "host/cli/home.h"
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/operator.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 
@@ -20,16 +20,15 @@ int operator_sign(struct request *request, struct seal *seal, struct error *err)
 }
 
 static struct phrase phrase_of_figure(const json_t *node, const char *name) {
-    return json_is_integer(json_object_get(node, name)) ? phrase_of_count(member_count(node, name))
+    return json_is_integer(json_object_get(node, name)) ? phrase_of_count(count_at(node, name))
                                                         : phrase_of("-");
 }
 
 static struct phrase phrase_of_memory(const json_t *node) {
     const json_t *capacity = json_object_get(node, "capacity");
     if (!json_is_object(capacity)) return phrase_of("-");
-    return phrase_of("%s/%s",
-                     phrase_of_bytes(member_count(json_object_get(node, "used"), "memory_bytes")).text,
-                     phrase_of_bytes(member_count(capacity, "memory_bytes")).text);
+    return phrase_of("%s/%s", phrase_of_bytes(count_at(json_object_get(node, "used"), "memory_bytes")).text,
+                     phrase_of_bytes(count_at(capacity, "memory_bytes")).text);
 }
 
 static int list_nodes(struct settings *settings, char **operands) {
@@ -40,11 +39,10 @@ static int list_nodes(struct settings *settings, char **operands) {
     TABLE_ADD(table, "NAME", "STATE", "RUNNING", "PAUSED", "CPUS", "MEMORY", "BACKEND", "ADDRESS", "ROLE");
     for (size_t i = 0; i < json_array_size(nodes); i++) {
         const json_t *node = json_array_get(nodes, i);
-        TABLE_ADD(table, member_text(node, "name"), member_text(node, "state"),
+        TABLE_ADD(table, text_at(node, "name"), text_at(node, "state"),
                   phrase_of_figure(node, "running").text, phrase_of_figure(node, "paused").text,
-                  phrase_of_figure(node, "cpus").text, phrase_of_memory(node).text,
-                  member_text(node, "backend"), member_text(node, "address"),
-                  json_is_true(json_object_get(node, "leader")) ? "leader" : "");
+                  phrase_of_figure(node, "cpus").text, phrase_of_memory(node).text, text_at(node, "backend"),
+                  text_at(node, "address"), flag_at(node, "leader") ? "leader" : "");
     }
     if (settings->json)
         show_json(nodes);
@@ -54,13 +52,13 @@ static int list_nodes(struct settings *settings, char **operands) {
 }
 
 static void tell_progress(const json_t *event) {
-    if (member_is(event, "type", "draining"))
+    if (says(event, "type", "draining"))
         say("waiting for the sandboxes to come to rest: %s", phrase_of_figure(event, "running").text);
-    else if (member_is(event, "type", "moved"))
-        say("%s has moved to %s", member_text(event, "sandbox"), member_text(event, "node"));
-    else if (member_is(event, "type", "left"))
-        say("%s stays: %s", member_text(event, "sandbox"), member_text(event, "message"));
-    else if (member_is(event, "type", "drained"))
+    else if (says(event, "type", "moved"))
+        say("%s has moved to %s", text_at(event, "sandbox"), text_at(event, "node"));
+    else if (says(event, "type", "left"))
+        say("%s stays: %s", text_at(event, "sandbox"), text_at(event, "message"));
+    else if (says(event, "type", "drained"))
         say("drained: %s moved, and %s left", phrase_of_figure(event, "moved").text,
             phrase_of_figure(event, "left").text);
 }
@@ -78,13 +76,13 @@ static int drain_node(struct settings *settings, char **operands) {
         json_auto_t *event = NULL;
         int status = call_take_line(&call, &event, &err);
         if (status == 0) error_format(&err, EPROTO, "the server has not said how the drain ended");
-        if (member_is(event, "type", "error")) error_format(&err, EIO, "%s", member_text(event, "message"));
-        if (status <= 0 || member_is(event, "type", "error")) return say_failure(&err);
+        if (says(event, "type", "error")) error_format(&err, EIO, "%s", text_at(event, "message"));
+        if (status <= 0 || says(event, "type", "error")) return say_failure(&err);
         if (!settings->json)
             tell_progress(event);
-        else if (!member_is(event, "type", "keepalive"))
+        else if (!says(event, "type", "keepalive"))
             show_json(event);
-        if (member_is(event, "type", "drained")) return 0;
+        if (says(event, "type", "drained")) return 0;
     }
 }
 

@@ -1,13 +1,13 @@
 /* `kiln pause`: saves a sandbox to disk, and frees its memory. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 
 static bool is_paused(const char *id) {
     struct error ignored;
     json_auto_t *sandbox = NULL;
-    return ask_for_sandbox(id, &sandbox, &ignored) == 0 && member_is(sandbox, "state", "paused");
+    return ask_for_sandbox(id, &sandbox, &ignored) == 0 && says(sandbox, "state", "paused");
 }
 
 static int run_pause(struct settings *settings, char **operands) {

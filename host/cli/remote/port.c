@@ -6,10 +6,10 @@
 #include "host/cli/interrupt.h"
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
 #include "host/cli/whereabouts.h"
+#include "host/disk/members.h"
 #include "host/http/listener.h"
 #include "host/http/splice.h"
 #include "host/loop/handles.h"
@@ -115,7 +115,7 @@ static void on_refused(void *data, const struct error *failure) {
     if (failure) return fail_tunnel(tunnel, failure);
     json_auto_t *refusal = json_loadb((const char *)tunnel->refusal.memory, tunnel->refusal.len, 0, NULL);
     struct error why;
-    error_format(&why, EINVAL, "%s", member_text(refusal, "message"));
+    error_format(&why, EINVAL, "%s", text_at(refusal, "message"));
     if (!why.message[0]) {
         error_format(&why, EPROTO, "%s gave a reply (status %d) that is not kiln's",
                      tunnel->forwarder->server.url, tunnel->status);
@@ -190,14 +190,14 @@ static int forward(const struct settings *settings, const char *id, struct ports
     struct forwarder forwarder = {.is_quiet = settings->quiet};
     struct listener listener;
     if (ask_for_sandbox(id, &sandbox, err) < 0 || whereabouts_find(&forwarder.server, 0, err) < 0) return -1;
-    if (member_is(sandbox, "state", "ended"))
+    if (says(sandbox, "state", "ended"))
         return error_set(err, ENOENT, "the sandbox %s has ended: %s", id,
-                         member_text(json_object_get(sandbox, "end"), "message"));
+                         text_at(json_object_get(sandbox, "end"), "message"));
     if (listen_near(&listener, ports, err) < 0) return -1;
     forwarder.door = watch_open(uv_default_loop(), listener.fd, on_caller, &forwarder);
     if (!forwarder.door) return error_errno(err, "watch the port");
     snprintf(forwarder.url, sizeof forwarder.url, "%s" SANDBOXES "/%.64s/ports/%u", forwarder.server.url,
-             member_text(sandbox, "id"), ports.guest);
+             text_at(sandbox, "id"), ports.guest);
     list_init(&forwarder.tunnels);
 
     interrupt_catch(NULL, NULL, 0);
@@ -218,11 +218,11 @@ static int show_url(const struct settings *settings, const char *id, struct port
     json_auto_t *link = NULL;
     if (ask(&(struct request){"POST", SANDBOX "/ports/{}/link", .values = {id, port.text}}, &link, err) < 0)
         return -1;
-    const char *expires = member_text(link, "expires");
+    const char *expires = text_at(link, "expires");
     if (settings->json)
         show_json(link);
     else
-        show_line(member_text(link, "url"));
+        show_line(text_at(link, "url"));
     if (expires[0] && !settings->json && !settings->quiet)
         say("the port is private; this link lets in whoever opens it within %s",
             phrase_of_time_until(expires).text);

@@ -1,9 +1,9 @@
 /* `kiln snapshot`: saves a copy of a sandbox to start others from, or removes one. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static int run_snapshot(struct settings *settings, char **operands) {
@@ -23,7 +23,7 @@ static int run_snapshot(struct settings *settings, char **operands) {
     if (settings->json)
         show_json(snapshot);
     else
-        show_line(member_text(snapshot, "snapshotID"));
+        show_line(text_at(snapshot, "snapshotID"));
     return 0;
 }
 

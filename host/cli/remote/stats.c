@@ -1,10 +1,10 @@
 /* `kiln stats`: shows what a sandbox uses, as it changes. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
 #include "host/cli/terminal.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 #define DEFAULT_INTERVAL_MS 1000
@@ -21,8 +21,8 @@ struct reading {
 };
 
 static void read_usage(const json_t *sample, const char *what, struct phrase *words, struct phrase *bar) {
-    uint64_t used = member_count(sample, phrase_of("%s_used_bytes", what).text);
-    uint64_t total = member_count(sample, phrase_of("%s_total_bytes", what).text);
+    uint64_t used = count_at(sample, phrase_of("%s_used_bytes", what).text);
+    uint64_t total = count_at(sample, phrase_of("%s_total_bytes", what).text);
     *words = phrase_of("%s/%s", phrase_of_bytes(used).text, phrase_of_bytes(total).text);
     *bar = phrase_of_share((double)used, (double)total);
 }
@@ -32,9 +32,9 @@ static struct reading read_sample(const json_t *sample) {
     struct reading reading = {
         .cpu_percent = cpu_percent,
         .cpu = phrase_of("%.0f%%", cpu_percent),
-        .uptime = phrase_of_ms(member_count(sample, "uptime_ms")),
-        .read = phrase_of_bytes(member_count(sample, "read_bytes")),
-        .written = phrase_of_bytes(member_count(sample, "written_bytes")),
+        .uptime = phrase_of_ms(count_at(sample, "uptime_ms")),
+        .read = phrase_of_bytes(count_at(sample, "read_bytes")),
+        .written = phrase_of_bytes(count_at(sample, "written_bytes")),
     };
     read_usage(sample, "memory", &reading.memory, &reading.memory_bar);
     read_usage(sample, "disk", &reading.disk, &reading.disk_bar);
@@ -71,9 +71,9 @@ static void show_as_panel(const json_t *sample, bool is_first) {
 static int explain_end(const char *id, bool was_cut, struct error *err) {
     struct error ignored;
     json_auto_t *sandbox = NULL;
-    if (ask_for_sandbox(id, &sandbox, &ignored) < 0 || member_is(sandbox, "state", "running"))
+    if (ask_for_sandbox(id, &sandbox, &ignored) < 0 || says(sandbox, "state", "running"))
         return was_cut ? -1 : error_set(err, EPIPE, "the server stopped sending samples");
-    say("%s %s", id, member_is(sandbox, "state", "paused") ? "has been paused" : "has ended");
+    say("%s %s", id, says(sandbox, "state", "paused") ? "has been paused" : "has ended");
     return 0;
 }
 

@@ -12,9 +12,9 @@
 #include "host/cli/remote/detach_keys.h"
 #include "host/cli/remote/events.h"
 #include "host/cli/remote/feed.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/say.h"
 #include "host/cli/status.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
 
@@ -118,7 +118,7 @@ static void check_feed(void) {
     json_auto_t *job = NULL;
     const struct request request = order("GET", JOB, NULL);
     bool is_out_of_reach = tether.feed.failure.code == ENOENT || tether.feed.failure.code == EBUSY;
-    if (is_out_of_reach || ask(&request, &job, &err) < 0 || !member_is(job, "state", "running")) return;
+    if (is_out_of_reach || ask(&request, &job, &err) < 0 || !says(job, "state", "running")) return;
     err = tether.feed.failure;
     error_format_context(&err, "pass on stdin");
     err.code = EIO; /* whatever broke, it was not a reader of ours that left */

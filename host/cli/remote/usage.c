@@ -1,9 +1,9 @@
 /* `kiln usage`: shows what keys have used in a day, beside their budgets. */
 #include "host/cli/remote/ask.h"
 #include "host/cli/remote/commands.h"
-#include "host/cli/remote/member.h"
 #include "host/cli/remote/show.h"
 #include "host/cli/say.h"
+#include "host/disk/members.h"
 #include "protocol/base/cleanup.h"
 
 static struct phrase phrase_of_amount(enum measure measure, double amount) {
@@ -37,15 +37,15 @@ static int run_usage(struct settings *settings, char **operands) {
     TABLE_ADD(table, "KEY", "OWNER", "SANDBOXES", "CPU", "GIB-HOURS", "EGRESS", "COST", "STATE");
     for (size_t i = 0; i < json_array_size(keys); i++) {
         const json_t *key = json_array_get(keys, i);
-        TABLE_ADD(table, member_text(key, "name"), member_text(key, "owner"),
+        TABLE_ADD(table, text_at(key, "name"), text_at(key, "owner"),
                   phrase_of_use(key, SANDBOXES_AT_ONCE).text, phrase_of_use(key, CPU_SECONDS).text,
                   phrase_of_use(key, MEMORY_GIB_HOURS).text, phrase_of_use(key, EGRESS_BYTES).text,
-                  phrase_of_use(key, COST).text, member_text(key, "state"));
+                  phrase_of_use(key, COST).text, text_at(key, "state"));
     }
     show_table(table);
     if (!settings->operating.day)
-        say("this is %s in UTC; budgets reset in %s", member_text(report, "day"),
-            phrase_of_time_until(member_text(report, "resets")).text);
+        say("this is %s in UTC; budgets reset in %s", text_at(report, "day"),
+            phrase_of_time_until(text_at(report, "resets")).text);
     return 0;
 }
 

@@ -1,5 +1,6 @@
 /* Firecracker, in kiln's jail. It makes its own sockets, in a folder that exists only in there. */
 #include "host/vmm/firecracker.h"
+#include "host/disk/members.h"
 
 #include "host/keeper/arguments.h"
 #include "host/keeper/drivers/rest.h"
@@ -44,7 +45,7 @@ static int read_pid(uint64_t until_ms, struct error *err) {
         json_auto_t *info = buffer_read(&text, vmm.info_fd, KIB) > 0
                                 ? json_loadb((const char *)buffer_bytes(&text).data, text.len, 0, NULL)
                                 : NULL;
-        vmm.pid = (pid_t)json_integer_value(json_object_get(info, "child-pid"));
+        vmm.pid = (pid_t)number_at(info, "child-pid");
     } while (!vmm.pid);
     close_fd(&vmm.info_fd);
     return 0;
@@ -81,7 +82,7 @@ static int publish_link(const struct machine *machine, struct error *err) {
 static int read_version(struct machine *machine, uint64_t until_ms, struct error *err) {
     json_auto_t *answer = NULL;
     if (rest_call(vmm.api_fd, "GET /version", NULL, &answer, until_ms, err) < 0) return -1;
-    const char *number = OR_DEFAULT(json_string_value(json_object_get(answer, "firecracker_version")), "");
+    const char *number = text_at(answer, "firecracker_version");
     snprintf(machine->version, sizeof machine->version, VERSION_PREFIX "%.*s",
              (int)MIN(strspn(number, "0123456789."), 20), number);
     if (strverscmp(machine->version, VERSION_PREFIX FIRECRACKER_OLDEST) >= 0) return 0;

@@ -1,5 +1,6 @@
 #include "host/keeper/drivers/monitor.h"
 
+#include "host/disk/members.h"
 #include "host/keeper/bridge.h"
 #include "host/keeper/devices.h"
 #include "host/keeper/drivers/qmp.h"
@@ -21,21 +22,17 @@ static struct {
     enum { MIGRATION_UNDER_WAY, MIGRATION_COMPLETED, MIGRATION_FAILED } migration;
 } monitor;
 
-static bool has_text(const json_t *object, const char *key, const char *text) {
-    return strcmp(OR_DEFAULT(json_string_value(json_object_get(object, key)), ""), text) == 0;
-}
-
 static void on_event(struct qmp *qmp, const char *name, const json_t *data) {
     (void)qmp;
     int major, minor, micro;
     if (strcmp(name, "QMP") == 0 && json_unpack((json_t *)data, "{s{s{sisisi}}}", "version", "qemu", "major",
                                                 &major, "minor", &minor, "micro", &micro) == 0) {
         snprintf(vigil.machine->version, sizeof vigil.machine->version, "QEMU %d.%d.%d", major, minor, micro);
-    } else if (strcmp(name, "DEVICE_DELETED") == 0 && has_text(data, "device", VMM_LINK_ID)) {
+    } else if (strcmp(name, "DEVICE_DELETED") == 0 && says(data, "device", VMM_LINK_ID)) {
         monitor.is_unplugged = true;
     } else if (strcmp(name, "MIGRATION") == 0) {
-        if (has_text(data, "status", "completed")) monitor.migration = MIGRATION_COMPLETED;
-        if (has_text(data, "status", "failed")) monitor.migration = MIGRATION_FAILED;
+        if (says(data, "status", "completed")) monitor.migration = MIGRATION_COMPLETED;
+        if (says(data, "status", "failed")) monitor.migration = MIGRATION_FAILED;
     }
 }
 

@@ -1,5 +1,6 @@
 #include "host/keeper/drivers/qmp.h"
 
+#include "host/disk/members.h"
 #include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -19,7 +20,7 @@ static int take_line(struct qmp *qmp, struct error *err) {
     buffer_consume(&qmp->in, len);
     if (!message) return error_set(err, EPROTO, "the VMM sent a line that is not JSON");
 
-    const char *event = json_string_value(json_object_get(message, "event"));
+    const char *event = text_or_null(message, "event");
     if (event)
         qmp->on_event(qmp, event, json_object_get(message, "data"));
     else if (json_object_get(message, "QMP"))
@@ -62,6 +63,5 @@ int qmp_call(struct qmp *qmp, const char *command, const char *arguments, int pa
 
     const json_t *refusal = json_object_get(qmp->answer, "error");
     if (!refusal) return 0;
-    return error_set(err, ENOTSUP, "the VMM refused %s: %.300s", command,
-                     OR_DEFAULT(json_string_value(json_object_get(refusal, "desc")), ""));
+    return error_set(err, ENOTSUP, "the VMM refused %s: %.300s", command, text_at(refusal, "desc"));
 }

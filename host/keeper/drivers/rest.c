@@ -1,5 +1,6 @@
 #include "host/keeper/drivers/rest.h"
 
+#include "host/disk/members.h"
 #include "host/keeper/vigil.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/io.h"
@@ -66,8 +67,7 @@ int rest_call(int fd, const char *request, json_t *body, json_t **answer, uint64
     json_auto_t *said =
         json_loadb((const char *)buffer_bytes(&response.body).data, response.body.len, 0, NULL);
     if (response.parser.status_code / 100 != 2)
-        return error_set(err, ENOTSUP, "the VMM refused %s: %.400s", request,
-                         OR_DEFAULT(json_string_value(json_object_get(said, "fault_message")), ""));
+        return error_set(err, ENOTSUP, "the VMM refused %s: %.400s", request, text_at(said, "fault_message"));
     if (answer) *answer = json_incref(said);
     return 0;
 }

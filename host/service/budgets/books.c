@@ -3,6 +3,7 @@
  * One document has the tallies that are still changing together with the meters' readings that led to them,
  * so that after a crash the two agree and nothing is charged twice. A day that is over then gets a document
  * of its own, which the first overrides for as long as it has that day. */
+#include "host/disk/members.h"
 #include "host/service/budgets/state.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -117,8 +118,7 @@ static int read_in(struct service *service, struct error *err) {
     if (!present) return -1;
     for (size_t i = 0; i < json_array_size(past); i++) {
         const json_t *document = json_array_get(past, i);
-        json_object_set(ledger->days, json_string_value(json_object_get(document, "day")),
-                        json_object_get(document, "keys"));
+        json_object_set(ledger->days, text_or_null(document, "day"), json_object_get(document, "keys"));
     }
     const json_t *document = json_array_get(present, 0);
     json_t *days = json_object_get(document, "days"), *keys;

@@ -1,4 +1,5 @@
 /* Adds up what keys use, and holds it against their budgets. */
+#include "host/disk/members.h"
 #include "host/service/budgets/state.h"
 #include "host/service/webhook.h"
 #include "host/store/values.h"
@@ -28,12 +29,12 @@ static json_t *object_in(json_t *parent, const char *name) {
     return json_object_get(parent, name);
 }
 
-static double number_in(const json_t *object, const char *name) {
+static double amount_at(const json_t *object, const char *name) {
     return json_number_value(json_object_get(object, name));
 }
 
 static void add_to(json_t *object, const char *name, double amount) {
-    if (amount > 0) json_object_set_new(object, name, json_real(number_in(object, name) + amount));
+    if (amount > 0) json_object_set_new(object, name, json_real(amount_at(object, name) + amount));
 }
 
 static double cost_of(const struct prices *prices, enum measure measure, double amount) {
@@ -71,7 +72,7 @@ void ledger_charge(struct service *service, const char *key, enum measure measur
 
 void ledger_count(struct service *service, const char *key, int64_t change) {
     json_t *running = service->ledger->running;
-    json_int_t count = json_integer_value(json_object_get(running, key)) + change;
+    json_int_t count = number_at(running, key) + change;
     if (count > 0)
         json_object_set_new(running, key, json_integer(count));
     else
@@ -95,9 +96,9 @@ struct standing standing_of(struct service *service, const char *key, const char
     for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
         const char *member = measure_words[measure].member;
         double used = measure == SANDBOXES_AT_ONCE
-                          ? number_in(ledger->running, key) + number_in(ledger->others_running, key)
-                          : number_in(own, member) + number_in(others, member);
-        double limit = json_is_number(json_object_get(budget, member)) ? number_in(budget, member) : -1;
+                          ? amount_at(ledger->running, key) + amount_at(ledger->others_running, key)
+                          : amount_at(own, member) + amount_at(others, member);
+        double limit = json_is_number(json_object_get(budget, member)) ? amount_at(budget, member) : -1;
         standing.used[measure] = used;
         standing.limits[measure] = limit;
         standing.levels[measure] = limit < 0 || used < WARNING_SHARE * limit ? WITHIN
@@ -151,7 +152,7 @@ static bool is_news(struct ledger *ledger, const char *key, enum measure measure
     char name[KEY_NAME_BYTES + 64];
     struct day today = day_of(time_now_ms());
     snprintf(name, sizeof name, "%s %s %d %.15g", key, measure_words[measure].member, level, limit);
-    const char *told_on = json_string_value(json_object_get(ledger->told, name));
+    const char *told_on = text_or_null(ledger->told, name);
     return (!told_on || strcmp(told_on, today.text) != 0) &&
            json_object_set_new(ledger->told, name, json_string(today.text)) == 0;
 }
@@ -197,14 +198,14 @@ json_t *ledger_export(const struct service *service) {
 }
 
 static void import_one(struct ledger *ledger, const json_t *document) {
-    const char *day = json_string_value(json_object_get(document, "day")), *key;
+    const char *day = text_or_null(document, "day"), *key;
     json_t *keys = json_object_get(document, "keys"), *tally;
-    if (!day || json_integer_value(json_object_get(document, "format")) != LEDGER_FORMAT) return;
+    if (!day || number_at(document, "format") != LEDGER_FORMAT) return;
     json_object_foreach(keys, key, tally) {
         json_t *sum = object_in(object_in(ledger->others, day), key);
-        add_to(ledger->others_running, key, number_in(tally, measure_words[SANDBOXES_AT_ONCE].member));
+        add_to(ledger->others_running, key, amount_at(tally, measure_words[SANDBOXES_AT_ONCE].member));
         for (enum measure measure = CPU_SECONDS; measure < MEASURE_COUNT; measure++)
-            add_to(sum, measure_words[measure].member, number_in(tally, measure_words[measure].member));
+            add_to(sum, measure_words[measure].member, amount_at(tally, measure_words[measure].member));
     }
 }
 

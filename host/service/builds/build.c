@@ -43,15 +43,15 @@ struct build {
 };
 
 void failure_word(char words[static WORDS_BYTES], const struct error *failure) {
-    snprintf(words, WORDS_BYTES, "%s%s%s", failure->message, failure->remedy[0] ? "; " : "", failure->remedy);
+    snprintf(words, WORDS_BYTES, "%s%s%s", ERROR_WORDS(failure));
 }
 
 /* ---- Its end ---- */
 
 void build_audit_end(const struct yard *yard, const json_t *record) {
-    audit_end(yard->service->clerk, member_text(record, "id"), 0,
-              json_pack("{s{ss ss*}}", "result", "reason", member_text(record, "status"), "message",
-                        member_text(json_object_get(record, "reason"), "message")));
+    audit_end(yard->service->clerk, text_or_null(record, "id"), 0,
+              json_pack("{s{ss ss*}}", "result", "reason", text_or_null(record, "status"), "message",
+                        text_or_null(json_object_get(record, "reason"), "message")));
 }
 
 static void build_free(struct build *build) {
@@ -89,8 +89,8 @@ static void on_log_saved(void *data, const struct error *failure) {
     build_audit_end(yard, build->record);
     webhook_send(yard->service, "build.ended",
                  json_pack("{ss ss ss ss ss}", "build", build->id, "owner", build->owner, "key", build->key,
-                           "template", member_text(build->template, "name"), "status",
-                           member_text(build->record, "status")));
+                           "template", text_or_null(build->template, "name"), "status",
+                           text_or_null(build->record, "status")));
     template_store(yard, build->template, on_stored, build);
 }
 
@@ -148,8 +148,8 @@ static void on_deadline(void *data) {
 static void on_event(void *data, json_t *event) {
     struct build *build = data;
     chronicle_hear(&build->chronicle, event);
-    if (member_is(event, "kind", "connection") && member_number(event, "passage") == KILN_DISCONNECTED)
-        build_meter_add_egress(build->meter, (uint64_t)member_number(event, "sent_bytes"));
+    if (says(event, "kind", "connection") && number_at(event, "passage") == KILN_DISCONNECTED)
+        build_meter_add_egress(build->meter, (uint64_t)number_at(event, "sent_bytes"));
 }
 
 static void on_builder_done(void *data, json_t *result, const struct error *failure) {
@@ -169,7 +169,7 @@ static void run(struct build *build) {
         0) {
         build->has_run = true;
         build->meter = build_meter_open(service, build->key, build->owner, builder_pid(build->builder),
-                                        (uint64_t)member_number(build->task, "memory_bytes"));
+                                        (uint64_t)number_at(build->task, "memory_bytes"));
         alarm_set(build->tick, TICK_MS);
         return;
     }
@@ -196,9 +196,9 @@ static void on_decided(struct claim *claim, const struct error *refusal) {
 
 static void claim_room(struct build *build) {
     struct service *service = build->yard->service;
-    build->claim = (struct claim){room_for(1, (uint64_t)member_number(build->task, "cpus"),
-                                           (uint64_t)member_number(build->task, "memory_bytes"),
-                                           (uint64_t)member_number(build->task, "disk_bytes")),
+    build->claim = (struct claim){room_for(1, (uint64_t)number_at(build->task, "cpus"),
+                                           (uint64_t)number_at(build->task, "memory_bytes"),
+                                           (uint64_t)number_at(build->task, "disk_bytes")),
                                   build->owner, uv_now(service->loop), .on_decided = on_decided};
     admission_ask(&service->admission, &build->claim);
 }
@@ -254,9 +254,9 @@ void builds_take_turns(void *yard) {
 /* ---- Its start ---- */
 
 static int check_start(struct yard *yard, const char *owner, const json_t *record, struct error *err) {
-    if (!member_is(record, "status", STATUS_WAITING)) {
+    if (!says(record, "status", STATUS_WAITING)) {
         error_format(err, EBUSY, "the build %s has been started already, or has ended",
-                     member_text(record, "id"));
+                     text_or_null(record, "id"));
         return error_remedy(err, "ask for a new one");
     }
     if (count_builds(yard, owner, QUEUED, ENDING) < MAX_OWN_BUILDS &&
@@ -276,7 +276,7 @@ static void audit_start(const struct build *build, const struct recipe *recipe, 
                                json_object_get(build->task, "disk_bytes"));
     json_object_update(detail, json_object_get(build->task, "template"));
     audit_record(clerk, &(struct audit_event){BUILD_KIND, build->owner, actor, build->id,
-                                              .text = member_text(build->template, "name"), .detail = detail,
+                                              .text = text_or_null(build->template, "name"), .detail = detail,
                                               .is_open = true});
 }
 
@@ -286,8 +286,8 @@ static struct build *build_new(struct yard *yard, json_t *template, json_t *reco
     *build = (struct build){yard,
                             .template = json_incref(template),
                             .record = json_incref(record),
-                            .owner = member_text(template, "owner"),
-                            .id = member_text(record, "id"),
+                            .owner = text_or_null(template, "owner"),
+                            .id = text_or_null(record, "id"),
                             .deadline = alarm_open(yard->service->loop, on_deadline, build),
                             .tick = alarm_open(yard->service->loop, on_tick, build)};
     service_hold(yard->service);
@@ -298,7 +298,7 @@ static struct build *build_new(struct yard *yard, json_t *template, json_t *reco
 int build_start(struct yard *yard, json_t *template, json_t *record, const struct recipe *recipe,
                 const char *actor, struct error *err) {
     static const char *const sizes[] = {"cpus", "memory_bytes", "disk_bytes"};
-    if (check_start(yard, member_text(template, "owner"), record, err) < 0 ||
+    if (check_start(yard, text_or_null(template, "owner"), record, err) < 0 ||
         service_check_open(yard->service, false, err) < 0 || ledger_check(yard->service, actor, 0, err) < 0)
         return -1;
     struct build *build = build_new(yard, template, record);
@@ -309,7 +309,7 @@ int build_start(struct yard *yard, json_t *template, json_t *record, const struc
         return -1;
     }
     for (size_t i = 0; i < COUNT_OF(sizes); i++)
-        member_set_number(record, sizes[i], member_number(build->task, sizes[i]));
+        member_set_number(record, sizes[i], number_at(build->task, sizes[i]));
     record_set_status(template, record, STATUS_BUILDING);
     audit_start(build, recipe, actor);
     chronicle_open(&build->chronicle, yard, build->owner, build->id, json_array_size(recipe->steps));

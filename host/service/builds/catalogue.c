@@ -1,5 +1,6 @@
 #include "host/service/builds/catalogue.h"
 
+#include "host/disk/members.h"
 #include "host/service/builds/build.h"
 #include "host/service/builds/janitor.h"
 #include "host/service/keepsakes.h"
@@ -23,7 +24,7 @@ static json_t *find(const struct yard *yard, const char *owner, const char *name
     const char *id;
     if (template) return template;
     json_object_foreach(own, id, template) {
-        if (member_is(template, "name", name)) return template;
+        if (says(template, "name", name)) return template;
     }
     return NULL;
 }
@@ -41,17 +42,17 @@ json_t *template_need(const struct yard *yard, const char *owner, const char *te
 }
 
 bool template_is_listed(const struct yard *yard, const json_t *template) {
-    return json_object_get(json_object_get(yard->templates, member_text(template, "owner")),
-                           member_text(template, "id"));
+    return json_object_get(json_object_get(yard->templates, text_or_null(template, "owner")),
+                           text_or_null(template, "id"));
 }
 
 json_t *template_tagged(const json_t *template, const char *tag) {
-    const char *id = member_text(json_object_get(json_object_get(template, "tags"), tag), "build");
+    const char *id = text_or_null(json_object_get(json_object_get(template, "tags"), tag), "build");
     return id ? json_object_get(json_object_get(template, "builds"), id) : NULL;
 }
 
 static bool has_image(const json_t *record) {
-    return json_is_true(json_object_get(record, "has_image"));
+    return flag_at(record, "has_image");
 }
 
 static void refuse_tag(const json_t *template, const char *wanted, struct error *err) {
@@ -64,7 +65,7 @@ static void refuse_tag(const json_t *template, const char *wanted, struct error 
             len += (size_t)snprintf(list + len, sizeof list - len, "%s%s", len ? ", " : "", tag);
     }
     error_format(err, ENOENT, "the template %s has no finished build with the tag \"%s\"",
-                 member_text(template, "name"), wanted);
+                 text_or_null(template, "name"), wanted);
     error_format_remedy(err, "%s%s", len ? "its tags are " : "build it, or wait for its build", list);
 }
 
@@ -91,7 +92,7 @@ struct filing {
 };
 
 static void file(struct yard *yard, json_t *template, clerk_done *done, void *data) {
-    const char *id = member_text(template, "id");
+    const char *id = text_or_null(template, "id");
     json_object_del(yard->spawned, id);
     if (template_is_listed(yard, template))
         clerk_put(yard->service->clerk, TEMPLATE_KIND, id, json_incref(template), done, data);
@@ -119,13 +120,13 @@ static bool is_tagged(const json_t *template, const char *id) {
     const char *tag;
     json_t *assignment;
     json_object_foreach(json_object_get(template, "tags"), tag, assignment) {
-        if (member_is(assignment, "build", id)) return true;
+        if (says(assignment, "build", id)) return true;
     }
     return false;
 }
 
 static bool is_idle(const json_t *record) {
-    return !has_image(record) && !member_is(record, "status", STATUS_BUILDING);
+    return !has_image(record) && !says(record, "status", STATUS_BUILDING);
 }
 
 static void weed(struct filing *filing, size_t idle_kept) {
@@ -163,9 +164,9 @@ void template_store(struct yard *yard, json_t *template, yard_done *done, void *
 void template_count_spawn(struct yard *yard, const char *owner, const char *text) {
     json_t *template = template_find(yard, owner, text);
     if (!template) return;
-    member_set_number(template, "spawn_count", member_number(template, "spawn_count") + 1);
+    member_set_number(template, "spawn_count", number_at(template, "spawn_count") + 1);
     member_set_number(template, "spawned_ms", time_now_ms());
-    json_object_set(yard->spawned, member_text(template, "id"), template);
+    json_object_set(yard->spawned, text_or_null(template, "id"), template);
 }
 
 void catalogue_store_counts(struct yard *yard) {
@@ -181,8 +182,8 @@ static void audit(const struct yard *yard, const json_t *template, const char *a
                   json_t *tags, const char *build) {
     audit_record(yard->service->clerk,
                  &(struct audit_event){
-                     TEMPLATE_KIND, member_text(template, "owner"), actor,
-                     .text = member_text(template, "name"),
+                     TEMPLATE_KIND, text_or_null(template, "owner"), actor,
+                     .text = text_or_null(template, "name"),
                      .detail = json_pack("{ss sO* ss*}", "action", action, "tags", tags, "build", build)});
 }
 
@@ -190,8 +191,8 @@ void template_remove(struct yard *yard, json_t *template, const char *actor, yar
     static const struct error removed = {ECANCELED, "its template was deleted", ""};
     json_auto_t *held = json_incref(template);
     audit(yard, template, actor, "remove", NULL, NULL);
-    json_object_del(json_object_get(yard->templates, member_text(template, "owner")),
-                    member_text(template, "id"));
+    json_object_del(json_object_get(yard->templates, text_or_null(template, "owner")),
+                    text_or_null(template, "id"));
     yard->template_count--;
     json_object_clear(json_object_get(template, "tags"));
     builds_cancel(yard, template, &removed);
@@ -223,16 +224,16 @@ static void move_tags(json_t *template, const json_t *record, const json_t *tags
     json_t *present = json_object_get(template, "tags");
     for (size_t i = 0; i < json_array_size(tags); i++) {
         const char *tag = json_string_value(json_array_get(tags, i));
-        if (member_number(json_object_get(present, tag), "assigned_ms") <= since_ms)
+        if (number_at(json_object_get(present, tag), "assigned_ms") <= since_ms)
             json_object_set_new(present, tag,
-                                json_pack("{ss sI}", "build", member_text(record, "id"), "assigned_ms",
+                                json_pack("{ss sI}", "build", text_or_null(record, "id"), "assigned_ms",
                                           (json_int_t)since_ms));
     }
 }
 
 /* Each change comes after the last, even if the clock has been put back. */
 static int64_t touch(json_t *template) {
-    int64_t now_ms = MAX(time_now_ms(), member_number(template, "updated_ms") + 1);
+    int64_t now_ms = MAX(time_now_ms(), number_at(template, "updated_ms") + 1);
     member_set_number(template, "updated_ms", now_ms);
     return now_ms;
 }
@@ -245,7 +246,7 @@ void template_assign_tags(struct yard *yard, json_t *template, const json_t *rec
         return;
     }
     move_tags(template, record, tags, touch(template));
-    audit(yard, template, actor, "tag", tags, member_text(record, "id"));
+    audit(yard, template, actor, "tag", tags, text_or_null(record, "id"));
     template_store(yard, template, done, data);
 }
 
@@ -275,7 +276,7 @@ void record_set_status(json_t *template, json_t *record, const char *status) {
 void record_succeed(json_t *template, json_t *record) {
     record_set_status(template, record, STATUS_READY);
     json_object_set_new(record, "has_image", json_true());
-    move_tags(template, record, json_object_get(record, "tags"), member_number(record, "created_ms"));
+    move_tags(template, record, json_object_get(record, "tags"), number_at(record, "created_ms"));
 }
 
 void record_fail(json_t *template, json_t *record, const char *message, const char *step) {
@@ -285,9 +286,9 @@ void record_fail(json_t *template, json_t *record, const char *message, const ch
 }
 
 static int enrol(struct yard *yard, json_t *template, struct error *err) {
-    const char *owner = member_text(template, "owner");
+    const char *owner = text_or_null(template, "owner");
     if (!json_object_get(yard->templates, owner)) json_object_set_new(yard->templates, owner, json_object());
-    if (json_object_set(json_object_get(yard->templates, owner), member_text(template, "id"), template) < 0)
+    if (json_object_set(json_object_get(yard->templates, owner), text_or_null(template, "id"), template) < 0)
         return error_no_memory(err);
     yard->template_count++;
     return 0;
@@ -344,7 +345,7 @@ json_t *record_add(struct yard *yard, const char *owner, const struct build_wish
         json_pack("{ss ss sI sI sO sI sI sI}", "id", id, "status", STATUS_WAITING, "created_ms", now_ms,
                   "updated_ms", now_ms, "tags", tags, "cpus", (json_int_t)wishes->cpus, "memory_bytes",
                   (json_int_t)wishes->memory_bytes, "free_bytes", (json_int_t)wishes->free_bytes);
-    member_set_number(*template, "build_count", member_number(*template, "build_count") + 1);
+    member_set_number(*template, "build_count", number_at(*template, "build_count") + 1);
     *err = NO_MEMORY;
     return json_object_set_new(json_object_get(*template, "builds"), id, record) < 0 ? NULL : record;
 }
@@ -357,7 +358,7 @@ static void fail_unfinished(struct yard *yard, json_t *template) {
     json_t *record;
     failure_word(words, &BUILD_CUT_SHORT);
     json_object_foreach(json_object_get(template, "builds"), id, record) {
-        if (!member_is(record, "status", STATUS_BUILDING)) continue;
+        if (!says(record, "status", STATUS_BUILDING)) continue;
         record_fail(template, record, words, NULL);
         build_audit_end(yard, record);
         file(yard, template, NULL, NULL);
@@ -370,8 +371,8 @@ int catalogue_load(struct yard *yard, struct error *err) {
     json_t *template;
     if (!stored) return -1;
     json_array_foreach(stored, i, template) {
-        if (member_number(template, "format") != DOCUMENT_FORMAT || !member_text(template, "id") ||
-            !member_text(template, "owner") || !member_text(template, "name")) {
+        if (number_at(template, "format") != DOCUMENT_FORMAT || !text_or_null(template, "id") ||
+            !text_or_null(template, "owner") || !text_or_null(template, "name")) {
             error_format(err, ENOTSUP, "the database has a template that this kiln cannot read");
             return error_remedy(err, "use the kiln that wrote it, or a later one");
         }

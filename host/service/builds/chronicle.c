@@ -1,5 +1,6 @@
 #include "host/service/builds/chronicle.h"
 
+#include "host/disk/members.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include <inttypes.h>
@@ -47,7 +48,7 @@ void chronicle_end(struct chronicle *chronicle, enum log_level level, const char
 /* ---- The builder's events ---- */
 
 static void hear_step(struct chronicle *chronicle, const json_t *event, const char *text) {
-    size_t step = (size_t)member_number(event, "step");
+    size_t step = (size_t)number_at(event, "step");
     log_end_step(&chronicle->log, chronicle->step);
     chronicle->last_refusal[0] = '\0';
     if (step && step <= chronicle->own_steps) {
@@ -80,20 +81,20 @@ static void hear_note(struct chronicle *chronicle, const json_t *event, const ch
 
 static void hear_connection(struct chronicle *chronicle, const json_t *event, const char *text) {
     const struct service *service = chronicle->yard->service;
-    kiln_error error = {.code = (int)member_number(event, "code")};
+    kiln_error error = {.code = (int)number_at(event, "code")};
     snprintf(error.message, sizeof error.message, "%s", text);
     struct kiln_connection connection = {
-        .passage = (enum kiln_passage)MIN((uint64_t)member_number(event, "passage"), KILN_UNREACHABLE),
-        .id = (uint64_t)member_number(event, "id"),
-        .host = OR_DEFAULT(member_text(event, "host"), ""),
-        .address = OR_DEFAULT(member_text(event, "address"), ""),
-        .port = (uint32_t)member_number(event, "port"),
+        .passage = (enum kiln_passage)MIN((uint64_t)number_at(event, "passage"), KILN_UNREACHABLE),
+        .id = (uint64_t)number_at(event, "id"),
+        .host = text_at(event, "host"),
+        .address = text_at(event, "address"),
+        .port = (uint32_t)number_at(event, "port"),
         .error = text[0] ? &error : NULL,
-        .rule = OR_DEFAULT(member_text(event, "rule"), ""),
-        .needs_operator = json_is_true(json_object_get(event, "needs_operator")),
-        .sent_bytes = (uint64_t)member_number(event, "sent_bytes"),
-        .received_bytes = (uint64_t)member_number(event, "received_bytes"),
-        .wall_ms = (uint64_t)member_number(event, "wall_ms"),
+        .rule = text_at(event, "rule"),
+        .needs_operator = flag_at(event, "needs_operator"),
+        .sent_bytes = (uint64_t)number_at(event, "sent_bytes"),
+        .received_bytes = (uint64_t)number_at(event, "received_bytes"),
+        .wall_ms = (uint64_t)number_at(event, "wall_ms"),
     };
     audit_connection(
         service->clerk,
@@ -117,6 +118,5 @@ void chronicle_hear(struct chronicle *chronicle, const json_t *event) {
                    {"note", hear_note},
                    {"connection", hear_connection}};
     for (size_t i = 0; i < COUNT_OF(hearers); i++)
-        if (member_is(event, "kind", hearers[i].kind))
-            hearers[i].hear(chronicle, event, OR_DEFAULT(member_text(event, "text"), ""));
+        if (says(event, "kind", hearers[i].kind)) hearers[i].hear(chronicle, event, text_at(event, "text"));
 }

@@ -117,8 +117,8 @@ static void fail_forsaken(struct yard *yard, json_t *template) {
     const char *id;
     json_t *record;
     json_object_foreach(json_object_get(template, "builds"), id, record) {
-        if (!member_is(record, "status", STATUS_WAITING) ||
-            member_number(record, "created_ms") > time_now_ms() - (int64_t)LONGEST_WAIT_MS)
+        if (!says(record, "status", STATUS_WAITING) ||
+            number_at(record, "created_ms") > time_now_ms() - (int64_t)LONGEST_WAIT_MS)
             continue;
         record_fail(template, record, "its client did not start it within a day", NULL);
         has_changed = true;

@@ -20,7 +20,7 @@ int permit_sign(const struct yard *yard, struct permit permit, char signature[st
     if (!HMAC(EVP_sha256(), yard->signing_key, SIGNING_KEY_BYTES, (const uint8_t *)terms, strlen(terms),
               digest, NULL))
         return error_no_memory(err);
-    for (size_t i = 0; i < sizeof digest; i++) snprintf(signature + 2 * i, 3, "%02x", digest[i]);
+    text_hex(signature, digest, sizeof digest);
     return 0;
 }
 

@@ -29,7 +29,7 @@ static const struct step_kind {
 };
 
 static const struct step_kind *kind_of(const json_t *step) {
-    const char *type = member_text(step, "type");
+    const char *type = text_or_null(step, "type");
     for (size_t i = 0; type && i < COUNT_OF(kinds); i++)
         if (strcasecmp(kinds[i].type, type) == 0) return &kinds[i];
     return NULL;
@@ -60,13 +60,12 @@ static int check_step(json_t *step, struct error *err) {
     const struct step_kind *kind = kind_of(step);
     if (!kind) {
         error_format(err, EINVAL, "kiln " KILN_VERSION " has no step of the type \"%.100s\"",
-                     OR_DEFAULT(member_text(step, "type"), ""));
+                     text_at(step, "type"));
         return error_remedy(err, "use RUN, COPY, ENV, WORKDIR or USER");
     }
     if (!fits(kind, json_object_get(step, "args")))
         return error_set(err, EINVAL, "the args of %s must be strings: %s", kind->type, kind->usage);
-    if (strcmp(kind->type, "COPY") == 0 &&
-        upload_check_hash(OR_DEFAULT(member_text(step, "filesHash"), ""), err) < 0)
+    if (strcmp(kind->type, "COPY") == 0 && upload_check_hash(text_at(step, "filesHash"), err) < 0)
         return error_wrap(err, "filesHash");
     return check_members(step, err);
 }
@@ -126,7 +125,7 @@ static int find_base(const struct yard *yard, const char *owner, const struct re
     const char *name = recipe->template ?: stand_in_for(recipe->image);
     const json_t *own = recipe->template ? template_resolve(yard, owner, name, err) : NULL;
     *base = (struct kiln_sandbox_options){sizeof *base,
-                                          .image = own ? member_text(own, "id") : kiln_image_name(name),
+                                          .image = own ? text_or_null(own, "id") : kiln_image_name(name),
                                           .images = own ? yard->images : NULL};
     service_apply_terms(yard->service, base);
     kiln_error cause;
@@ -138,9 +137,9 @@ static int find_base(const struct yard *yard, const char *owner, const struct re
 
 static int resize(const struct yard *yard, struct kiln_sandbox_options *base, const json_t *record,
                   struct error *err) {
-    uint64_t free_bytes = (uint64_t)member_number(record, "free_bytes");
-    base->cpus = OR_DEFAULT((uint64_t)member_number(record, "cpus"), base->cpus);
-    base->memory_bytes = OR_DEFAULT((uint64_t)member_number(record, "memory_bytes"), base->memory_bytes);
+    uint64_t free_bytes = (uint64_t)number_at(record, "free_bytes");
+    base->cpus = OR_DEFAULT((uint64_t)number_at(record, "cpus"), base->cpus);
+    base->memory_bytes = OR_DEFAULT((uint64_t)number_at(record, "memory_bytes"), base->memory_bytes);
     if (free_bytes)
         base->disk_bytes = MAX(base->disk_bytes, free_bytes + free_bytes / 16 + DISK_OVERHEAD_BYTES);
     kiln_error cause;
@@ -182,7 +181,7 @@ json_t *recipe_to_task(struct yard *yard, const char *owner, const struct recipe
     json_auto_t *task = yard_new_task(yard, "template");
     json_t *details = json_pack(
         "{sO ss+ ss ss ss* sI sI sI sI so}", "template", body, "cache", OWNER_PREFIX, owner, "uploads",
-        uploads, "name", member_text(record, "id"), "backend", terms->backend, "cpus", (json_int_t)base.cpus,
+        uploads, "name", text_or_null(record, "id"), "backend", terms->backend, "cpus", (json_int_t)base.cpus,
         "memory_bytes", (json_int_t)base.memory_bytes, "disk_bytes", (json_int_t)base.disk_bytes,
         "timeout_ms", (json_int_t)terms->builds.timeout_ms, "network", describe_network(terms));
     *err = NO_MEMORY;

@@ -10,19 +10,6 @@
 
 #define LONGEST_MEMBER_BYTES 256 /* that is added to one of its folders */
 
-const char *member_text(const json_t *object, const char *name) {
-    return json_string_value(json_object_get(object, name));
-}
-
-int64_t member_number(const json_t *object, const char *name) {
-    return json_integer_value(json_object_get(object, name));
-}
-
-bool member_is(const json_t *object, const char *name, const char *text) {
-    const char *own = member_text(object, name);
-    return own && strcmp(own, text) == 0;
-}
-
 void member_set_number(json_t *object, const char *name, int64_t number) {
     json_object_set_new(object, name, json_integer(number));
 }

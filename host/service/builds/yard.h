@@ -1,6 +1,7 @@
 /* The yard: where owners' templates are built and kept. This is what the files of this folder share. */
 #pragma once
 
+#include "host/disk/members.h"
 #include "host/service/service.h"
 #include <limits.h>
 
@@ -40,8 +41,4 @@ json_t *yard_new_task(const struct yard *yard, const char *action);
 /* Takes the server's folders out of words that are meant for a client. */
 void yard_hide_folders(const struct yard *yard, char *text);
 
-/* NULL, 0 and false where an object has no such member. */
-const char *member_text(const json_t *object, const char *name);
-int64_t member_number(const json_t *object, const char *name);
-bool member_is(const json_t *object, const char *name, const char *text);
 void member_set_number(json_t *object, const char *name, int64_t number);

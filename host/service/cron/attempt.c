@@ -2,6 +2,7 @@
  */
 #include "host/service/cron/attempt.h"
 
+#include "host/disk/members.h"
 #include "host/service/budgets/ledger.h"
 #include "host/service/cron/diary.h"
 #include "host/service/cron/outfit.h"
@@ -74,8 +75,7 @@ static bool conclude(struct attempt *attempt, const char *state, const char *why
 
 static void fail(struct attempt *attempt, const struct error *failure) {
     char words[sizeof *failure + sizeof "; "];
-    snprintf(words, sizeof words, "%s%s%s", failure->message, failure->remedy[0] ? "; " : "",
-             failure->remedy);
+    snprintf(words, sizeof words, "%s%s%s", ERROR_WORDS(failure));
     conclude(attempt, RUN_FAILED, words);
 }
 
@@ -88,11 +88,11 @@ static void conclude_with(struct attempt *attempt, const json_t *result, int64_t
                   {KILN_LIFETIME, RUN_TIMED_OUT},
                   {KILN_VM_LOST, RUN_LOST},
                   {KILN_CANCELLED, RUN_CANCELLED}};
-    const char *state = number_in(result, "exit_code") == 0 ? RUN_SUCCEEDED : RUN_FAILED;
+    const char *state = number_at(result, "exit_code") == 0 ? RUN_SUCCEEDED : RUN_FAILED;
     for (size_t i = 0; i < COUNT_OF(states); i++)
-        if (strcmp(text_in(result, "reason"), kiln_reason_name(states[i].reason)) == 0)
+        if (strcmp(text_at(result, "reason"), kiln_reason_name(states[i].reason)) == 0)
             state = states[i].state;
-    if (conclude(attempt, state, json_string_value(json_object_get(result, "error"))))
+    if (conclude(attempt, state, text_or_null(result, "error")))
         json_object_update_new(attempt->outcome,
                                json_pack("{sO* sI}", "exit_code", json_object_get(result, "exit_code"),
                                          "ended_ms", (json_int_t)ended_ms));
@@ -103,7 +103,7 @@ static void conclude_with(struct attempt *attempt, const json_t *result, int64_t
 static struct order *new_order(struct attempt *attempt,
                                void (*on_done)(struct order *order, const struct error *failure)) {
     attempt->is_ordering = true;
-    attempt->order = (struct order){on_done, .actor = text_in(attempt->diary, "actor")};
+    attempt->order = (struct order){on_done, .actor = text_at(attempt->diary, "actor")};
     return &attempt->order;
 }
 
@@ -142,15 +142,15 @@ static void on_created(struct order *order, const struct error *failure) {
 /* One that was made for this entry by a server that died before it could note that. */
 static struct tenant *find_forerunner(const struct attempt *attempt) {
     LIST_EACH (struct tenant, tenant, &attempt->service->tenants, in_service)
-        if (tenant->state != TENANT_ENDED && strcmp(tenant->owner, text_in(attempt->diary, "owner")) == 0 &&
-            strcmp(text_in(tenant->wishes.metadata, ATTEMPT_LABEL), attempt->mark) == 0 &&
-            strcmp(text_in(tenant->wishes.metadata, SCHEDULE_LABEL), text_in(attempt->diary, "name")) == 0)
+        if (tenant->state != TENANT_ENDED && strcmp(tenant->owner, text_at(attempt->diary, "owner")) == 0 &&
+            says(tenant->wishes.metadata, ATTEMPT_LABEL, attempt->mark) &&
+            strcmp(text_at(tenant->wishes.metadata, SCHEDULE_LABEL), text_at(attempt->diary, "name")) == 0)
             return tenant_hold(tenant);
     return NULL;
 }
 
 static void create(struct attempt *attempt) {
-    const char *owner = text_in(attempt->diary, "owner");
+    const char *owner = text_at(attempt->diary, "owner");
     struct wishes wishes;
     struct error err;
     if ((attempt->tenant = find_forerunner(attempt))) {
@@ -170,7 +170,7 @@ static void create(struct attempt *attempt) {
         return;
     }
     json_auto_t *metadata =
-        json_pack("{ss ss}", SCHEDULE_LABEL, text_in(attempt->diary, "name"), ATTEMPT_LABEL, attempt->mark);
+        json_pack("{ss ss}", SCHEDULE_LABEL, text_at(attempt->diary, "name"), ATTEMPT_LABEL, attempt->mark);
     json_object_update_missing(metadata, wishes.metadata);
     wishes.metadata = metadata;
     struct order *order = new_order(attempt, on_created);
@@ -214,18 +214,18 @@ static size_t backlog(const struct reader *reader) {
 
 static void start_command(struct attempt *attempt) {
     const json_t *command = json_object_get(attempt->diary, "command"), *entry = attempt->entry;
-    json_auto_t *env = json_pack("{ss so so so}", "KILN_SCHEDULE", text_in(attempt->diary, "name"),
-                                 "KILN_RUN", json_sprintf("%" PRId64, number_in(entry, "run")),
-                                 "KILN_ATTEMPT", json_sprintf("%" PRId64, number_in(entry, "attempt")),
-                                 "KILN_DUE", value_of_time(number_in(entry, "due_ms")));
+    json_auto_t *env = json_pack("{ss so so so}", "KILN_SCHEDULE", text_at(attempt->diary, "name"),
+                                 "KILN_RUN", json_sprintf("%" PRId64, number_at(entry, "run")),
+                                 "KILN_ATTEMPT", json_sprintf("%" PRId64, number_at(entry, "attempt")),
+                                 "KILN_DUE", value_of_time(number_at(entry, "due_ms")));
     const struct process_order order = {
-        .job = {.workdir = json_string_value(json_object_get(command, "workdir")),
-                .user = json_string_value(json_object_get(command, "user")),
-                .timeout_ms = (uint64_t)number_in(attempt->diary, "timeout_ms")},
+        .job = {.workdir = text_or_null(command, "workdir"),
+                .user = text_or_null(command, "user"),
+                .timeout_ms = (uint64_t)number_at(attempt->diary, "timeout_ms")},
         .argv = json_object_get(command, "argv"),
         .env = env,
         .tag = attempt->mark,
-        .actor = text_in(attempt->diary, "actor"),
+        .actor = text_at(attempt->diary, "actor"),
     };
     struct error err = NO_MEMORY;
     attempt->phase = HAS_BEGUN;
@@ -252,8 +252,8 @@ static void on_pauses_found(void *data, json_t *events, const struct error *fail
     attempt->resume_at_ms = now_ms + RESUME_RETRY_MS;
     wake(attempt);
     for (size_t i = 0; !failure && i < json_array_size(events); i++)
-        if (strcmp(text_in(json_array_get(events, i), "text"), "pause") == 0)
-            by = text_in(json_array_get(events, i), "actor");
+        if (strcmp(text_at(json_array_get(events, i), "text"), "pause") == 0)
+            by = text_at(json_array_get(events, i), "actor");
     if (strcmp(by, "drain") != 0 && strcmp(by, "budget") != 0) return;
     if (!attempt->on_news || attempt->service->is_closing || lifetime_ms <= 0) return;
     struct order *order = new_order(attempt, on_resumed);
@@ -279,7 +279,7 @@ static void consider_resuming(struct attempt *attempt) {
 /* ---- Finding it again, after a restart or a pause ---- */
 
 static const char *sandbox_id(const struct attempt *attempt) {
-    return attempt->tenant ? attempt->tenant->id : text_in(attempt->entry, "sandbox");
+    return attempt->tenant ? attempt->tenant->id : text_at(attempt->entry, "sandbox");
 }
 
 static void on_searched(void *data, json_t *events, const struct error *failure) {
@@ -290,9 +290,9 @@ static void on_searched(void *data, json_t *events, const struct error *failure)
         json_t *event = json_array_get(events, i), *detail = json_object_get(event, "detail");
         const json_t *result = json_object_get(detail, "result");
         int64_t ended_ms;
-        if (time_parse(text_in(event, "ended"), &ended_ms) < 0) continue;
-        if (strcmp(text_in(event, "kind"), TENANT_KIND) == 0 && result) why = text_in(result, "message");
-        if (strcmp(text_in(detail, "tag"), attempt->mark) != 0) continue;
+        if (time_parse(text_at(event, "ended"), &ended_ms) < 0) continue;
+        if (says(event, "kind", TENANT_KIND) && result) why = text_at(result, "message");
+        if (!says(detail, "tag", attempt->mark)) continue;
         tell(attempt, json_pack("{sO}", "job", json_object_get(event, "job")));
         if (json_is_object(result)) conclude_with(attempt, result, ended_ms);
     }
@@ -321,7 +321,7 @@ static void follow(struct attempt *attempt) {
     if (!process && !is_still) {
         attempt->is_searching = true;
         audit_search(attempt->service->clerk,
-                     &(struct audit_query){text_in(attempt->diary, "owner"), sandbox_id(attempt),
+                     &(struct audit_query){text_at(attempt->diary, "owner"), sandbox_id(attempt),
                                            .kinds = TENANT_KIND "," PROCESS_KINDS},
                      on_searched, attempt);
     } else if (left_ms <= 0) {
@@ -412,13 +412,13 @@ struct attempt *attempt_open(struct service *service, json_t *diary, void (*on_n
         return NULL;
     }
     /* A schedule that is removed and added again counts its runs anew, but is due at other moments. */
-    snprintf(attempt->mark, sizeof attempt->mark, "%" PRId64 ".%" PRId64 ".%" PRIx64, number_in(entry, "run"),
-             number_in(entry, "attempt"), (uint64_t)number_in(entry, "due_ms"));
+    snprintf(attempt->mark, sizeof attempt->mark, "%" PRId64 ".%" PRId64 ".%" PRIx64, number_at(entry, "run"),
+             number_at(entry, "attempt"), (uint64_t)number_at(entry, "due_ms"));
     if (entry_is(entry, RUN_RUNNING)) {
         struct tenant *tenant =
-            tenant_find_owned(service, text_in(diary, "owner"), text_in(entry, "sandbox"));
+            tenant_find_owned(service, text_at(diary, "owner"), text_at(entry, "sandbox"));
         attempt->tenant = tenant ? tenant_hold(tenant) : NULL;
-        attempt->deadline_ms = number_in(entry, "deadline_ms");
+        attempt->deadline_ms = number_at(entry, "deadline_ms");
         attempt->phase = HAS_BEGUN;
         attempt->is_unsure = true;
     }

@@ -5,14 +5,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-const char *text_in(const json_t *object, const char *name) {
-    return OR_DEFAULT(json_string_value(json_object_get(object, name)), "");
-}
-
-int64_t number_in(const json_t *object, const char *name) {
-    return json_integer_value(json_object_get(object, name));
-}
-
 /* Takes the members, which are NULL when out of memory. */
 static int amend(json_t *object, json_t *members, struct error *err) {
     return json_object_update_new(object, members) < 0 ? error_no_memory(err) : 0;
@@ -25,7 +17,7 @@ static int set_number(json_t *object, const char *name, int64_t number, struct e
 /* ---- Entries ---- */
 
 bool entry_is(const json_t *entry, const char *state) {
-    return strcmp(text_in(entry, "state"), state) == 0;
+    return says(entry, "state", state);
 }
 
 json_t *entry_error(const char *words) {
@@ -62,7 +54,7 @@ static int pass_over(json_t *diary, const char *state, const char *why, int64_t 
     json_auto_t *error = entry_error(why);
     if (count == 0) return 0;
     if (entry_is(last, state) && json_equal(json_object_get(last, "error"), error))
-        return set_number(last, "count", number_in(last, "count") + count, err);
+        return set_number(last, "count", number_at(last, "count") + count, err);
     return append(diary,
                   json_pack("{ss sI sI sO}", "state", state, "due_ms", (json_int_t)due_ms, "count",
                             (json_int_t)count, "error", error),
@@ -70,7 +62,7 @@ static int pass_over(json_t *diary, const char *state, const char *why, int64_t 
 }
 
 static int begin_run(json_t *diary, int64_t due_ms, bool is_manual, int64_t now_ms, struct error *err) {
-    json_int_t run = number_in(diary, "runs") + 1;
+    json_int_t run = number_at(diary, "runs") + 1;
     if (set_number(diary, "runs", run, err) < 0) return -1;
     return append(diary,
                   json_pack("{ss sI sI si sb sI}", "state", RUN_STARTING, "due_ms", (json_int_t)due_ms, "run",
@@ -96,8 +88,8 @@ bool diary_is_paused(const json_t *diary) {
 
 int64_t diary_wake_ms(const json_t *diary) {
     const json_t *entry = diary_under_way(diary);
-    return MIN(diary_is_paused(diary) ? NEVER : number_in(diary, "next_ms"),
-               entry_is(entry, RUN_WAITING) ? number_in(entry, "started_ms") : NEVER);
+    return MIN(diary_is_paused(diary) ? NEVER : number_at(diary, "next_ms"),
+               entry_is(entry, RUN_WAITING) ? number_at(entry, "started_ms") : NEVER);
 }
 
 static int look_ahead(json_t *diary, const struct calendar *calendar, int64_t now_ms, struct error *err) {
@@ -108,14 +100,14 @@ static int look_ahead(json_t *diary, const struct calendar *calendar, int64_t no
 
 static int advance_retry(json_t *diary, int64_t now_ms, const char *hindrance, struct error *err) {
     json_t *entry = diary_under_way(diary);
-    if (!entry_is(entry, RUN_WAITING) || number_in(entry, "started_ms") > now_ms) return 0;
+    if (!entry_is(entry, RUN_WAITING) || number_at(entry, "started_ms") > now_ms) return 0;
     if (hindrance) return call_off_retry(diary, hindrance, now_ms, err);
     return amend(entry, json_pack("{ss sI}", "state", RUN_STARTING, "started_ms", (json_int_t)now_ms), err);
 }
 
 int diary_advance(json_t *diary, const struct calendar *calendar, int64_t now_ms, const char *hindrance,
                   struct error *err) {
-    int64_t first_ms = number_in(diary, "next_ms"), first = first_ms / 1000, now = now_ms / 1000;
+    int64_t first_ms = number_at(diary, "next_ms"), first = first_ms / 1000, now = now_ms / 1000;
     if (advance_retry(diary, now_ms, hindrance, err) < 0) return -1;
     if (diary_is_paused(diary) || first_ms > now_ms) return 0;
     if (look_ahead(diary, calendar, now_ms, err) < 0) return -1;
@@ -124,7 +116,7 @@ int diary_advance(json_t *diary, const struct calendar *calendar, int64_t now_ms
     if (why) return pass_over(diary, RUN_SKIPPED, why, first_ms, calendar_count(calendar, first, now), err);
 
     int64_t latest = calendar_latest(calendar, first, now);
-    bool is_in_time = now_ms - latest * 1000 <= number_in(diary, "catch_up_ms");
+    bool is_in_time = now_ms - latest * 1000 <= number_at(diary, "catch_up_ms");
     int64_t missed = calendar_count(calendar, first, is_in_time ? latest - 1 : now);
     if (pass_over(diary, RUN_MISSED, "no server could start it in time", first_ms, missed, err) < 0)
         return -1;
@@ -143,17 +135,17 @@ int diary_note(json_t *diary, json_t *news, int64_t now_ms, struct error *err) {
     json_t *entry = diary_under_way(diary);
     if (amend(entry, json_incref(news), err) < 0) return -1;
     if (is_under_way(entry)) return 0;
-    if (!number_in(entry, "ended_ms") && set_number(entry, "ended_ms", now_ms, err) < 0) return -1;
+    if (!number_at(entry, "ended_ms") && set_number(entry, "ended_ms", now_ms, err) < 0) return -1;
 
-    json_int_t attempt = number_in(entry, "attempt");
+    json_int_t attempt = number_at(entry, "attempt");
     if (entry_is(entry, RUN_SUCCEEDED) || entry_is(entry, RUN_CANCELLED) || diary_is_paused(diary) ||
-        attempt > number_in(diary, "retries"))
+        attempt > number_at(diary, "retries"))
         return 0;
     return append(diary,
                   json_pack("{ss sO sO sI sO sI}", "state", RUN_WAITING, "due_ms",
                             json_object_get(entry, "due_ms"), "run", json_object_get(entry, "run"), "attempt",
                             attempt + 1, "manual", json_object_get(entry, "manual"), "started_ms",
-                            (json_int_t)now_ms + number_in(diary, "retry_delay_ms")),
+                            (json_int_t)now_ms + number_at(diary, "retry_delay_ms")),
                   err);
 }
 
@@ -161,7 +153,7 @@ int diary_run_now(json_t *diary, int64_t now_ms, struct error *err) {
     const json_t *entry = diary_under_way(diary);
     if (!entry) return begin_run(diary, now_ms, true, now_ms, err);
     error_format(err, EBUSY, "run %" PRId64 " of %s is still under way, and runs do not overlap",
-                 number_in(entry, "run"), text_in(diary, "name"));
+                 number_at(entry, "run"), text_at(diary, "name"));
     return error_remedy(err, "wait for its end, or %s",
                         entry_is(entry, RUN_WAITING) ? "pause the schedule to call its retry off"
                                                      : "kill its sandbox");

@@ -5,8 +5,10 @@
  *   when, zone, timeout_ms, retries, retry_delay_ms, catch_up_ms
  *   command   {argv, workdir, user}
  *   sandbox   {template, cpus, memory_bytes, disk_bytes, env, metadata, licence, mounts, devices, cold,
- * trace} next_ms   the first of its times that has not been dealt with; null while it is paused runs      how
- * many there have been history   entries, oldest first
+ *              trace}
+ *   next_ms   the first of its times that has not been dealt with; null while it is paused
+ *   runs      how many there have been
+ *   history   entries, oldest first
  *
  * An entry is one attempt at a run, or stands for `count` times in a row that had none. It has `state` and
  * `due_ms`, and of these what is known: run, attempt, manual, started_ms, ended_ms, sandbox, job, exit_code,
@@ -18,8 +20,8 @@
  */
 #pragma once
 
+#include "host/disk/members.h"
 #include "host/service/cron/calendar.h"
-#include <jansson.h>
 
 #define DIARY_FORMAT 1
 #define MAX_HISTORY 50
@@ -40,10 +42,6 @@
 
 #define NO_KEY_WORDS "its owner has no key"
 #define OVERLAP_WORDS "the last run was still under way"
-
-/* A member that is missing reads as "" or 0. */
-const char *text_in(const json_t *object, const char *name);
-int64_t number_in(const json_t *object, const char *name);
 
 bool entry_is(const json_t *entry, const char *state);
 /* An entry's `error`, cut to fit. */

@@ -1,5 +1,6 @@
 #include "host/service/cron/outfit.h"
 
+#include "host/disk/members.h"
 #include "host/service/builds/catalogue.h"
 #include "host/service/cron/diary.h"
 #include "host/service/keepsakes.h"
@@ -14,20 +15,20 @@ int outfit_wishes(const struct service *service, const json_t *diary, struct wis
                   struct error *err) {
     const json_t *sandbox = json_object_get(diary, "sandbox");
     *wishes = (struct wishes){
-        .cpus = (uint64_t)number_in(sandbox, "cpus"),
-        .memory_bytes = (uint64_t)number_in(sandbox, "memory_bytes"),
-        .disk_bytes = (uint64_t)number_in(sandbox, "disk_bytes"),
-        .lifetime_ms = (uint64_t)number_in(diary, "timeout_ms") + LIFETIME_MARGIN_MS,
+        .cpus = (uint64_t)number_at(sandbox, "cpus"),
+        .memory_bytes = (uint64_t)number_at(sandbox, "memory_bytes"),
+        .disk_bytes = (uint64_t)number_at(sandbox, "disk_bytes"),
+        .lifetime_ms = (uint64_t)number_at(diary, "timeout_ms") + LIFETIME_MARGIN_MS,
         .env = json_object_get(sandbox, "env"),
         .metadata = json_object_get(sandbox, "metadata"),
-        .traces = json_is_true(json_object_get(sandbox, "trace")),
+        .traces = flag_at(sandbox, "trace"),
         .licence = json_object_get(sandbox, "licence"),
         .is_private = true, /* nobody is there to visit its ports */
         .mounts = json_object_get(sandbox, "mounts"),
     };
-    if (text_format(wishes->template, sizeof wishes->template, "%s", text_in(sandbox, "template")) < 0)
+    if (text_format(wishes->template, sizeof wishes->template, "%s", text_at(sandbox, "template")) < 0)
         return error_set(err, EINVAL, "a template's name may have at most %d bytes", TEMPLATE_NAME_BYTES);
-    if (text_format(wishes->devices, sizeof wishes->devices, "%s", text_in(sandbox, "devices")) < 0)
+    if (text_format(wishes->devices, sizeof wishes->devices, "%s", text_at(sandbox, "devices")) < 0)
         return error_set(err, EINVAL, "the list of devices is too long");
     if (service_check_lifetime(service, &wishes->lifetime_ms, err) < 0) {
         error_format_context(err, "the timeout is too long");
@@ -58,7 +59,7 @@ static int check_template(const struct service *service, const char *owner, cons
 }
 
 void outfit_vet(struct service *service, const json_t *diary, custody_done *done, void *data) {
-    const char *owner = text_in(diary, "owner");
+    const char *owner = text_at(diary, "owner");
     AUTO(variables_free) char **variables = NULL;
     struct wishes wishes;
     struct error err;

@@ -122,7 +122,7 @@ static int bring_up_to_date(const struct schedule *schedule, json_t *draft, stru
     if (schedule->attempt && diary_note(draft, attempt_news(schedule->attempt), now_ms, err) < 0) return -1;
     if (diary_wake_ms(draft) > now_ms || holds_back(schedule, draft)) return 0;
     if (schedule->fault) return diary_advance(draft, &daily, now_ms, schedule->fault, err);
-    bool has_key = keyring_has_owner(schedule->timetable->service->keyring, text_in(draft, "owner"));
+    bool has_key = keyring_has_owner(schedule->timetable->service->keyring, text_at(draft, "owner"));
     return diary_advance(draft, &schedule->calendar, now_ms, has_key ? NULL : NO_KEY_WORDS, err);
 }
 
@@ -169,10 +169,10 @@ struct schedule *schedule_open(struct timetable *timetable, json_t *diary, bool 
     *err = NO_MEMORY;
     if (!schedule) return NULL;
     *schedule = (struct schedule){json_incref(diary), is_on_shelf, .timetable = timetable};
-    snprintf(schedule->id, sizeof schedule->id, "%s@%s", text_in(diary, "name"), text_in(diary, "owner"));
+    snprintf(schedule->id, sizeof schedule->id, "%s@%s", text_at(diary, "name"), text_at(diary, "owner"));
     list_init(&schedule->petitions);
-    bool has_calendar = calendar_make(&schedule->calendar, text_in(diary, "when"), text_in(diary, "zone"),
-                                      number_in(diary, "created_ms") / 1000, err) == 0;
+    bool has_calendar = calendar_make(&schedule->calendar, text_at(diary, "when"), text_at(diary, "zone"),
+                                      number_at(diary, "created_ms") / 1000, err) == 0;
     /* One that another host's tzdata allowed must still be there to list and to remove. */
     if (!has_calendar && is_on_shelf) schedule->fault = strdup(err->message);
     if (!has_calendar && !schedule->fault) {

@@ -10,11 +10,11 @@
 #define MAX_OWNED_SCHEDULES 100
 
 static bool is_owned(const struct schedule *schedule, const char *owner) {
-    return strcmp(text_in(schedule->diary, "owner"), owner) == 0;
+    return says(schedule->diary, "owner", owner);
 }
 
 static bool is_called(const struct schedule *schedule, const char *owner, const char *name) {
-    return is_owned(schedule, owner) && strcmp(text_in(schedule->diary, "name"), name) == 0;
+    return is_owned(schedule, owner) && says(schedule->diary, "name", name);
 }
 
 struct schedule *timetable_find(const struct timetable *timetable, const char *owner, const char *name,
@@ -65,10 +65,10 @@ static int complete(json_t *diary, struct error *err) {
 }
 
 void timetable_add(struct timetable *timetable, json_t *diary, struct petition *petition) {
-    const char *name = text_in(diary, "name");
+    const char *name = text_at(diary, "name");
     struct error err;
     bool is_allowed = check_name(name, &err) == 0 &&
-                      check_place(timetable, text_in(diary, "owner"), name, &err) == 0 &&
+                      check_place(timetable, text_at(diary, "owner"), name, &err) == 0 &&
                       complete(diary, &err) == 0;
     struct schedule *schedule = is_allowed ? schedule_open(timetable, diary, false, &err) : NULL;
     if (schedule)
@@ -80,10 +80,10 @@ void timetable_add(struct timetable *timetable, json_t *diary, struct petition *
 /* ---- Opening and closing ---- */
 
 static int load(struct timetable *timetable, json_t *diary, struct error *err) {
-    if (number_in(diary, "format") == DIARY_FORMAT)
+    if (number_at(diary, "format") == DIARY_FORMAT)
         return schedule_open(timetable, diary, true, err) ? 0 : -1;
     error_format(err, EINVAL, "a schedule is stored in format %" PRId64 ", and this kiln reads only %d",
-                 number_in(diary, "format"), DIARY_FORMAT);
+                 number_at(diary, "format"), DIARY_FORMAT);
     return error_remedy(err, "run the later kiln that stored it");
 }
 

@@ -1,5 +1,6 @@
 #include "host/service/volumes/catalogue.h"
 
+#include "host/disk/members.h"
 #include "host/service/service.h"
 #include "host/store/values.h"
 
@@ -43,10 +44,8 @@ void mounts_from_value(struct kiln_mount list[static KILN_MAX_MOUNTS + 1], const
     size_t count = MIN(json_array_size(mounts), KILN_MAX_MOUNTS);
     for (size_t i = 0; i < count; i++) {
         const json_t *mount = json_array_get(mounts, i);
-        list[i] =
-            (struct kiln_mount){json_string_value(json_object_get(mount, "name")),
-                                json_string_value(json_object_get(mount, "path")),
-                                json_is_true(json_object_get(mount, "read_only")) ? KILN_MOUNT_READ_ONLY : 0};
+        list[i] = (struct kiln_mount){text_or_null(mount, "name"), text_or_null(mount, "path"),
+                                      flag_at(mount, "read_only") ? KILN_MOUNT_READ_ONLY : 0};
     }
     list[count] = (struct kiln_mount){0};
 }

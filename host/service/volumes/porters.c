@@ -1,5 +1,6 @@
 #include "host/service/volumes/porters.h"
 
+#include "host/disk/members.h"
 #include "host/service/volumes/catalogue.h"
 #include "protocol/base/cleanup.h"
 #include <string.h>
@@ -24,10 +25,6 @@ struct porter {
     struct claim claim;
     kiln_sandbox *sandbox;
 };
-
-static const char *text_of(const json_t *volume, const char *member) {
-    return json_string_value(json_object_get(volume, member));
-}
 
 static bool is_for(const struct porter *porter, const json_t *volume) {
     return json_equal(json_object_get(porter->volume, "id"), json_object_get(volume, "id")) &&
@@ -57,7 +54,8 @@ static void conclude_for(struct porter *porter, const kiln_error *cause) {
     admission_give_back(&porter->service->admission, porter->claim.room);
     if (cause) {
         error_import(&failure, cause);
-        error_format_context(&failure, "reach the files of the volume %s", text_of(porter->volume, "name"));
+        error_format_context(&failure, "reach the files of the volume %s",
+                             text_or_null(porter->volume, "name"));
         if (failure.code != EBUSY) failure.code = EIO;
     }
     conclude(porter, &failure);
@@ -83,7 +81,7 @@ static void dismiss(struct porter *porter) {
 static bool is_in_the_way(const struct porter *porter) {
     struct error err;
     json_auto_t *volume =
-        volume_find(porter->service->broker, porter->owner, text_of(porter->volume, "name"), NULL, &err);
+        volume_find(porter->service->broker, porter->owner, text_or_null(porter->volume, "name"), NULL, &err);
     return !volume || !is_for(porter, volume) || volume_find_rival(volume, porter->writes);
 }
 
@@ -122,7 +120,7 @@ static void on_decided(struct claim *claim, const struct error *refusal) {
         conclude(porter, refusal);
         return;
     }
-    const struct kiln_mount mounts[] = {{text_of(porter->volume, "name"), PORTER_MOUNT,
+    const struct kiln_mount mounts[] = {{text_or_null(porter->volume, "name"), PORTER_MOUNT,
                                          KILN_MOUNT_YIELDS | (porter->writes ? 0 : KILN_MOUNT_READ_ONLY)},
                                         {0}};
     struct kiln_sandbox_options options = porter->options;
@@ -183,7 +181,7 @@ static int await_readers(struct porter *porter, struct error *err) {
     if (now_ms - porter->awaited_since_ms < WRITERS_WAIT_MS) return 0;
     porter->awaited_since_ms = 0;
     error_format(err, EBUSY, "the volume %s is in use: a file is being read from it",
-                 text_of(porter->volume, "name"));
+                 text_or_null(porter->volume, "name"));
     return error_remedy(err, "read that to its end first");
 }
 
