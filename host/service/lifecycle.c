@@ -206,7 +206,7 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
         return;
     }
     tenant->state = TENANT_RUNNING;
-    tenant->is_halted = false;
+    tenant->is_halted = tenant->is_suspended = false;
     tenant->origin = kiln_sandbox_origin(sandbox);
     if (is_new) {
         tenant->started_ms = time_now_ms();

@@ -43,7 +43,7 @@ struct order {
     void (*on_room)(struct order *order);
     struct claim claim;
     uint64_t placed_ms;
-    bool is_withdrawn;
+    bool is_withdrawn, is_suspension;
     enum awaited awaited;
     size_t unlaunched;
     json_t *licence; /* that it is about to give */

@@ -43,6 +43,7 @@ static void conclude_pause(struct order *order, bool has_memory) {
         tenant, "sandbox.paused",
         json_pack("{ss? sb sb}", "by", order->actor, "has_memory", has_memory, "halted", tenant->is_halted));
     tenant->service->counters.pauses++;
+    tenant->is_suspended = order->is_suspension;
     order->awaited = AWAITS_VM_END;
     lifecycle_mark_paused(tenant, time_now_ms(), has_memory);
 }
@@ -140,7 +141,7 @@ static void on_pause_tried(struct order *order, const struct error *failure) {
     if (failure->code != ENOTSUP)
         service_note(tenant->service, "%s is halted, as it could not be paused: %s", tenant->id,
                      failure->message);
-    *order = (struct order){on_suspended, .actor = order->actor};
+    *order = (struct order){on_suspended, .actor = order->actor, .is_suspension = true};
     order_place(tenant, order, halt);
 }
 
@@ -148,7 +149,7 @@ void order_suspend(struct tenant *tenant, const char *actor) {
     if (tenant->state != TENANT_RUNNING || tenant->launcher || tenant->is_suspending) return;
     struct order *order = malloc(sizeof *order);
     if (!order) return;
-    *order = (struct order){on_pause_tried, .actor = actor};
+    *order = (struct order){on_pause_tried, .actor = actor, .is_suspension = true};
     tenant->is_suspending = true;
     order_place(tenant, order, pause_tenant);
 }

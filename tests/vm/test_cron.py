@@ -320,7 +320,8 @@ def test_a_run_goes_on_after_a_pause_and_hands_its_volume_to_the_next(tmp_path):
         script = "until [ -e /data/go ]; do sleep 0.2; done; echo $KILN_RUN >>/data/runs; cat /data/runs"
         add(server, script, "--volume", "data:/data", "--memory", "256M")
         sandbox = start(server)
-        kiln(server, "pause", sandbox)
+        namesake = {"X-API-Key": server.add_key("drain", "default")}
+        server.request("POST", f"/sandboxes/{sandbox}/pause", {}, namesake).expect(204)
         time.sleep(2)
         assert state_of(server, sandbox) == "paused", "its owner's pause is for its owner to end"
         kiln(server, "resume", sandbox)

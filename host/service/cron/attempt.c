@@ -244,36 +244,18 @@ static void on_resumed(struct order *order, const struct error *failure) {
     wake(attempt);
 }
 
-static void on_pauses_found(void *data, json_t *events, const struct error *failure) {
-    struct attempt *attempt = data;
-    int64_t now_ms = time_now_ms(), lifetime_ms = attempt->deadline_ms - CLOCK_SLACK_MS - now_ms;
-    const char *by = "";
-    attempt->is_searching = false;
-    attempt->resume_at_ms = now_ms + RESUME_RETRY_MS;
-    wake(attempt);
-    for (size_t i = 0; !failure && i < json_array_size(events); i++)
-        if (strcmp(text_at(json_array_get(events, i), "text"), "pause") == 0)
-            by = text_at(json_array_get(events, i), "actor");
-    if (strcmp(by, "drain") != 0 && strcmp(by, "budget") != 0) return;
-    if (!attempt->on_news || attempt->service->is_closing || lifetime_ms <= 0) return;
-    struct order *order = new_order(attempt, on_resumed);
-    order->lifetime_ms = (uint64_t)lifetime_ms;
-    order_connect(attempt->tenant, order);
-}
-
-/* Only the audit log knows who paused it. */
 static void consider_resuming(struct attempt *attempt) {
-    const struct tenant *tenant = attempt->tenant;
+    struct tenant *tenant = attempt->tenant;
+    int64_t now_ms = time_now_ms(), lifetime_ms = attempt->deadline_ms - CLOCK_SLACK_MS - now_ms;
     struct error unused;
-    if (tenant->state != TENANT_PAUSED || time_now_ms() < attempt->resume_at_ms ||
-        service_check_open(attempt->service, false, &unused) < 0)
+    if (tenant->state != TENANT_PAUSED || !tenant->is_suspended || now_ms < attempt->resume_at_ms ||
+        lifetime_ms <= 0 || service_check_open(attempt->service, false, &unused) < 0)
         return;
     ledger_refresh_budgets(attempt->service);
     if (ledger_check_day(attempt->service, tenant->key, &unused) < 0) return;
-    attempt->is_searching = true;
-    audit_search(attempt->service->clerk,
-                 &(struct audit_query){tenant->owner, tenant->id, .kinds = TENANT_KIND}, on_pauses_found,
-                 attempt);
+    struct order *order = new_order(attempt, on_resumed);
+    order->lifetime_ms = (uint64_t)lifetime_ms;
+    order_connect(tenant, order);
 }
 
 /* ---- Finding it again, after a restart or a pause ---- */
