@@ -30,14 +30,15 @@ typedef void call_step(struct call *call);
 
 /* Its way through a cluster. All is zero on a server that is on its own. */
 struct routing {
-    json_t *note;     /* see cluster/relay.h */
-    call_step *serve; /* if it is to be served here */
-    bool is_from_node;
-    char *silent; /* the nodes that its list lacks */
+    json_t *note;      /* see cluster/relay.h */
+    call_step *serve;  /* if it is to be served here */
+    bool is_from_node; /* and not a client's, which a node has passed on */
+    char *silent;      /* the nodes that its list lacks */
 
     /* Of a new sandbox. */
     char site[NODE_NAME_BYTES + 1];
     char image[COPY_NAME_BYTES + 1]; /* on the shelf of copies, in place of its template */
+    char ticket[TICKET_BYTES + 1];   /* that has gone along with this try */
     size_t volume, tries;
     struct inquiry *inquiry;
 };

@@ -117,17 +117,14 @@ static int check_codec(const struct call *call, struct error *err) {
     return error_remedy(err, "use the Connect protocol with JSON");
 }
 
-static int check_at_hand(const struct tenant *tenant, struct error *err) {
-    return tenant && (tenant->state == TENANT_STARTING || tenant->move) ? tenant_check(tenant, err) : 0;
-}
-
 static void dispatch(struct call *call) {
     dispatch_by_locus(call, call->route->flags & TAKES_JSON ? handle_once : handle);
 }
 
 static void admit(struct call *call) {
     struct error err;
-    if (access_grant(call, &err) < 0 || check_codec(call, &err) < 0 || check_at_hand(call->tenant, &err) < 0)
+    if (access_grant(call, &err) < 0 || check_codec(call, &err) < 0 ||
+        tenant_check_at_hand(call->tenant, &err) < 0)
         call_fail(call, &err);
     else if (call->route->flags & TAKES_JSON)
         body_read(call, dispatch);

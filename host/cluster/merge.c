@@ -4,6 +4,7 @@
 #include "host/disk/members.h"
 #include "host/store/budgets.h"
 #include "host/store/home_file.h"
+#include "host/store/keyring.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <ctype.h>
@@ -97,13 +98,16 @@ static int write_file(const struct file *file, const char *folder, struct error 
     return text ? home_file_replace(folder, basename(file->name), text, err) : error_no_memory(err);
 }
 
-/* If both sides have changed it, the later writer wins; but a node that joins gives way. */
+/* If both sides have changed it, the later writer wins; but a node that joins gives way. No revocation is
+ * undone, as it would be by a node that missed it and then fills an empty etcd. */
 static void merge_record(struct file *file, const char *name, json_t *taken) {
     struct merge *merge = file->merge;
     json_t *ours = json_object_get(file->records, name), *theirs = json_object_get(merge->theirs, name);
     json_int_t our_digest = digest_of(ours), their_digest = digest_of(theirs);
     bool is_ours_old = file->is_missing || our_digest == number_at(merge->merged, name) ||
                        (file->is_joining && their_digest);
+    if (our_digest && their_digest && key_is_revoked(ours) != key_is_revoked(theirs))
+        is_ours_old = key_is_revoked(theirs);
     if (our_digest == their_digest) {
         merge_note_sent(merge, name, theirs);
     } else if (!theirs || !is_ours_old) {

@@ -119,6 +119,10 @@ struct tenant *tenant_find_owned(const struct service *service, const char *owne
     return tenant && strcmp(tenant->owner, owner) == 0 ? tenant : NULL;
 }
 
+static bool is_leaving(const struct tenant *tenant) {
+    return tenant->move && tenant->state != TENANT_ENDED;
+}
+
 /* The SDKs know a sandbox that is not running by the words "was not found". */
 int tenant_check(const struct tenant *tenant, struct error *err) {
     if (tenant->service->is_closing) return ERROR_RESULT(*err = STOPPING_ERROR);
@@ -127,7 +131,7 @@ int tenant_check(const struct tenant *tenant, struct error *err) {
                      tenant->id);
         return error_remedy(err, "try again shortly");
     }
-    if (tenant->move) {
+    if (is_leaving(tenant)) {
         error_format(err, ENOT_SERVING, "the sandbox %s is on its way to the node %s", tenant->id,
                      text_or_null(tenant->move, "node"));
         return error_remedy(err, "try again shortly");
@@ -141,6 +145,10 @@ int tenant_check(const struct tenant *tenant, struct error *err) {
                  OR_DEFAULT(tenant->why, "it has ended"));
     return error_remedy(err, "its files and processes are gone, so create a new one%s",
                         tenant->reason == KILN_LIFETIME ? " with a longer timeout, or with auto-pause" : "");
+}
+
+int tenant_check_at_hand(const struct tenant *tenant, struct error *err) {
+    return tenant && (tenant->state == TENANT_STARTING || is_leaving(tenant)) ? tenant_check(tenant, err) : 0;
 }
 
 uint64_t tenant_next_lifetime_ms(const struct tenant *tenant) {

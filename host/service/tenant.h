@@ -105,6 +105,8 @@ struct tenant *tenant_find_owned(const struct service *service, const char *owne
 
 /* Fails, saying why, unless it is running. */
 int tenant_check(const struct tenant *tenant, struct error *err);
+/* Fails only while no call may touch it: it is being taken over, or handed over. NULL is allowed. */
+int tenant_check_at_hand(const struct tenant *tenant, struct error *err);
 /* For a resume that names none: that of its last start, within the default and the most that is allowed. */
 uint64_t tenant_next_lifetime_ms(const struct tenant *tenant);
 struct room tenant_room(const struct tenant *tenant, uint64_t count);

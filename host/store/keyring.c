@@ -40,7 +40,7 @@ static bool is_name(const char *name) {
     return len > 0 && len <= KEY_NAME_BYTES && !name[len] && name[0] != '-';
 }
 
-static bool is_revoked(const json_t *key) {
+bool key_is_revoked(const json_t *key) {
     const json_t *revoked = json_object_get(key, "revoked");
     return revoked && !json_is_null(revoked);
 }
@@ -49,7 +49,7 @@ static bool is_revoked(const json_t *key) {
 static json_t *find_key(const json_t *keys, const char *member, const char *value) {
     for (size_t i = 0; i < json_array_size(keys); i++) {
         json_t *key = json_array_get(keys, i);
-        if (!is_revoked(key) && says(key, member, value)) return key;
+        if (!key_is_revoked(key) && says(key, member, value)) return key;
     }
     return NULL;
 }
@@ -118,7 +118,7 @@ int keyring_check_name(const char *name, struct error *err) {
 static int make_room(json_t *keys, struct error *err) {
     if (json_array_size(keys) < MOST_KEYS) return 0;
     for (size_t i = 0; i < json_array_size(keys); i++)
-        if (is_revoked(json_array_get(keys, i))) return json_array_remove(keys, i);
+        if (key_is_revoked(json_array_get(keys, i))) return json_array_remove(keys, i);
     error_format(err, ENOSPC, "there are %d keys already", MOST_KEYS);
     return error_remedy(err, "revoke one");
 }
@@ -268,7 +268,7 @@ bool keyring_find(struct keyring *keyring, const char *secret, struct api_key *k
     refresh(keyring);
     for (size_t i = 0; i < json_array_size(keyring->keys); i++) {
         const json_t *known = json_array_get(keyring->keys, i);
-        if (CRYPTO_memcmp(text_at(known, "sha256"), digest, DIGEST_TEXT_BYTES) != 0 || is_revoked(known))
+        if (CRYPTO_memcmp(text_at(known, "sha256"), digest, DIGEST_TEXT_BYTES) != 0 || key_is_revoked(known))
             continue;
         snprintf(key->name, sizeof key->name, "%s", text_at(known, "name"));
         snprintf(key->owner, sizeof key->owner, "%s", text_at(known, "owner"));
@@ -287,7 +287,8 @@ json_t *keyring_owners(struct keyring *keyring) {
     refresh(keyring);
     for (size_t i = 0; i < json_array_size(keyring->keys); i++) {
         const json_t *key = json_array_get(keyring->keys, i);
-        if (!is_revoked(key)) json_object_set(owners, text_at(key, "name"), json_object_get(key, "owner"));
+        if (!key_is_revoked(key))
+            json_object_set(owners, text_at(key, "name"), json_object_get(key, "owner"));
     }
     return owners;
 }

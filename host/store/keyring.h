@@ -27,6 +27,8 @@ bool keyring_has_owner(struct keyring *keyring, const char *owner);
 /* A new object of the owners of the keys in force, by the keys' names; or NULL. */
 json_t *keyring_owners(struct keyring *keyring);
 
+/* Of a key as it is stored. */
+bool key_is_revoked(const json_t *key);
 /* Of a key or an owner. */
 int keyring_check_name(const char *name, struct error *err);
 

@@ -19,6 +19,8 @@ from building import build, context
 from cli_support import PATIENCE_SECONDS, wait_until
 from cluster import Cluster, Node, clustering
 from flavours import Sync, listed, output
+from internet import Authority, Resolver, WebServer
+from world import header_rules
 
 SANDBOXES = "/kiln/v1/sandboxes"
 
@@ -179,6 +181,41 @@ def test_a_secret_works_on_every_node_and_etcd_cannot_read_it(cluster, far, a, c
     assert b"hush" not in stored
 
 
+def test_a_secret_from_one_node_is_added_to_requests_on_another(cluster, a, tmp_path):
+    host, authority = cluster.etcd.address[0], Authority(tmp_path)
+    with (
+        Resolver({"api.test": host}, host) as resolver,
+        WebServer(tls=authority.context_for("api.test"), host=host) as api,
+        cluster.visitor(
+            "open",
+            f"--allow=api.test,{host}",
+            "--resolver",
+            resolver.address,
+            "--ca-file",
+            authority.certificate,
+        ) as other,
+    ):
+        token = e2b.Secret.create("token", "known-to-all-nodes")
+        sandbox = e2b.Sandbox.connect(a.create_on(other), timeout=1200)
+        sandbox.update_network({"rules": header_rules("api.test", Authorization=e2b.Secret.fill(token))})
+        assert output(sandbox, f"curl -sSf https://api.test:{api.port}/") == "hello"
+        assert api.requests[-1].headers["Authorization"] == "known-to-all-nodes"
+
+
+def test_a_node_with_a_warm_pool_is_preferred_to_an_emptier_one(cluster, a):
+    def origin_of_next() -> tuple[str, str]:
+        made = a.get(f"{SANDBOXES}/{a.create()}")
+        a.request("DELETE", f"/sandboxes/{made['id']}").expect(204)
+        return made["node"], made["origin"]
+
+    with cluster.visitor("warm", "--pool-min=1", "--pool-max=1", "--max-sandboxes=2") as warm:
+        wait_until(
+            lambda: b'kiln_pool_ready{template="base"} 1' in warm.request("GET", "/metrics").body,
+            "its pool is full",
+        )
+        wait_until(lambda: origin_of_next() == ("warm", "pool"), "a has heard of that")
+
+
 def test_a_budget_counts_all_nodes(a, b, c):
     key = {"X-API-Key": a.add_key("thrifty", "thrifty")}
     a.kiln.start("key", "budget", "thrifty", "--sandboxes", "1").expect(0)
@@ -320,10 +357,14 @@ def test_the_audit_logs_of_all_are_searched_and_paged(cluster, a, c):
     assert {each["owner"] for each in a.get("/kiln/v1/audit?owner=thrifty")} == {"default"}
 
 
-def test_only_the_operator_drains_and_only_nodes_reach_the_port_for_nodes(a, b):
+def test_only_the_operator_drains_and_only_nodes_reach_the_port_for_nodes(a, far):
     a.request("POST", "/kiln/v1/nodes/b/drain", {}, {"Kiln-Operator": "0" * 64}).expect(403, "operator")
     a.request("DELETE", "/kiln/v1/nodes/b").expect(403)
     a.request("GET", "/kiln/peer/1/things?key=home/default/").expect(404, "no route")
+    # These take it to the sandbox's node, and end at the first.
+    port = {"E2b-Sandbox-Id": far.sandbox_id, "E2b-Sandbox-Port": "8080", "X-API-Key": None}
+    port["Connection"] = "E2b-Sandbox-Id, E2b-Sandbox-Port"
+    a.request("GET", "/kiln/peer/1/things?key=home/default/", headers=port).expect(404, "no route")
     assert "no node called" in a.kiln.start("node", "drain", "absent").expect(125).err
     assert "is alive" in a.kiln.start("node", "rm", "b").expect(125).err
     a.request("GET", "/kiln/v1/status", headers={"Kiln-Node": "absent"}).expect(404, "no node called")

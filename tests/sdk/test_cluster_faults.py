@@ -128,11 +128,26 @@ def test_an_etcd_that_has_lost_everything_is_filled_again(cluster):
     a, b, c = cluster.nodes
     box = counting(b)
     c.request("POST", "/secrets", {"name": "kept", "value": "still here"}).expect(201)
-    cluster.etcd.stop()
+    key = {"X-API-Key": a.command("key", "create", "stolen")["key"]}
+
+    def status_at(node: Node) -> int:
+        return node.request("GET", "/kiln/v1/status", headers=key).status
+
+    wait_until(lambda: status_at(b) == status_at(c) == 200, "all take the key")
+    wait_until(lambda: b"kept" in a.request("GET", "/secrets").body, "the secret has spread")
+    b.stop()
+    a.kiln.start("key", "revoke", "stolen").expect(0)
+    wait_until(lambda: status_at(c) == 401, "the revocation has spread")
+    for part in (a, c, cluster.etcd):
+        part.stop()
     cluster.etcd.folder = cluster.scratch / "empty"
     cluster.etcd.start()
+    b.start()
     cluster.await_directory(box)
+    a.start()
+    c.start()
     cluster.settle()
+    wait_until(lambda: [status_at(node) for node in (a, b, c)] == [401] * 3, "no node takes the key")
     assert_counts(a, box)
     wait_until(lambda: b"kept" in a.request("GET", "/secrets").body, "the secret has spread")
 
@@ -169,6 +184,22 @@ def test_a_drain_moves_sandboxes_with_their_memory(cluster):
     a.request("POST", f"{SANDBOXES}/{heavy}/resume", {}).expect(200)
 
 
+def test_a_drain_lets_sandboxes_finish_and_moves_those_that_do_not(cluster):
+    a, b, _ = cluster.nodes
+    box = a.create_on(b)
+    patient = a.kiln.start("node", "drain", "b", "--finish", "10m")
+    wait_until(lambda: a.states()["b"] == "draining", "it drains")
+    assert a.run(box, "echo still here") == "still here"
+    a.request("DELETE", f"/sandboxes/{box}").expect(204)
+    assert "0 moved, and 0 left" in patient.expect(0).err
+
+    a.kiln.start("node", "undrain", "b").expect(0)
+    cluster.settle()
+    box = a.create_on(b)
+    assert f"{box} has moved to" in a.kiln.start("node", "drain", "b", "--finish", "1s").expect(0).err
+    a.kiln.start("node", "undrain", "b").expect(0)
+
+
 def test_a_move_whose_source_died_leaves_one_sandbox_however_far_that_has_gone(cluster):
     a, b, c = cluster.nodes
     box = counting(a)
@@ -196,10 +227,33 @@ def test_a_move_whose_source_died_leaves_one_sandbox_however_far_that_has_gone(c
     assert_counts(a, box)
 
 
+def test_a_move_to_a_node_whose_database_is_locked_leaves_one_sandbox(cluster):
+    a, b, c = cluster.nodes
+    box = a.create_on(a)
+    a.request("POST", f"/sandboxes/{box}/pause").expect(204)
+    with contextlib.ExitStack() as stack:
+        for node in (b, c):
+            database = stack.enter_context(contextlib.closing(sqlite3.connect(node.home / "kiln.db")))
+            database.execute("BEGIN IMMEDIATE")
+        assert "as soon as that node answers" in a.kiln.start("node", "drain", "a").expect(0).err
+    wait_until(lambda: not (a.home / "snapshots" / box).exists(), "a has let go of it")
+    a.kiln.start("node", "undrain", "a").expect(0)
+    assert [each["id"] for each in a.get(SANDBOXES)] == [box]
+    a.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(200)
+
+
 @needs_namespaces
-def test_a_sandbox_whose_creator_was_cut_off_is_killed(cluster):
+@pytest.mark.parametrize("source", ["image", "snapshot"])
+def test_a_sandbox_whose_creator_was_cut_off_is_killed(cluster, source):
     a, b, _ = cluster.nodes
     wishes = {"cold": True, "lifetime_ms": 1_200_000}
+    if source == "snapshot":
+        box = a.create_on(b)
+        wishes["template"] = (
+            a.request("POST", f"/sandboxes/{box}/snapshots", {}).expect(201).json()["snapshotID"]
+        )
+        a.request("DELETE", f"/sandboxes/{box}").expect(204)
+        wait_until(lambda: not b.kiln.sandboxes(), "its source has gone")
     with contextlib.closing(a.send("POST", SANDBOXES, wishes, {"Kiln-Node": "b"})) as connection:
         wait_until(b.kiln.sandboxes, "b has begun")
         with b.cut_off():

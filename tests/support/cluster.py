@@ -164,6 +164,19 @@ class Cluster:
         node.start()
         self.nodes.append(node)
 
+    @contextlib.contextmanager
+    def visitor(self, name: str, *options: str | Path) -> Iterator[Node]:
+        """One more node for a while, with settings of its own."""
+        first, node = self.nodes[0], self.make(name, *options)
+        node.start()
+        wait_until(lambda: first.states().get(name) == "ready", f"{name} has joined")
+        yield node
+        for sandbox in first.get("/kiln/v1/sandboxes", **{"Kiln-Node": name}):
+            first.request("DELETE", f"/sandboxes/{sandbox['id']}").expect(204)
+        node.stop()
+        wait_until(lambda: first.states()[name] == "unreachable", f"{name} has left")
+        first.kiln.start("node", "rm", name).expect(0)
+
     def settle(self) -> None:
         """Waits until all nodes know each other as ready, agree on a leader, and take each other's keys."""
         ready = {node.name: "ready" for node in self.nodes}

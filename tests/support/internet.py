@@ -44,8 +44,8 @@ class Serving:
 class Resolver(Serving, socketserver.UDPServer):
     """Knows `names`, each with an address or a list of them, and 127.0.0.1 for any other name in .test."""
 
-    def __init__(self, names: dict | None = None):
-        super().__init__(("127.0.0.1", 0), None)
+    def __init__(self, names: dict | None = None, host: str = "127.0.0.1"):
+        super().__init__((host, 0), None)
         self.names = names or {}
         self.asked: list[str] = []
 

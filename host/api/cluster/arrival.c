@@ -3,6 +3,7 @@
 #include "host/api/cluster/copying.h"
 #include "host/disk/image.h"
 #include "host/disk/snapshot.h"
+#include "host/service/keepsakes.h"
 #include "host/service/lifecycle.h"
 #include "host/store/values.h"
 #include "protocol/base/cleanup.h"
@@ -43,13 +44,20 @@ static void conclude(void *data, json_t *result, const struct error *failure) {
     arrival->done(arrival->data, failure);
 }
 
+/* It is here by now, so no failure may read as a refusal, on which its source would keep it too. */
+static void on_filed(void *data, json_t *result, const struct error *failure) {
+    struct error err = failure ? *failure : NO_MEMORY;
+    err.code = ENOT_SERVING;
+    conclude(data, result, failure ? &err : NULL);
+}
+
 static void put_on_file(void *data, json_t *result, const struct error *failure) {
     const struct arrival *arrival = data;
-    if (failure) return conclude(data, result, failure);
+    if (failure) return on_filed(data, result, failure);
     clerk_put(
         arrival->node->service->clerk, KIND, arrival->move,
         json_pack("{si ss sI}", "format", DOCUMENT_FORMAT, "id", arrival->move, "time_ms", time_now_ms()),
-        conclude, data);
+        on_filed, data);
 }
 
 /* ---- On the thread ---- */
@@ -90,11 +98,19 @@ static void shelve(struct toil *toil) {
 
 /* ---- On the loop ---- */
 
+static void refuse_for_drain(void *data, const struct error *failure) {
+    (void)failure; /* a pause that stays is replaced by a later try */
+    conclude(data, NULL, &(struct error){EBUSY, "the node that was to take it is being drained", ""});
+}
+
 static void on_shelved(struct toil *toil) {
     struct arrival *arrival = CONTAINER_OF(toil, struct arrival, toil);
     struct service *service = arrival->node->service;
     struct error *err = &toil->failure;
     if (service->is_closing) *err = STOPPING_ERROR;
+    /* A drain that began during the copy has made its list without this one. */
+    if (!err->code && service->is_draining)
+        return snapshot_remove_later(service, arrival->id, refuse_for_drain, arrival);
     struct tenant *tenant = err->code ? NULL : tenant_load(service, arrival->document, err);
     if (!tenant) return conclude(arrival, NULL, err);
     lifecycle_take_over(tenant, arrival->source, arrival->has_memory);

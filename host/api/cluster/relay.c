@@ -9,7 +9,7 @@
 int relay_receive(struct call *call, struct error *err) {
     const char *text = http_header(call->exchange, RELAY_HEADER);
     json_t *note = call->routing.note = json_loads(OR_DEFAULT(text, "{}"), 0, NULL);
-    call->routing.is_from_node = true;
+    call->routing.is_from_node = !text;
     if (!json_is_object(note)) return error_set(err, EINVAL, "the header " RELAY_HEADER " cannot be read");
     if (text) http_set_origin(call->exchange, text_at(note, "peer"), note_says(call, "tls"));
     return 0;

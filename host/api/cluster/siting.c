@@ -68,7 +68,6 @@ static void count_site(struct call *call, const char *peer) {
 }
 
 static void serve_here(struct call *call) {
-    if (!note_says(call, "final")) json_object_del(call->routing.note, "ticket"); /* of an earlier try */
     count_site(call, call->api->node->name);
     call->routing.serve(call);
 }
@@ -77,8 +76,9 @@ static void on_forwarded(void *data, const struct peer_answer *answer) {
     struct call *call = data;
     call->routing.inquiry = NULL;
     call_watch(call, NULL);
-    if (!answer->status && call->routing.site[0])
-        ticket_call_off(call->api->node, answer->peer, text_at(call->routing.note, "ticket"));
+    if (!answer->status && call->routing.ticket[0])
+        ticket_call_off(call->api->node, answer->peer, call->routing.ticket);
+    call->routing.ticket[0] = '\0';
     siting_forget(call);
     if ((!answer->status || answer->status == 503) && call_is_open(call) &&
         ++call->routing.tries < MAX_TRIES) {
@@ -110,18 +110,22 @@ static void forward(struct call *call, const char *peer, json_t *more) {
     call_watch(call_hold(call), &events);
 }
 
+/* With a ticket, by which what that node makes is called off if its answer is lost. */
+static void commission(struct call *call, const char *peer, bool is_final, json_t *files) {
+    char *ticket = call->routing.ticket;
+    struct error err;
+    if (random_text(ticket, sizeof call->routing.ticket, &err) < 0) return call_fail(call, &err);
+    forward(call, peer,
+            json_pack("{ss sb so*}", "ticket", ticket, "final", is_final, "image",
+                      files ? json_pack("{ss sO}", "node", call->api->node->name, "files", files) : NULL));
+}
+
 /* `files` describes the image that it is to copy, and may be NULL. */
 static void make_on(struct call *call, const char *peer, json_t *files) {
     const struct node *node = call->api->node;
     if (!peer || node_is(node, peer)) return serve_here(call);
-    char ticket[TICKET_BYTES + 1];
-    struct error err;
-    if (random_text(ticket, sizeof ticket, &err) < 0) return call_fail(call, &err);
-    json_object_set_new(call->routing.note, "ticket", json_string(ticket));
     count_site(call, peer);
-    forward(call, peer,
-            json_pack("{sb so*}", "final", true, "image",
-                      files ? json_pack("{ss sO}", "node", node->name, "files", files) : NULL));
+    commission(call, peer, true, files);
 }
 
 /* ---- Its template ---- */
@@ -166,7 +170,7 @@ static void on_template(struct call *call, const char *holder) {
     const struct node *node = call->api->node;
     bool is_snapshot = keepsake_find(call->service, call->caller.owner, siting_template(call->body));
     if (holder && !node_is(node, holder))
-        forward(call, holder, NULL);
+        commission(call, holder, false, NULL);
     else if (is_snapshot && pin_of(call) && !node_is(node, pin_of(call)))
         refuse_apart(call, "the snapshot", node->name);
     else if (!is_snapshot && build_of(call))
@@ -188,7 +192,7 @@ static void find_template(struct call *call) {
     else if (node_is(node, source))
         lend(call, kiln_broker_images(call->service->broker), image);
     else
-        forward(call, source, NULL);
+        commission(call, source, false, NULL);
 }
 
 /* ---- Its volumes ---- */

@@ -81,7 +81,7 @@ static void enter(struct visit *visit, struct tenant *tenant) {
     }
     struct error err;
     visit->call->tenant = tenant_hold(tenant);
-    if (tenant->state == TENANT_STARTING && tenant_check(tenant, &err) < 0)
+    if (tenant_check_at_hand(tenant, &err) < 0)
         refuse(visit, &err);
     else if (visit->chore.tool->ends_sandbox)
         order_kill(tenant, order_of(visit, on_killed));

@@ -186,6 +186,8 @@ static void end_session(struct call *call) {
     if (is_own) {
         const char *id = OR_DEFAULT(session_find(call->api, owner, address.name), "");
         tenant = tenant_find_owned(call->service, owner, id);
+        struct error err;
+        if (tenant && tenant->move && tenant_check_at_hand(tenant, &err) < 0) return call_fail(call, &err);
         session_remove(call->api, owner, address.name);
         session_abandon_creation(call->api, owner, address.name);
     }
