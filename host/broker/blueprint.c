@@ -56,10 +56,19 @@ static int check_rate(const char *what, uint64_t rate, uint64_t least, const cha
     return rate ? check_range(what, rate, least, 1024 * GIB, unit, err) : 0;
 }
 
+static uint64_t host_memory_bytes(void) {
+    struct sysinfo host = {0};
+    sysinfo(&host);
+    return host.totalram * host.mem_unit;
+}
+
+/* Nobody has asked for the save that makes a template, so it must not run the host out of memory. */
+static bool is_too_large_for_template(const struct make *make) {
+    return make->backend->saves_all_pages && make->shape.memory_bytes > host_memory_bytes() / 2;
+}
+
 static int check_shape(const struct shape *shape, struct error *err) {
-    struct sysinfo host;
-    if (sysinfo(&host) < 0) return error_errno(err, "ask for this machine's memory");
-    uint64_t host_mib = host.totalram * host.mem_unit / MIB;
+    uint64_t host_mib = host_memory_bytes() / MIB;
     if (check_range("a vCPU count", shape->cpus, 1, MAX_CPUS, "", err) < 0 ||
         check_range("a memory size", shape->memory_bytes / MIB, MIN_MEMORY_MIB, host_mib, " MiB", err) < 0 ||
         check_range("a disk size", shape->disk_bytes / MIB, MIN_DISK_MIB, MAX_DISK_MIB, " MiB", err) < 0 ||
@@ -290,7 +299,8 @@ int blueprint_make(struct blueprint *blueprint, const struct paths *paths,
     bool is_one_of_a_kind = options->snapshot || options->bridge || has_devices(options) || options->rootfs ||
                             options->flags & KILN_SANDBOX_COLD;
     unsigned abilities = CAN_SAVE | (blueprint->mounts.count ? CAN_PLUG_VOLUMES : 0);
-    blueprint->uses_template = !is_one_of_a_kind && !(blueprint->make.backend->lacks & abilities);
+    blueprint->uses_template = !is_one_of_a_kind && !(blueprint->make.backend->lacks & abilities) &&
+                               !is_too_large_for_template(&blueprint->make);
     return is_one_of_a_kind ? 0 : name_template(blueprint, err);
 }
 

@@ -49,6 +49,13 @@ static int leave_host(void) {
     return chdir("/");
 }
 
+/* Not even root keeps its way through other users' folders in a user namespace. */
+static int explain_refusal(const char *path, struct error *err) {
+    error_format_errno(err, "give gVisor %s", path);
+    if (err->code != EACCES) return -1;
+    return error_remedy(err, "run kiln as the owner of the folders above it, or move it out of them");
+}
+
 /* The host's files are found first, as the namespaces' root may have no way to them. */
 int room_enter(const struct plan *plan, const char *files, struct error *err) {
     char statx[PATH_MAX];
@@ -72,7 +79,7 @@ int room_enter(const struct plan *plan, const char *files, struct error *err) {
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return error_errno(err, "make gVisor's mounts its own");
     for (size_t i = 0; i < COUNT_OF(binds); i++)
-        if (copy_mount(&binds[i]) < 0) return error_errno(err, "give gVisor %s", binds[i].host_path);
+        if (copy_mount(&binds[i]) < 0) return explain_refusal(binds[i].host_path, err);
     if (ids_become_root(err) < 0) return -1;
     if (mount_fresh("tmpfs", SITE, "mode=755,size=16m") < 0 || chdir(SITE) < 0)
         return error_errno(err, "make gVisor's root");

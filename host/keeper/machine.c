@@ -14,6 +14,7 @@
 #include <sys/un.h>
 #include <sys/wait.h>
 
+#define FIRECRACKERS_FIRST_STATUS 148
 #define FOLDER_TRIES 50
 #define FOLDER_RETRY_US 20000
 
@@ -124,10 +125,12 @@ static void drain_console(struct machine *machine) {
     for (int reads = 0; reads < 8 && console_read(&machine->console); reads++) continue;
 }
 
-/* bubblewrap passes on a death by signal as a shell would. */
+/* bubblewrap passes on a death by signal as a shell would. Firecracker has statuses of its own among those.
+ */
 static int explain(struct machine *machine, const char *who, int status, struct error *err) {
     int number = WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status) - 128;
-    if (number > 0 && sigabbrev_np(number))
+    bool is_own = machine->driver == &firecracker_driver && WEXITSTATUS(status) >= FIRECRACKERS_FIRST_STATUS;
+    if (number > 0 && sigabbrev_np(number) && !is_own)
         return error_set(err, ECONNABORTED, "%s was killed by SIG%s", who, sigabbrev_np(number));
 
     drain_console(machine);

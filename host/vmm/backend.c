@@ -45,7 +45,7 @@ static const char *or_usual(const char *name) {
 
 static bool is_meant(const struct backend *backend, const char *name, unsigned abilities) {
     if (strcmp(name, backend->name) == 0) return true;
-    if (backend->is_opt_in || backend == passed_over || backend->shuns & abilities) return false;
+    if (backend->is_opt_in || backend->shuns & abilities) return false;
     return strcmp(name, "auto") == 0 ||
            (text_starts_with(backend->name, name) && backend->name[strlen(name)] == '-');
 }
@@ -56,6 +56,7 @@ const struct backend *backend_choose(const char *name, unsigned abilities, struc
     error_format_remedy(err, "use auto, firecracker, qemu, qemu-kvm, qemu-tcg, qemu-vhost or gvisor");
     for (size_t i = 0; i < COUNT_OF(backends); i++) {
         const struct backend *backend = backends[i];
+        if (backend == passed_over && strcmp(or_usual(name), backend->name) != 0) continue;
         if (is_meant(backend, or_usual(name), abilities) &&
             backend_check_abilities(backend, abilities, err) == 0 &&
             (!backend->check || backend->check(err) == 0))

@@ -56,6 +56,7 @@ struct backend {
     unsigned shuns;          /* and these it has only when it is named */
     bool is_dialled_plainly; /* its socket takes no CONNECT line */
     bool frames_tunnels;     /* as it cannot close one direction of a connection alone */
+    bool saves_all_pages;    /* a save takes the guest's whole size from the host, used or not */
     /* For its cgroup. */
     unsigned memory_copies;    /* that the host may hold of the guest's */
     bool has_tasks_for_guests; /* each of the guest's threads is one on the host too */

@@ -43,5 +43,6 @@ const struct backend firecracker_backend = {
     .lacks = CAN_PLUG_VOLUMES | CAN_JOIN_BRIDGE | CAN_HAVE_DEVICES | CAN_BOOT_KERNEL | CAN_HAVE_MANY_CPUS,
     .shuns = CAN_BOOT_ROOTFS,
     .frames_tunnels = true,
+    .saves_all_pages = true,
     .memory_copies = 2,
 };

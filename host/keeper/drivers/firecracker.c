@@ -20,6 +20,7 @@
 #define GUEST_CID 3 /* each VM has a vsock of its own */
 #define REFILL_MS 1000
 #define INFO_FD VMM_MONITOR_FD
+#define EXIT_PATIENCE_MS 1000
 
 static struct {
     pid_t pid;
@@ -90,9 +91,12 @@ static int read_version(struct machine *machine, uint64_t until_ms, struct error
     return error_remedy(err, FIRECRACKER_REMEDY);
 }
 
-/* One that does not know an argument exits before it listens. */
+/* One that does not know an argument exits before it listens, and one that its own filter stops, as it
+ * starts the guest. One that was killed says nothing of this machine. */
 static int explain_early_end(struct error *err) {
-    if (vigil.ending != ENDING_FAULT || vigil.error.code != ECONNABORTED) return -1;
+    if (vigil.ending != ENDING_FAULT || vigil.error.code != ECONNABORTED ||
+        strstr(vigil.error.message, "SIGKILL"))
+        return -1;
     error_format(err, ENODEV, "Firecracker did not start: %.200s", vigil.error.message);
     return error_remedy(err, FIRECRACKER_REMEDY);
 }
@@ -149,7 +153,8 @@ static int add_drives(const struct machine *machine, struct error *err) {
 
 /* Such a refusal passes, and says nothing of this machine. */
 static bool is_shortage(const char *refusal) {
-    return strstr(refusal, "(os error 12)") || strstr(refusal, "(os error 24)");
+    return strstr(refusal, "(os error 11)") || strstr(refusal, "(os error 12)") ||
+           strstr(refusal, "(os error 23)") || strstr(refusal, "(os error 24)");
 }
 
 static int boot(struct machine *machine, struct error *err) {
@@ -173,7 +178,9 @@ static int boot(struct machine *machine, struct error *err) {
         return -1;
     if (call(machine, "PUT /actions", json_pack("{ss}", "action_type", "InstanceStart"), err) == 0)
         return publish_link(machine, err);
-    if (err->code != ENOTSUP || is_shortage(err->message)) return -1;
+    if (err->code == ECONNRESET) vigil_poll(-1, 0, monotonic_ms() + EXIT_PATIENCE_MS, err);
+    if (err->code != ENOTSUP) return explain_early_end(err);
+    if (is_shortage(err->message)) return -1;
     err->code = ENODEV;
     return error_remedy(err, "use --backend qemu on this machine");
 }
