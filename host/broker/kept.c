@@ -160,6 +160,8 @@ static bool is_ready(kiln_sandbox *sandbox) {
     holding_begin(sandbox);
     if (!kept->told_keeper && !kept->vm.is_detached)
         vm_order(&kept->vm, &(struct control){.type = CONTROL_READY});
+    if (kept->how.was_halted) vm_order(&kept->vm, &(struct control){.type = CONTROL_GO_ON});
+    kept->how.was_halted = false;
     kept->told_keeper = true;
     seed_leave(sandbox);
     return true;

@@ -37,9 +37,9 @@ int await_adoption(struct machine *machine, struct error *err) {
     }
     life.stands_still = false;
     if (vigil.owes_halt) vigil_set_lifetime(life);
-    vigil.owes_halt = false;
     held_hand_over();
     if (offspring_go_on(machine, err) < 0) return -1;
-    tell_broker(&(struct control){CONTROL_RUNNING, .running.cid = machine->cid});
+    tell_broker(
+        &(struct control){CONTROL_RUNNING, .running = {.was_halted = vigil.owes_halt, .cid = machine->cid}});
     return 0;
 }

@@ -25,7 +25,8 @@ static const struct field *const fields[CONTROL_COUNT] = {
         FIELD(struct plan, max_host_bytes), FIELD(struct plan, max_host_tasks), FIELD(struct plan, kernel_line),
         FIELD(struct plan, devices), FIELD(struct plan, memories), FIELD(struct plan, unpacked)),
     [CONTROL_RUNNING] = FIELDS(
-        FIELD(struct running, is_from_template), FIELD(struct running, makes_template), FIELD(struct running, cid)),
+        FIELD(struct running, is_from_template), FIELD(struct running, makes_template), FIELD(struct running, cid),
+        FIELD(struct running, was_halted)),
     [CONTROL_SESSION] = FIELDS(FIELD(struct piece, bytes)),
     [CONTROL_SAVE] = FIELDS(
         MANIFEST_FIELDS, FIELD(struct save, purpose), FIELD(struct save, name), FIELD(struct save, settings),

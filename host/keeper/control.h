@@ -72,6 +72,7 @@ enum control_type {
     CONTROL_ANSWER,   /* from it. It then hangs up, unless the visitor has become its broker. */
     CONTROL_PLUG,     /* to it, if its plan has volumes: the guest is to get them now */
     CONTROL_HALT,     /* to it: once this broker has left, the VM stands still until the next comes */
+    CONTROL_GO_ON,    /* to it: the adoption of a halted VM has succeeded, so that is not owed any more */
     CONTROL_COUNT
 };
 
@@ -108,7 +109,7 @@ struct plan {
 };
 
 struct running {
-    bool is_from_template, makes_template;
+    bool is_from_template, makes_template, was_halted;
     uint64_t cid; /* of a guest that is reached through the kernel's vsock */
 };
 

@@ -50,6 +50,7 @@ static void on_order(const struct control *order, struct frame_reader *reader) {
     case CONTROL_PROMOTE: priority_restore(plan); break;
     case CONTROL_KILL: vigil_end(ENDING_STOPPED, NULL); break;
     case CONTROL_HALT: vigil.owes_halt = true; break;
+    case CONTROL_GO_ON: vigil.owes_halt = false; break;
     case CONTROL_PLUG:
         close_fd(&keeper.claim_fd); /* no template may know a volume */
         keeper.owes_plug = true;

@@ -266,7 +266,7 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
         mark_lost(tenant, end->reason, end->error);
     else if (tenant->is_halted && tenant->state == TENANT_PAUSED && end->error && end->error->code == ENOENT)
         mark_ended(tenant, KILN_VM_LOST, HALT_LOST_WORDS);
-    if (tenant->is_halted && tenant->state == TENANT_PAUSED) tenant_store(tenant, NULL, NULL);
+    if (tenant->is_suspended && tenant->state == TENANT_PAUSED) tenant_store(tenant, NULL, NULL);
     if (tenant->state == TENANT_ENDED) clear_away(tenant);
     if (tenant->state == TENANT_ENDED && tenant->order) order_withdraw(tenant->order);
 

@@ -24,7 +24,7 @@ static void advance(struct tenant *tenant) {
 
 void order_place(struct tenant *tenant, struct order *order, void (*run)(struct order *order)) {
     order->tenant = tenant;
-    if (tenant->order_count >= MAX_ORDERS) {
+    if (tenant->order_count >= MAX_ORDERS && !order->is_suspension) {
         order->on_done(order, &(struct error){EAGAIN, "too many calls are waiting for this sandbox",
                                               "wait for some to finish"});
         return;
@@ -33,7 +33,8 @@ void order_place(struct tenant *tenant, struct order *order, void (*run)(struct 
     order->placed_ms = uv_now(tenant->service->loop);
     order->awaited = AWAITS_NOTHING;
     tenant_hold(tenant)->order_count++;
-    list_append(&tenant->orders, &order->in_tenant);
+    /* No owner may put off a budget or a drain by filling the queue. */
+    list_append(order->is_suspension ? tenant->orders.next : &tenant->orders, &order->in_tenant);
     advance(tenant);
 }
 

@@ -71,7 +71,7 @@ void order_retain(struct tenant *tenant, struct order *order);
 void order_pause(struct tenant *tenant, struct order *order);
 void order_auto_pause(struct tenant *tenant);
 /* For the server's own reasons: pauses it, or if that cannot be done, halts it. Does nothing unless it runs,
- * so call it again until it does not. `actor` is borrowed. */
+ * so call it again until it does not. Goes ahead of the orders that wait. `actor` is borrowed. */
 void order_suspend(struct tenant *tenant, const char *actor);
 /* Goes ahead of all others, which then fail. */
 void order_kill(struct tenant *tenant, struct order *order);

@@ -172,6 +172,45 @@ def test_at_its_limit_a_sandbox_that_cannot_pause_stands_still_and_keeps_its_wor
 
 
 @needs_gvisor
+def test_a_halted_sandbox_whose_resume_comes_to_nothing_stands_still_again(tmp_path):
+    with serving(tmp_path, *GVISOR) as server:
+        box = server.create()
+        (keeper,) = server.keepers()
+        helper, *others = keeper.descendants()
+        guest = [
+            each
+            for each in others
+            if each.status("Name") != "kiln-gvisor" and each.status("TracerPid") == "0"
+        ]
+        for process in guest:
+            process.send(signal.SIGSTOP)  # so that it does not greet
+        limit(server, "--cpu-time", "0")
+        wait_until(lambda: helper.status("State") == "T", "it is halted")
+        limit(server, "--cpu-time", "none")
+        with contextlib.closing(server.send("POST", f"{SANDBOXES}/{box}/resume", {})):
+            wait_until(lambda: helper.status("State") != "T", "it goes on")
+            server.stop(signal.SIGKILL)
+        wait_until(lambda: helper.status("State") == "T", "it is halted again")
+        for process in guest:
+            process.send(signal.SIGCONT)
+        server.start()
+        server.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(200)
+        server.restart()
+        assert run(server, box, "echo adopted") == b"adopted\n"
+
+
+def test_a_budget_does_not_wait_for_calls_that_are_queued(tmp_path):
+    with serving(tmp_path, *NO_POOL) as server, contextlib.ExitStack() as stack:
+        box = server.create(memory_bytes=256 * MIB)
+        path = f"/sandboxes/{box}/snapshots"
+        calls = [stack.enter_context(contextlib.closing(server.send("POST", path, {}))) for _ in range(100)]
+        limit(server, "--memory-hours", "0")
+        statuses = [call.getresponse().status for call in calls]
+        assert (statuses[0], state(server, box)) == (201, "paused")
+        assert statuses[-1] != 201
+
+
+@needs_gvisor
 def test_a_sandbox_that_is_halted_amid_its_forks_goes_on(tmp_path):
     with serving(tmp_path, *GVISOR, "--on-stop=pause") as server:
         box = server.create()

@@ -298,8 +298,9 @@ def state_of(server, sandbox: str) -> str:
     return server.request("GET", f"/kiln/v1/sandboxes/{sandbox}").expect(200).json()["state"]
 
 
-def test_a_run_that_a_drain_or_a_budget_paused_goes_on_by_itself(tmp_path):
-    with serving(tmp_path, *NO_POOL, "--backend", "gvisor", "--on-stop=pause") as server:
+@pytest.mark.parametrize("backend", ["gvisor", "qemu"], ids=["halted", "saved"])
+def test_a_run_that_a_drain_or_a_budget_paused_goes_on_by_itself(tmp_path, backend):
+    with serving(tmp_path, *NO_POOL, "--backend", backend, "--on-stop=pause") as server:
         add(server, AWAIT_GO)
         sandbox = start(server)
         server.restart(signal.SIGTERM)
