@@ -61,6 +61,7 @@ static void on_drain(void *data) {
 static void on_close(void *data) {
     struct call *call = data;
     call->exchange = NULL;
+    call->api->port_connections -= call->is_for_port;
     alarm_close(&call->heartbeat);
     alarm_close(&call->deadline);
     order_withdraw(&call->order);

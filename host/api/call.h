@@ -71,6 +71,7 @@ struct call {
 
     size_t holds;
     bool has_begun, is_answered;
+    bool is_for_port; /* it is counted in port_connections */
     struct alarm *heartbeat, *deadline;
     uint64_t heartbeat_ms;
     const char *heartbeat_text;

@@ -4,6 +4,7 @@
 #include "host/api/body.h"
 #include "host/api/cluster/dispatch.h"
 #include "host/api/cluster/relay.h"
+#include "host/api/ports/dial.h"
 #include "host/api/ports/link.h"
 #include "host/api/ports/name.h"
 #include "host/api/receipts.h"
@@ -63,7 +64,9 @@ bool router_is_verbatim(const struct http_exchange *exchange, void *data) {
 
 static int take_port_route(struct call *call, struct destination to, struct error *err) {
     call->route = is_link(call->exchange, to) ? &port_link_route : &port_proxy_route;
-    return destination_check(call->api, to, err);
+    if (destination_check(call->api, to, err) < 0) return -1;
+    /* Already, as it may wait for a resume, or be passed on to another node. */
+    return call->route == &port_proxy_route ? dial_reserve(call, err) : 0;
 }
 
 /* Under a sandbox's name there is only what E2B has inside a sandbox. */

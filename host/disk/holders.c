@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 
 /* A file's name is the sandbox's id and one of these, by is_read_only and yields. */
 static const char *const endings[2][2] = {{".writes", ".writes-briefly"}, {".reads", ".reads-briefly"}};
@@ -21,6 +22,13 @@ int holders_open(struct holders *holders, struct error *err) {
 void holders_close(struct holders *holders) {
     holders_leave(holders);
     close_fd(&holders->fd);
+}
+
+bool holders_are_current(const struct holders *holders) {
+    char path[PATH_MAX];
+    struct stat named, opened;
+    return volume_path(holders->volume, VOLUME_HOLDERS, path) == 0 && stat(path, &named) == 0 &&
+           fstat(holders->fd, &opened) == 0 && named.st_ino == opened.st_ino;
 }
 
 bool holders_enter(struct holders *holders) {

@@ -24,6 +24,9 @@ struct holders {
 int holders_open(struct holders *holders, struct error *err);
 void holders_close(struct holders *holders);
 
+/* Whether the folder that was opened is still the one of that volume, which may have been made anew. */
+bool holders_are_current(const struct holders *holders);
+
 /* Never waits. Returns whether it has the gate. */
 bool holders_enter(struct holders *holders);
 void holders_leave(struct holders *holders);

@@ -1,5 +1,6 @@
 """Three nodes on etcd serve as one server would, whichever of them is asked."""
 
+import contextlib
 import gzip
 import hashlib
 import json
@@ -121,6 +122,17 @@ h.HTTPServer(("", 8000), Echo).serve_forever()"""
         assert raw.recv(1000).startswith(b"HTTP/1.1 101")
         raw.sendall(b"GET /plain HTTP/1.0\r\n\r\n")
         assert b"/plain" in raw.makefile("rb").read()
+
+
+def test_visitors_who_are_passed_on_leave_half_of_a_nodes_connections(cluster, far):
+    mute = "import socket, time; s = socket.create_server(('', 8001)); print(flush=True); time.sleep(600)"
+    next(iter(far.commands.run(f'python3 -c "{mute}"', background=True)))
+    headers = {"Host": f"8001-{far.sandbox_id}.localhost"}
+    with cluster.visitor("narrow", "--max-connections=16") as narrow, contextlib.ExitStack() as stack:
+        for _ in range(8):
+            stack.enter_context(contextlib.closing(narrow.send("GET", "/", headers=headers)))
+        narrow.status()
+        narrow.request("GET", "/", headers=headers).expect(429, "limit of 8")
 
 
 def test_new_sandboxes_spread_and_are_listed_in_pages(far, a, c, tidy):

@@ -1,7 +1,11 @@
 """`kiln volume` and --volume, with no server."""
 
+import contextlib
+import fcntl
 import json
+import os
 import signal
+from pathlib import Path
 
 import pytest
 from cli_support import wait_until
@@ -49,6 +53,23 @@ def test_volumes_are_made_listed_and_removed(bare_kiln):
     assert 'no volume "c"' in bare_kiln.start("volume", "rm", "b", "c", "b.2").expect(125).err
     assert [path.name for path in bare_kiln.home.glob("volumes/*@*")] == ["b@other"]
     assert b"volume" in bare_kiln.start("audit", "--kind", "volume").expect(0).out
+
+
+def test_a_removal_that_has_waited_spares_a_new_volume_of_that_name(bare_kiln):
+    bare_kiln.start("volume", "create", "data", "--size", "16M").expect(0)
+    (gate,) = bare_kiln.home.glob("volumes/data@*/holders")
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, fd := os.open(gate, os.O_RDONLY))
+        fcntl.flock(fd, fcntl.LOCK_EX)
+        late = bare_kiln.start("volume", "rm", "data")
+        opened = Path(f"/proc/{late.pid}/fd")
+        wait_until(lambda: any(os.path.realpath(each) == str(gate) for each in opened.iterdir()), "it waits")
+        late.send_signal(signal.SIGSTOP)
+        gate.parent.rename(bare_kiln.home / "removed")
+        bare_kiln.start("volume", "create", "data", "--size", "16M").expect(0)
+    late.send_signal(signal.SIGCONT)
+    assert "removed meanwhile" in late.expect(125).err
+    assert list(volumes(bare_kiln)) == ["data"]
 
 
 def test_a_damaged_volume_is_listed_and_can_be_removed_and_a_later_one_is_left_alone(bare_kiln):

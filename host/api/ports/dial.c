@@ -35,27 +35,25 @@ static void on_answer(kiln_sandbox *sandbox, int fd, const kiln_error *error, vo
 }
 
 /* Visitors need no key, and a guest can keep them waiting, so they must leave room for the owners. */
-static int check_room(const struct api *api, struct error *err) {
+int dial_reserve(struct call *call, struct error *err) {
+    struct api *api = call->api;
     uint64_t most = MAX(api->options.http.max_connections / 2, 1);
-    if (api->port_connections < most) return 0;
+    if (!call->is_for_port && api->port_connections < most) {
+        call->is_for_port = true;
+        api->port_connections++;
+    }
+    if (call->is_for_port) return 0;
     error_format(err, EAGAIN, "the server has its limit of %" PRIu64 " connections to sandboxes' ports",
                  most);
     return error_remedy(err, "close some, or raise its --max-connections, of which they get half");
 }
 
 void dial_start(struct call *call) {
-    struct dial *dial = call->state;
+    const struct dial *dial = call->state;
     struct error err;
     kiln_error cause;
-    if (check_room(call->api, &err) < 0) return call_fail(call, &err);
+    if (dial_reserve(call, &err) < 0) return call_fail(call, &err);
     if (kiln_port_connect(call->tenant->sandbox, dial->port, on_answer, call, &cause) < 0)
         return fail(call, &cause);
     call_hold(call);
-    call->api->port_connections++;
-    dial->is_counted = true;
-}
-
-void dial_end(struct call *call) {
-    const struct dial *dial = call->state;
-    if (dial->is_counted) call->api->port_connections--;
 }

@@ -8,10 +8,9 @@ struct dial {
     struct call *call;
     uint32_t port;
     void (*on_connected)(struct call *call, int fd); /* takes the socket; runs only while the call is open */
-    bool is_counted;
 };
 
+/* Counts the call against that limit until it is closed; a second time does nothing. */
+int dial_reserve(struct call *call, struct error *err);
 /* A failure answers the call. */
 void dial_start(struct call *call);
-/* For the call's on_close. */
-void dial_end(struct call *call);

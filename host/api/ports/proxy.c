@@ -18,7 +18,6 @@ static uint32_t port_of(const struct call *call) {
 
 static void on_close(struct call *call) {
     if (call->onward) fetch_cancel(TAKE(call->onward));
-    dial_end(call);
 }
 
 /* ---- From the guest ---- */

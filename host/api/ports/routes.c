@@ -37,14 +37,13 @@ static void on_connected(struct call *call, int fd) {
 }
 
 static void connect_to_port(struct call *call) {
-    static const struct call_events events = {.on_close = dial_end};
     uint32_t port = read_port(call);
     if (!port) return;
     if (strcasecmp(OR_DEFAULT(http_upgrade(call->exchange), ""), PORT_PROTOCOL) != 0)
         return call_refuse(call, EINVAL,
                            "this route needs the headers 'Connection: Upgrade' and 'Upgrade: " PORT_PROTOCOL
                            "'");
-    struct dial *dial = call_attach(call, &events, sizeof *dial);
+    struct dial *dial = call_attach(call, NULL, sizeof *dial);
     if (!dial) return;
     *dial = (struct dial){call, port, .on_connected = on_connected};
     call_wake(call, dial_start);

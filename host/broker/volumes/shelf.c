@@ -148,6 +148,8 @@ static int check_free(struct holders *holders, struct error *err) {
         if (monotonic_ms() >= until_ms)
             return error_set(err, EBUSY, "the volume %s is in use: a sandbox is mounting it",
                              holders->volume->name);
+    if (!holders_are_current(holders))
+        return error_set(err, ENOENT, "the volume %s has been removed meanwhile", holders->volume->name);
     AUTO(buffer_free) struct buffer list = {0};
     if (holders_list(holders, &list, err) < 0) return -1;
     const struct holder *each = (const struct holder *)buffer_bytes(&list).data;
