@@ -88,8 +88,14 @@ static int defer(struct packing *packing, struct name *name, const struct member
         return error_set(err, E2BIG, "its folders have over %llu MiB of attributes",
                          MAX_DEFERRED_BYTES / MIB);
     name->is_opaque |= folder->is_opaque;
-    archive_entry_free(name->deferred);
-    return (name->deferred = entry_of(folder)) ? 0 : error_no_memory(err);
+    free(name->deferred);
+    struct member *copy = name->deferred = malloc(sizeof *copy + folder->attributes.len);
+    if (!copy) return error_no_memory(err);
+    *copy = *folder;
+    copy->path = name->path;
+    if (copy->attributes.len)
+        copy->attributes.data = memcpy(copy + 1, folder->attributes.data, folder->attributes.len);
+    return 0;
 }
 
 static int begin(struct sink *sink, const struct member *given, struct error *err) {
@@ -129,7 +135,7 @@ static void write_deferred(struct name *name, void *data) {
     struct packing *packing = data;
     if (packing->fault.code || (name->kind && name->kind != MEMBER_FOLDER)) return;
     struct member stand_in = {name->path, name->kind ?: MEMBER_REMOVAL, .mode = name->kind ? 0755 : 0};
-    struct archive_entry *entry = TAKE(name->deferred) ?: entry_of(&stand_in);
+    struct archive_entry *entry = entry_of(name->deferred ?: &stand_in);
     if (entry && name->kind && name->is_opaque)
         archive_entry_xattr_add_entry(entry, "trusted.overlay.opaque", "y", 1);
     write_header(packing, entry, &packing->fault);
@@ -184,7 +190,7 @@ static void forget_links(struct name *name, void *data) {
 
 static void drop_deferred(struct name *name, void *data) {
     (void)data;
-    archive_entry_free(name->deferred);
+    free(name->deferred);
 }
 
 int layer_pack(int fd, void *data, struct error *err) {

@@ -10,7 +10,7 @@ struct name {
     /* The rest is the owner's. */
     uint64_t last_index;
     bool is_opaque;
-    void *deferred;
+    struct member *deferred;
     char path[];
 };
 

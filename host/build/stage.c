@@ -55,8 +55,10 @@ int stage_set_env(struct stage *stage, const char *name, const char *value, stru
 }
 
 int stage_join_start(struct stage *stage, struct error *err) {
-    json_t *start = json_array();
-    json_array_extend(start, json_object_get(stage->settings, "entrypoint"));
+    json_t *start = json_array(), *entry = json_object_get(stage->settings, "entrypoint");
+    /* [""] is a usual way to drop that of the base image. */
+    if (json_array_size(entry) != 1 || json_string_length(json_array_get(entry, 0)))
+        json_array_extend(start, entry);
     json_array_extend(start, json_object_get(stage->settings, "cmd"));
     return start ? stage_set(stage, "start", start, err) : error_no_memory(err);
 }

@@ -75,10 +75,12 @@ static int read_attributes(struct buffer *attributes, struct archive_entry *entr
     return 0;
 }
 
-/* By the sizes that it declares, and so before they are unpacked. */
+/* By the sizes that it declares, and so before they are unpacked; and by what has been read, as a header
+ * can be long. */
 static int check_size(struct reading *reading, uint64_t bytes, struct error *err) {
     uint64_t total = reading->unpacked_bytes +=
         MIN(bytes, MAX_UNPACKED_BYTES) + HEADER_BYTES + reading->attributes.len;
+    total = MAX(total, (uint64_t)archive_filter_bytes(reading->archive, 0));
     if (total > MAX_UNPACKED_BYTES)
         return error_set(err, EFBIG, "it unpacks to over %llu GiB, as a decompression bomb does",
                          MAX_UNPACKED_BYTES / GIB);

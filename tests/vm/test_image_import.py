@@ -104,6 +104,10 @@ def test_a_private_registry_needs_its_authority_and_a_login(builder, tmp_path):
         login = {"auth": base64.b64encode(b"ann:pass:word").decode()}
         builder.write({"../logins.json": json.dumps({"auths": {f"https://{host}/v1/": login}})})
         builder.image(*words)
+        wrong = {"auth": base64.b64encode(b"bob:other").decode()}
+        logins = {f"{host}/ap": wrong, f"{host}/other": wrong, host: wrong, f"{host}/app": login}
+        builder.write({"../logins.json": json.dumps({"auths": logins})})
+        builder.image(*words)
     assert builder.names() == ["app", "base"]
 
 

@@ -113,6 +113,14 @@ def test_of_an_argument_and_a_variable_the_later_counts(builder):
     assert env == ["V=env", "R=arg1", "A=env", "S=env"]
 
 
+def test_a_stage_for_another_platform_is_passed_over_and_an_empty_entry_point_is_none(builder):
+    builder.build(
+        "FROM --platform=amd64 tiny AS for-amd64\nFROM --platform=linux/arm64 absent AS for-arm64\n"
+        'FROM for-$TARGETARCH\nENTRYPOINT [""]\nCMD ["sleep", "9"]\n'
+    )
+    assert json.loads((builder.images / "app/image.json").read_text())["start"] == ["sleep", "9"]
+
+
 # ---- Archives ----
 
 
@@ -120,6 +128,12 @@ def bomb() -> bytes:
     """A gzip file may have many parts, so one that is all zeros can be repeated."""
     head = entry("usr/zeros", size=2 << 30)[0].tobuf()
     return gzip.compress(head) + gzip.compress(bytes(8 << 20)) * 257
+
+
+def wordy() -> bytes:
+    """A bomb whose files are empty, and whose headers are long."""
+    head = entry("usr/empty", pax_headers={"comment": "x" * 1_000_000})[0].tobuf(tarfile.PAX_FORMAT)
+    return gzip.compress(head) * 1200
 
 
 def hard(name, first):
@@ -141,6 +155,7 @@ def hostile(outside) -> dict[str, tuple[bytes, str]]:
             "is replaced after",
         ),
         "bomb": (bomb(), "decompression bomb"),
+        "wordy": (wordy(), "decompression bomb"),
         "short": (tar_of(entry("usr/a", bytes(9000)))[:5000], "damaged"),
     }
 

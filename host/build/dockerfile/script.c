@@ -107,14 +107,15 @@ static int check_platform(const struct step *step, struct error *err) {
         word_expand(OR_DEFAULT(instruction_flag(step->instruction, "platform"), PLATFORM), &step->scope, err);
     if (!platform) return -1;
     const char *text = json_string_value(platform);
-    if (text_starts_with(text, PLATFORM) || strcmp(text, "linux/x86_64") == 0) return 0;
+    const char *machine = text_starts_with(text, "linux/") ? text + strlen("linux/") : text;
+    if (text_starts_with(machine, "amd64") || strcmp(machine, "x86_64") == 0) return 0;
     return error_set(err, ENOTSUP, "kiln builds only for " PLATFORM ", and not for \"%.60s\"", text);
 }
 
 static int begin_section(struct script *script, const struct step *step, size_t index, struct error *err) {
     json_auto_t *words = step_words(step, err);
     const char *base, *as = "AS", *name = NULL;
-    if (!words || check_platform(step, err) < 0) return -1;
+    if (!words) return -1;
     if ((json_unpack(words, "[s!]", &base) < 0 && json_unpack(words, "[sss!]", &base, &as, &name) < 0) ||
         strcasecmp(as, "AS") != 0)
         return error_set(err, EINVAL, "it takes an image, and perhaps AS and a name");
@@ -156,6 +157,7 @@ static int mark_needs(struct script *script, size_t index, struct error *err) {
     script->step_count += section->end - section->first;
     for (size_t i = section->first; i < section->end; i++) {
         struct step step = step_at(script, i);
+        if (i == section->first && check_platform(&step, err) < 0) return blame(&step, err);
         json_auto_t *origin = origin_of(&step, err);
         if (!origin) return blame(&step, err);
         if (!(needed = find_section(script, script->section_count, json_string_value(origin), true)))

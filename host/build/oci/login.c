@@ -12,26 +12,41 @@ int login_explain_refusal(struct error *err) {
     return error_remedy(err, "check the name, and give the registry's user and password");
 }
 
-/* As `docker login` keeps them, under a host or a URL. */
-static const char *find_in_file(const json_t *file, const char *registry) {
-    const char *key;
+/* Docker keeps a login under a host or its API's URL, and Podman also under a part of a repository's name.
+ * Returns 0 if the key is for something else, and more the more closely it fits. */
+static size_t fit_of(const char *key, const struct reference *reference) {
+    const char *host = strstr(key, "://") ? strstr(key, "://") + strlen("://") : key;
+    if (text_starts_with(host, "index." DEFAULT_REGISTRY)) host += strlen("index.");
+    const char *path = strchrnul(host, '/');
+    if ((size_t)(path - host) != strlen(reference->registry) || !text_starts_with(host, reference->registry))
+        return 0;
+    path += *path == '/';
+    size_t len = strlen(path);
+    if (len == 0 || strstr(key, "://") || path[len - 1] == '/') return 1;
+    return text_starts_with(reference->repository, path) && strchr("/", reference->repository[len]) ? 1 + len
+                                                                                                    : 0;
+}
+
+static const char *find_in_file(const json_t *file, const struct reference *reference) {
+    const char *key, *best = NULL;
+    size_t best_fit = 0;
     json_t *entry;
     json_object_foreach(json_object_get(file, "auths"), key, entry) {
-        const char *host = strstr(key, "://") ? strstr(key, "://") + strlen("://") : key;
-        if (text_starts_with(host, "index." DEFAULT_REGISTRY)) host += strlen("index.");
-        if (strcspn(host, "/") == strlen(registry) && text_starts_with(host, registry))
-            return text_or_null(entry, "auth");
+        size_t fit = fit_of(key, reference);
+        if (fit <= best_fit || !text_at(entry, "auth")[0]) continue;
+        best = text_at(entry, "auth");
+        best_fit = fit;
     }
-    return NULL;
+    return best;
 }
 
 /* Leaves the buffer empty if there is no login. */
-static int write_basic(struct buffer *out, const struct build *build, const char *registry,
+static int write_basic(struct buffer *out, const struct build *build, const struct reference *reference,
                        struct error *err) {
     const char *login = text_or_null(build->task, "login"), *path = text_or_null(build->task, "login_file");
     AUTO_CLOSE int fd = path && !login ? open(path, O_RDONLY | O_CLOEXEC) : -1;
     json_auto_t *file = fd < 0 ? NULL : object_in_file(fd, path, err);
-    const char *encoded = find_in_file(file, registry);
+    const char *encoded = find_in_file(file, reference);
     if (fd >= 0 && !file) return -1;
     if (!login && !encoded) return 0;
     if (buffer_append(out, "Basic ", strlen("Basic ")) < 0 ||
@@ -82,7 +97,7 @@ static int ask_for_token(struct build *build, struct download *request, bool nee
 static int answer(struct build *build, const struct reference *reference, const struct download *refused,
                   char **header, struct error *err) {
     AUTO(buffer_free) struct buffer basic = {0}, url = {0};
-    if (write_basic(&basic, build, reference->registry, err) < 0) return -1;
+    if (write_basic(&basic, build, reference, err) < 0) return -1;
     if (strncasecmp(refused->challenge, "Bearer ", strlen("Bearer ")) != 0) {
         if (!basic.len) return login_explain_refusal(err);
         return (*header = strdup((const char *)basic.memory)) ? 0 : error_no_memory(err);
