@@ -203,9 +203,10 @@ static int read_first_line(struct screen *screen, struct bytes bytes) {
     }
     screen->passed = screen->read;
     /* Also for the oldest form, "GET TARGET", which has no version. */
-    bool is_http =
-        !HTTP_MARK[screen->mark_len] || (llhttp_get_errno(&screen->parser) == HPE_OK && screen->target.len &&
-                                         memmem(screen->target.text, kept(&screen->target).len, "://", 3));
+    bool has_target =
+        llhttp_get_errno(&screen->parser) == HPE_OK && screen->target.len &&
+        (screen->target.text[0] == '/' || memmem(screen->target.text, kept(&screen->target).len, "://", 3));
+    bool is_http = !HTTP_MARK[screen->mark_len] || has_target;
     if (screen->read < bytes.len) screen->stage = is_http ? IN_HTTP : IN_OTHER;
     return 1;
 }
@@ -248,10 +249,10 @@ static int read_record(struct screen *screen, struct bytes bytes) {
 
 /* ---- Either ---- */
 
-/* Servers skip blank lines before a request. */
+/* Servers skip blank lines before a request, and some all that Latin-1 counts as space. */
 static int read_start(struct screen *screen, struct bytes bytes) {
     uint8_t first = bytes.data[screen->read];
-    if (first == '\r' || first == '\n' || first == ' ' || first == '\t')
+    if (first && strchr(" \t\n\v\f\r\x1c\x1d\x1e\x1f\x85\xa0", first))
         screen->passed = ++screen->read;
     else if (first == TLS_HANDSHAKE || first == TLS_ALERT || first == TLS_CHANGE_CIPHER)
         screen->stage = AT_RECORD;

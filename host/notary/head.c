@@ -127,25 +127,16 @@ static char *decode_credentials(const char *value) {
     return placeholder_find(decoded, &(struct placeholder){0}) ? TAKE(decoded) : NULL;
 }
 
-static int add_credentials(struct draft *draft, const char *credentials, bool is_guests) {
+/* They count as the guest's text in a set header too, as nobody has vetted a placeholder that is encoded. */
+static int add_credentials(struct draft *draft, const char *credentials) {
     AUTO(buffer_free) struct buffer filled = {0};
     struct draft aside = {draft->terms, draft->place, &filled, .err = draft->err};
-    if (add_filled(&aside, credentials, is_guests) < 0) return -1;
+    if (add_filled(&aside, credentials, true) < 0) return -1;
     AUTO_FREE char *encoded = malloc(4 * howmany(filled.len, 3) + 1);
     if (!encoded) return error_set(draft->err, HTTP_STATUS_SERVICE_UNAVAILABLE, "out of memory");
     EVP_EncodeBlock((uint8_t *)encoded, buffer_bytes(&filled).data, (int)filled.len);
     return ADD(draft, BASIC, encoded);
 }
-
-static int add_header(struct draft *draft, const char *name, const char *value, bool is_guests) {
-    AUTO_FREE char *credentials = is(name, "Authorization") ? decode_credentials(value) : NULL;
-    if (ADD(draft, name, ": ") < 0 || (credentials ? add_credentials(draft, credentials, is_guests)
-                                                   : add_filled(draft, value, is_guests)) < 0)
-        return -1;
-    return ADD(draft, "\r\n");
-}
-
-/* ---- The guest's headers ---- */
 
 /* Servers send these back as a matter of course. */
 static bool is_echoed(const char *name) {
@@ -155,6 +146,17 @@ static bool is_echoed(const char *name) {
         if (is(name, names[i])) return true;
     return false;
 }
+
+static int add_header(struct draft *draft, const char *name, const char *value, bool is_guests) {
+    if (is_echoed(name)) return ADD(draft, name, ": ", value, "\r\n");
+    AUTO_FREE char *credentials = is(name, "Authorization") ? decode_credentials(value) : NULL;
+    if (ADD(draft, name, ": ") < 0 ||
+        (credentials ? add_credentials(draft, credentials) : add_filled(draft, value, is_guests)) < 0)
+        return -1;
+    return ADD(draft, "\r\n");
+}
+
+/* ---- The guest's headers ---- */
 
 static int check_host(const struct draft *draft, const char *value) {
     char port[8];
@@ -182,7 +184,7 @@ static int add_guests_header(struct draft *draft, const char *name, const char *
     /* Requests in HTTP/2 would pass unread. A server is free to ignore the offer, so clients cope. */
     if (is(name, "Upgrade") && strcasestr(value, "h2")) return 0;
     if (find_header(draft, name) >= 0) return 0;
-    if (is_framing_header(name) || is_echoed(name)) return ADD(draft, name, ": ", value, "\r\n");
+    if (is_framing_header(name)) return ADD(draft, name, ": ", value, "\r\n");
     return add_header(draft, name, value, true);
 }
 

@@ -29,6 +29,10 @@ def frame(kind: int, **fields) -> bytes:
     return len(value).to_bytes(4, "big") + value
 
 
+def basic(credentials: str) -> str:
+    return "Basic " + base64.b64encode(credentials.encode()).decode()
+
+
 class Notary:
     def __init__(self, trusted: bytes, seed: str = "a seed"):
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -45,6 +49,8 @@ class Notary:
             ("*.ok.test", "X-Key", "wide"),
             ("*.ok.test", "X-Wide", "wide"),
             ("api.ok.test", "X-Key", f"narrow {OTHER}"),
+            ("sly.ok.test", "Authorization", basic(f"{TOKEN}:{OTHER}")),
+            ("sly.ok.test", "X-Request-Id", TOKEN),
         ]
         columns = [
             "secret_names",
@@ -164,17 +170,19 @@ def test_each_request_of_a_connection_gets_only_the_secrets_of_its_host(notary, 
 
 @pytest.mark.parametrize("user", ["x", "xy", "xyz"])
 def test_basic_credentials_are_filled_in(notary, web, user):
-    def basic(password: str) -> str:
-        return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-
     with notary.secure(web) as sock:
         for password in TOKEN, "plain", OTHER:
-            ask(sock, GET, authorization=basic(password))
+            ask(sock, GET, authorization=basic(f"{user}:{password}"))
     assert [each.headers["Authorization"] for each in web.requests] == [
-        basic(VALUE),
-        basic("plain"),
-        basic(OTHER),
+        basic(f"{user}:{password}") for password in (VALUE, "plain", OTHER)
     ]
+
+
+def test_a_set_header_neither_hides_another_hosts_secret_nor_has_one_echoed(notary, web):
+    with notary.secure(web, "sly.ok.test") as sock:
+        ask(sock, b"GET / HTTP/1.1\r\n", Host="sly.ok.test")
+    seen = web.requests[-1].headers
+    assert (seen["Authorization"], seen["X-Request-Id"]) == (basic(f"{VALUE}:{OTHER}"), TOKEN)
 
 
 def test_the_narrowest_hosts_headers_replace_the_guests(notary, web):

@@ -80,6 +80,8 @@ static void what_a_server_might_read_otherwise_is_stopped(void **state) {
     assert_stopped(BYTES("get / http/1.1\nHost: evil.test\n\n"), "malformed");
     assert_stopped(BYTES("GET / HTTP/1.1\rHost: evil.test\r\r"), "malformed");
     assert_stopped(BYTES("GET\t/\tHTTP/1.1\r\nHost: evil.test\r\n\r\n"), "malformed");
+    assert_stopped(BYTES("GET /\r\nHost: evil.test\r\n\r\n"), "evil.test");
+    assert_stopped(BYTES("\v\240" GET("evil.test")), "evil.test");
     assert_stopped(BYTES("ODD / HTTP/1.1\r\nHost: evil.test\r\n\r\n"), "malformed");
     assert_stopped(BYTES(GET("ok.test\r\n evil.test")), "ok.test");
     assert_stopped(BYTES(GET("ok.test\r\nContent-Length: 3\r\nTransfer-Encoding: chunked") "0\r\n\r\n"),
