@@ -278,6 +278,23 @@ def test_a_busy_server_is_waited_out_at_every_step(server):
     assert (done.err.count("waiting for the server: not now"), list(asked.values())) == (1, [3] * 7)
 
 
+def test_time_in_which_the_server_is_not_serving_is_not_an_items(server):
+    asked: dict[str, int] = {}
+
+    def answer(line: str) -> tuple[int, object] | None:
+        asked[line] = asked.get(line, 0) + 1
+        return (
+            (503, {"message": "not now"})
+            if line.startswith("GET") and "/tree" in line and asked[line] <= 16
+            else None
+        )
+
+    options = "--timeout", "3s", "--grace", "100ms", "--get", "out", "--artifacts", "got", "--retries", "0"
+    with relaying(server, answer) as port:
+        results(start_map(server, [7], *options, "--", "sh", "-c", "cat >out", port=port), 0)
+    assert (server.kiln.folder / "got/1/out").read_bytes() == b"7\n"
+
+
 def test_idle_sandboxes_make_way_for_an_item_that_waits_for_room(tmp_path):
     with serving(tmp_path, *GVISOR, "--max-sandboxes", "1", "--queue-wait", "0") as server:
         found = results(start_map(server, ["true"] * 4, "-j", "2", "--per-sandbox", "100", *SHELL), 0)

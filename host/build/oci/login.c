@@ -22,7 +22,9 @@ static size_t fit_of(const char *key, const struct reference *reference) {
         return 0;
     path += *path == '/';
     size_t len = strlen(path);
-    if (len == 0 || strstr(key, "://") || path[len - 1] == '/') return 1;
+    if (len == 0 || strstr(key, "://") || path[len - 1] == '/' || strcmp(path, "v1") == 0 ||
+        strcmp(path, "v2") == 0)
+        return 1;
     return text_starts_with(reference->repository, path) && strchr("/", reference->repository[len]) ? 1 + len
                                                                                                     : 0;
 }

@@ -102,6 +102,7 @@ static void on_alarm(void *data) {
     }
     uint64_t pause_ms = choose_pause(dealing);
     dealing->state = pause_ms ? DEALING_PAUSED : DEALING_OVER;
+    if (pause_ms && dealing->events->on_pause) dealing->events->on_pause(dealing);
     if (pause_ms)
         ring_within(dealing, pause_ms);
     else

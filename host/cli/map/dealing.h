@@ -13,6 +13,7 @@ struct dealing_events {
     void (*on_progress)(struct dealing *dealing); /* the reply has grown, or all that was written is sent */
     void (*on_try)(struct dealing *dealing);      /* a request has begun, and its body starts anew */
     void (*on_full)(struct dealing *dealing);     /* it was turned away, and will wait */
+    void (*on_pause)(struct dealing *dealing);    /* it will be tried again, for that or any other reason */
 };
 
 /* A zeroed one is closed. Fill in the first part. What the request points to must last until it is closed,

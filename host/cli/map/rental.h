@@ -61,6 +61,8 @@ void stint_address(struct stint *stint, const char *port);
 void stint_start(struct stint *stint);
 /* In place of an earlier one; 0 for none. */
 void stint_set_deadline(struct stint *stint, uint64_t after_ms);
+/* For its dealing's events: drops the deadline, as time in which the server turns it away is not its own. */
+void stint_on_pause(struct dealing *dealing);
 
 /* These end it, unless it is over. `err` may be NULL for the first. */
 void stint_finish(struct stint *stint, struct kiln_result result, const struct error *err);

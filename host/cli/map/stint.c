@@ -74,6 +74,10 @@ void stint_set_deadline(struct stint *stint, uint64_t after_ms) {
         alarm_stop(stint->alarm);
 }
 
+void stint_on_pause(struct dealing *dealing) {
+    stint_set_deadline(CONTAINER_OF(dealing, struct stint, dealing), 0);
+}
+
 /* ---- Its end ---- */
 
 void stint_finish(struct stint *stint, struct kiln_result result, const struct error *err) {

@@ -123,16 +123,11 @@ static void on_progress(struct dealing *dealing) {
     dealing_take_lines(dealing, &cell_of(dealing)->seen_bytes, take_line);
 }
 
-/* Time in which the server turns the cell away is not the cell's. */
 static void on_try(struct dealing *dealing) {
     struct cell_stint *cell = cell_of(dealing);
     cell->stint.began_ms = monotonic_ms();
     stint_set_deadline(&cell->stint,
                        is_soft_timeout_next(cell) ? cell->options.soft_timeout_ms : cell->options.timeout_ms);
-}
-
-static void on_wait(struct dealing *dealing) {
-    stint_set_deadline(&cell_of(dealing)->stint, 0);
 }
 
 static void on_stream_end(struct dealing *dealing) {
@@ -176,8 +171,10 @@ static void on_cell_done(struct stint *stint, const struct kiln_result *result) 
 
 int stint_cell(struct berth *berth, const struct kiln_cell_options *options, const char *logged,
                kiln_error *cause) {
-    static const struct stint_kind kind = {
-        sizeof(struct cell_stint), {on_stream_end, on_progress, on_try, on_wait}, on_deadline, on_cell_done};
+    static const struct stint_kind kind = {sizeof(struct cell_stint),
+                                           {on_stream_end, on_progress, on_try, .on_pause = stint_on_pause},
+                                           on_deadline,
+                                           on_cell_done};
     (void)logged;
     /* The route has no variables that last, so each cell is given the command line's, under its own. */
     AUTO(words_free) struct words env = {0};

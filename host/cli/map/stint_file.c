@@ -36,6 +36,10 @@ static void succeed(struct file_stint *file) {
     stint_finish(&file->stint, (struct kiln_result){0}, NULL);
 }
 
+static void on_try(struct dealing *dealing) {
+    stint_set_deadline(&file_of(dealing)->stint, file_of(dealing)->options.timeout_ms);
+}
+
 static void on_answer(struct dealing *dealing) {
     if (dealing->call.failure.code)
         stint_blame(&file_of(dealing)->stint);
@@ -92,6 +96,7 @@ static void on_packed(uv_work_t *work, int status) {
 }
 
 static void on_put_try(struct dealing *dealing) {
+    on_try(dealing);
     file_of(dealing)->must_rewind = true;
     send_records(dealing);
 }
@@ -179,7 +184,7 @@ static void on_done(struct stint *stint, const struct kiln_result *result) {
 }
 
 #define KIND(...) \
-    { sizeof(struct file_stint), {__VA_ARGS__}, on_deadline, on_done }
+    { sizeof(struct file_stint), {__VA_ARGS__, .on_pause = stint_on_pause}, on_deadline, on_done }
 
 static const struct way {
     struct stint_kind kind;
@@ -189,10 +194,13 @@ static const struct way {
 } ways[] = {
     [FILE_PUT] = {KIND(.on_end = on_put_answer, send_records, on_put_try), "PUT", SANDBOX "/tree",
                   .type = "application/vnd.kiln.tree"},
-    [FILE_GET] = {KIND(.on_end = on_get_answer, take_records), "GET", .path = SANDBOX "/tree"},
-    [FILE_WRITE] = {KIND(.on_end = on_answer), "POST", "/files", "application/octet-stream", .is_e2b = true},
-    [FILE_STAT] = {KIND(.on_end = on_stat_answer), "POST", "/filesystem.Filesystem/Stat", .is_e2b = true},
-    [FILE_REMOVE] = {KIND(.on_end = on_answer), "POST", "/filesystem.Filesystem/Remove", .is_e2b = true},
+    [FILE_GET] = {KIND(.on_end = on_get_answer, take_records, on_try), "GET", .path = SANDBOX "/tree"},
+    [FILE_WRITE] = {KIND(.on_end = on_answer, .on_try = on_try), "POST", "/files", "application/octet-stream",
+                    .is_e2b = true},
+    [FILE_STAT] = {KIND(.on_end = on_stat_answer, .on_try = on_try), "POST", "/filesystem.Filesystem/Stat",
+                   .is_e2b = true},
+    [FILE_REMOVE] = {KIND(.on_end = on_answer, .on_try = on_try), "POST", "/filesystem.Filesystem/Remove",
+                     .is_e2b = true},
 };
 
 int stint_file(struct berth *berth, enum file_deed deed, const struct kiln_file_options *options,
@@ -218,7 +226,6 @@ int stint_file(struct berth *berth, enum file_deed deed, const struct kiln_file_
     if (way->is_e2b) stint_address(stint, ENVD_PORT);
     if (has_path_in_body) body_text(&dealing->body, "path", options->path);
     if (deed == FILE_WRITE) dealing->payload = berth->input;
-    stint_set_deadline(stint, options->timeout_ms);
 
     file->is_unpacker_open = deed == FILE_GET;
     if (deed == FILE_GET && unpacker_open(&file->unpacker, options->other_path, ACCESSPERMS & ~S_IWOTH,
