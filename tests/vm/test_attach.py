@@ -4,6 +4,7 @@ import contextlib
 import shlex
 import shutil
 import signal
+import socket
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
@@ -26,13 +27,21 @@ from internet import Resolver, WebServer
 SECRET = "correct horse battery staple"
 
 
+def has_greeted(monitor: Path) -> bool:
+    """QEMU does so once it has made its devices."""
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as sock:
+        sock.connect(str(monitor))
+        return bool(sock.recv(1))
+    return False
+
+
 class HandMade:
     """A VM of which kiln knows only the address."""
 
     def __init__(self, folder: Path, images: Path, disk: Path, cid: int | None = None) -> None:
         self.processes = []
         self.address = f"cid:{cid}" if cid else folder / "kiln.sock"
-        device = f"-device vhost-vsock-pci,guest-cid={cid}"
+        device = f"-device vhost-vsock-pci,guest-cid={cid} -qmp unix:qmp,server=on,wait=off"
         if not cid:
             self.processes.append(
                 subprocess.Popen([HELPERS / "kiln-vsock", "qemu.sock", "kiln.sock"], cwd=folder)
@@ -50,6 +59,8 @@ class HandMade:
             stdin=subprocess.DEVNULL,
         )
         self.processes.append(self.qemu)
+        if cid:
+            wait_until(lambda: has_greeted(folder / "qmp"), "QEMU has claimed the CID")
 
     def close(self) -> None:
         for process in self.processes:
