@@ -224,8 +224,7 @@ json_t *access_find_volume(struct call *call, struct error *err) {
     const char *given = strsep(&owner, "."), *name = strsep(&owner, "@");
     json_auto_t *volume = owner ? volume_find(call->service->broker, owner, name, secret, err) : NULL;
     if (volume && strlen(given) == strlen(secret) && CRYPTO_memcmp(given, secret, strlen(secret)) == 0 &&
-        strcmp(text_or_null(volume, "id"), call->segments[0]) == 0 &&
-        keyring_has_owner(call->service->keyring, owner)) {
+        says(volume, "id", call->segments[0]) && keyring_has_owner(call->service->keyring, owner)) {
         snprintf(call->caller.name, sizeof call->caller.name, "token");
         snprintf(call->caller.owner, sizeof call->caller.owner, "%s", owner);
         return json_incref(volume);

@@ -56,10 +56,10 @@ static int check_rate(const char *what, uint64_t rate, uint64_t least, const cha
     return rate ? check_range(what, rate, least, 1024 * GIB, unit, err) : 0;
 }
 
+/* 0, with errno, if it cannot be told. */
 static uint64_t host_memory_bytes(void) {
-    struct sysinfo host = {0};
-    sysinfo(&host);
-    return host.totalram * host.mem_unit;
+    struct sysinfo host;
+    return sysinfo(&host) < 0 ? 0 : host.totalram * host.mem_unit;
 }
 
 /* Nobody has asked for the save that makes a template, so it must not run the host out of memory. */
@@ -69,6 +69,7 @@ static bool is_too_large_for_template(const struct make *make) {
 
 static int check_shape(const struct shape *shape, struct error *err) {
     uint64_t host_mib = host_memory_bytes() / MIB;
+    if (!host_mib) return error_errno(err, "ask for this machine's memory");
     if (check_range("a vCPU count", shape->cpus, 1, MAX_CPUS, "", err) < 0 ||
         check_range("a memory size", shape->memory_bytes / MIB, MIN_MEMORY_MIB, host_mib, " MiB", err) < 0 ||
         check_range("a disk size", shape->disk_bytes / MIB, MIN_DISK_MIB, MAX_DISK_MIB, " MiB", err) < 0 ||

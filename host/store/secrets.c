@@ -93,9 +93,7 @@ static void drawer_close(struct drawer *drawer) {
 static size_t drawer_find(const struct drawer *drawer, const char *name) {
     size_t place = 0;
     for (const json_t *secret; (secret = json_array_get(drawer->secrets, place)); place++)
-        if (strcasecmp(text_or_null(secret, "name"), name) == 0 ||
-            strcmp(text_or_null(secret, "id"), name) == 0)
-            break;
+        if (strcasecmp(text_or_null(secret, "name"), name) == 0 || says(secret, "id", name)) break;
     return place;
 }
 

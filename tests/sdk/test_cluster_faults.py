@@ -127,18 +127,18 @@ def test_without_etcd_sandboxes_go_on_and_new_ones_get_503(cluster):
 def test_an_etcd_that_has_lost_everything_is_filled_again(cluster):
     a, b, c = cluster.nodes
     box = counting(b)
-    c.request("POST", "/secrets", {"name": "kept", "value": "still here"}).expect(201)
     key = {"X-API-Key": a.command("key", "create", "stolen")["key"]}
 
     def status_at(node: Node) -> int:
         return node.request("GET", "/kiln/v1/status", headers=key).status
 
     wait_until(lambda: status_at(b) == status_at(c) == 200, "all take the key")
-    wait_until(lambda: b"kept" in a.request("GET", "/secrets").body, "the secret has spread")
     b.stop()
     a.kiln.start("key", "revoke", "stolen").expect(0)
     wait_until(lambda: status_at(c) == 401, "the revocation has spread")
-    for part in (a, c, cluster.etcd):
+    a.stop()
+    c.request("POST", "/secrets", {"name": "kept", "value": "still here"}).expect(201)
+    for part in (c, cluster.etcd):
         part.stop()
     cluster.etcd.folder = cluster.scratch / "empty"
     cluster.etcd.start()

@@ -46,9 +46,10 @@ static void conclude(void *data, json_t *result, const struct error *failure) {
 
 /* It is here by now, so no failure may read as a refusal, on which its source would keep it too. */
 static void on_filed(void *data, json_t *result, const struct error *failure) {
-    struct error err = failure ? *failure : NO_MEMORY;
+    if (!failure) return conclude(data, result, NULL);
+    struct error err = *failure;
     err.code = ENOT_SERVING;
-    conclude(data, result, failure ? &err : NULL);
+    conclude(data, result, &err);
 }
 
 static void put_on_file(void *data, json_t *result, const struct error *failure) {

@@ -103,8 +103,8 @@ static void list_snapshots(struct call *call) {
     json_t *named = name ? keepsake_find(call->service, call->caller.owner, name) : NULL, *keepsake;
     struct paging paging = {0};
     json_object_foreach(call->service->keepsakes, id, keepsake) {
-        if (strcmp(text_or_null(keepsake, "owner"), call->caller.owner) == 0 &&
-            (!name || keepsake == named) && (!sandbox || says(keepsake, "sandbox", sandbox)))
+        if (says(keepsake, "owner", call->caller.owner) && (!name || keepsake == named) &&
+            (!sandbox || says(keepsake, "sandbox", sandbox)))
             paging_add(&paging, (struct page_item){number_at(keepsake, "created_ms"), id, keepsake});
     }
     paging_reply(&paging, call, PAGE_ITEMS, describe_snapshot);

@@ -48,7 +48,7 @@ static int choose_by_id(struct chore *chore, kiln_broker *broker) {
     const char *id = chore->call->segments[0];
     if (list_all(chore, broker) < 0) return -1;
     for (size_t i = 0; (chore->chosen = json_array_get(chore->volumes, i)); i++)
-        if (strcmp(text_or_null(chore->chosen, "volumeID"), id) == 0) return 0;
+        if (says(chore->chosen, "volumeID", id)) return 0;
     chore->cause = (kiln_error){.code = ENOENT, .remedy = "it has been removed, or is another key's"};
     snprintf(chore->cause.message, sizeof chore->cause.message, "the volume %.64s was not found", id);
     return -1;

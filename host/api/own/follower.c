@@ -209,7 +209,7 @@ static void replay_record(struct call *call, json_t *records) {
     }
     if (json_is_object(result))
         follower->last_event = end_event(json_incref(result));
-    else if (strcmp(text_or_null(record, "state"), "finished") == 0)
+    else if (says(record, "state", "finished"))
         follower->last_event =
             json_pack("{ss ss}", "type", "error", "message", "the job's sandbox ended before it did");
     send_start(follower, json_incref(record));

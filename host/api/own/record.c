@@ -35,8 +35,8 @@ static uint64_t job_of(const json_t *event) {
 
 static json_t *record_of_event(const json_t *event) {
     json_t *detail = json_object_get(event, "detail");
-    return record_of(job_of(event), detail, strcmp(text_or_null(event, "kind"), "terminal") == 0,
-                     json_object_get(event, "time"), !json_is_null(json_object_get(event, "ended")),
+    return record_of(job_of(event), detail, says(event, "kind", "terminal"), json_object_get(event, "time"),
+                     !json_is_null(json_object_get(event, "ended")),
                      json_incref(json_object_get(detail, "pid")),
                      json_incref(json_object_get(detail, "result")));
 }
