@@ -1,12 +1,15 @@
 """Tests the routes for templates and uploads, and one build. test_template_*.py have slower ones."""
 
+import contextlib
 import os
+import signal
 
 import e2b
 import pytest
 from building import HASH, Asked, archive, build, context, names_in
-from cli_support import wait_until
+from cli_support import BUILD, wait_until
 from flavours import Sync, listed, output
+from served import NO_POOL, Server
 
 SERVE_OPTIONS = ("--max-upload", "1M")
 
@@ -160,6 +163,47 @@ def test_upload_that_is_too_large_or_cut_off_leaves_nothing(server):
         wait_until(lambda: names_in(server, "drafts"), "the upload is being written")
     wait_until(lambda: not names_in(server, "drafts"), "what was written is removed")
     assert not asked.link("02")["present"]
+
+
+def test_slow_uploads_have_a_deadline_and_leave_room_for_other_owners(tmp_path):
+    helpers, begun = tmp_path / "helpers", tmp_path / "begun"
+    helpers.mkdir()
+    begun.mkdir()
+    for helper in (BUILD / "libexec/kiln").iterdir():
+        (helpers / helper.name).symlink_to(helper)
+    (helpers / "kiln-build").unlink()
+    (helpers / "kiln-build").write_text(
+        f"""#!/bin/sh
+        grep -q '"check"' /dev/stdin || exec {BUILD}/libexec/kiln/kiln-build
+        touch {begun}/$$
+        exec sleep 600"""
+    )
+    (helpers / "kiln-build").chmod(0o755)
+
+    def send(key, digest):
+        path = Asked(server, "slow", key).link(digest)["url"].removeprefix(server.url)
+        return stack.enter_context(contextlib.closing(server.send("PUT", path, archive({"a": b""}))))
+
+    with contextlib.ExitStack() as stack:
+        server = stack.enter_context(contextlib.closing(Server(tmp_path, *NO_POOL)))
+        server.kiln.env["KILN_HELPERS"] = str(helpers)
+        server.start()
+        for digest in "1234":
+            send(server.key, digest)
+        wait_until(lambda: len(names_in(server, "drafts")) == 4, "all have come")
+        other = send(server.add_key("other", "other"), "5")
+        wait_until(lambda: len(names_in(server, "drafts")) == 5, "the other owner's has come")
+        wait_until(lambda: len(list(begun.iterdir())) >= 3, "three are being read")
+        other.close()
+        wait_until(lambda: len(names_in(server, "drafts")) == 4, "the other owner's is called off")
+        assert len(list(begun.iterdir())) == 3
+
+        server.options += ("--build-timeout=100ms",)
+        server.restart(signal.SIGTERM)
+        reply = send(server.key, "6").getresponse()
+        assert (reply.status, b"in 0.1 s (--build-timeout)" in reply.read()) == (413, True)
+        assert names_in(server, "drafts") == set()
+        server.finish()
 
 
 def test_least_recently_used_uploads_give_way_to_an_owners_quota(server):

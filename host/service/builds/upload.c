@@ -18,8 +18,10 @@
 #define CHUNK_BYTES (256 * KIB)
 #define MAX_OWN_UPLOADS 256 /* the JavaScript SDK sends all of a build's at once */
 #define MAX_UPLOADS 512
+#define MAX_OWN_CHECKS 2
 #define MAX_CHECKS 4
 #define DRAFT_DIGITS 24
+#define LESS_REMEDY "copy less in one step, or list what is not needed in .dockerignore"
 
 enum stage { RECEIVING, RECEIVED, WRITTEN, CHECKING, CHECKED, FILING };
 
@@ -33,6 +35,7 @@ struct upload {
     uint64_t received_bytes;
     struct buffer arriving;
     struct builder *checker;
+    struct alarm *deadline; /* of its check */
     const struct upload_events *events;
     void *data;
 
@@ -107,6 +110,7 @@ static void on_checked(void *data, json_t *result, const struct error *failure) 
     (void)result;
     struct upload *upload = data;
     upload->checker = NULL;
+    alarm_close(&upload->deadline);
     upload->is_busy = false;
     upload->stage = CHECKED;
     if (failure) {
@@ -120,9 +124,22 @@ static void on_checked(void *data, json_t *result, const struct error *failure) 
 }
 
 static bool may_be_checked(const struct upload *upload) {
-    size_t checks = 0;
-    LIST_EACH (struct upload, other, &upload->yard->incoming, in_yard) checks += other->stage == CHECKING;
-    return checks < MAX_CHECKS;
+    size_t all = 0, own = 0;
+    LIST_EACH (struct upload, other, &upload->yard->incoming, in_yard) {
+        if (other->stage != CHECKING) continue;
+        all++;
+        own += strcmp(other->owner, upload->owner) == 0;
+    }
+    return all < MAX_CHECKS && own < MAX_OWN_CHECKS;
+}
+
+static void on_deadline(void *data) {
+    struct upload *upload = data;
+    struct error late;
+    error_format(&late, EMSGSIZE, "the archive could not be read through in %g s (--build-timeout)",
+                 (double)upload->yard->service->terms->builds.timeout_ms / 1000);
+    error_format_remedy(&late, LESS_REMEDY);
+    fail(upload, &late);
 }
 
 static void check(struct upload *upload) {
@@ -137,6 +154,11 @@ static void check(struct upload *upload) {
              &(struct error){EIO, "the server cannot run its builder", "its log tells the operator why"});
         return;
     }
+    upload->deadline = alarm_open(service->loop, on_deadline, upload);
+    if (upload->deadline)
+        alarm_set(upload->deadline, service->terms->builds.timeout_ms);
+    else
+        fail(upload, &NO_MEMORY);
     upload->stage = CHECKING;
     upload->is_busy = true;
 }
@@ -163,7 +185,7 @@ static int check_size(const struct yard *yard, uint64_t bytes, struct error *err
     if (bytes <= most_bytes) return 0;
     error_format(err, EMSGSIZE, "the archive is over the limit of %" PRIu64 " bytes (--max-upload)",
                  most_bytes);
-    return error_remedy(err, "copy less in one step, or list what is not needed in .dockerignore");
+    return error_remedy(err, LESS_REMEDY);
 }
 
 size_t upload_add(struct upload *upload, struct bytes bytes) {
