@@ -198,15 +198,22 @@ static void conclude_adoption(void *data) {
     conclude_launch(data, NULL);
 }
 
+/* For one whose resume the last server died in. */
+static void finish_resume(struct tenant *tenant) {
+    lifecycle_set_lifetime(tenant, tenant->wishes.lifetime_ms);
+    tenant_store(tenant, NULL, NULL);
+}
+
 static void on_ready(kiln_sandbox *sandbox, void *data) {
     struct tenant *tenant = data;
     bool is_new = !tenant->started_ms, is_adopted = tenant->state == TENANT_STARTING && !is_new;
+    bool was_suspended = tenant->is_suspended;
     if (tenant->state == TENANT_ENDED) {
         kiln_sandbox_kill(sandbox);
         return;
     }
     tenant->state = TENANT_RUNNING;
-    tenant->is_halted = tenant->is_suspended = false;
+    tenant->is_halted = tenant->is_going_on = tenant->is_suspended = false;
     tenant->origin = kiln_sandbox_origin(sandbox);
     if (is_new) {
         tenant->started_ms = time_now_ms();
@@ -220,6 +227,7 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
     }
     processes_inherit(tenant, !is_new);
     if (is_adopted) {
+        if (was_suspended) finish_resume(tenant);
         set_alarm(tenant, FIRST_SAMPLE_MS);
         trace(tenant);
         tenant_review(tenant, conclude_adoption, tenant);
@@ -253,6 +261,7 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
     struct service *service = tenant->service;
     meter_stop(tenant);
     tenant->sandbox = NULL;
+    tenant->is_going_on = false;
     custody_end(tenant);
     if (!tenant->is_halted) admission_give_back(&service->admission, tenant->room);
     for (struct list *node; (node = list_pop(&tenant->belongings));) {

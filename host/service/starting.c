@@ -200,18 +200,33 @@ static void on_resumed(struct order *order, struct tenant *tenant, const struct 
     order_finish(order, failure);
 }
 
-/* Its VM goes on when it is adopted. */
-static void adopt_halted(struct order *order) {
+static void adopt_halted(void *data, json_t *result, const struct error *failure) {
+    (void)result;
+    struct order *order = data;
     struct tenant *tenant = order->tenant;
     struct kiln_sandbox_options options = lifecycle_options(tenant);
     kiln_sandbox *sandbox;
-    kiln_error cause;
-    if (kiln_sandbox_adopt(tenant->service->broker, tenant->id, &options, &sandbox, &cause) == 0) {
-        lifecycle_launch(tenant, sandbox, order);
-        return;
+    kiln_error cause = {EIO, "its resume could not be put on file",
+                        "the server's log tells the operator why"};
+    if (failure) {
+        service_note(tenant->service, "%s", failure->message);
+    } else if (tenant->state == TENANT_PAUSED && !tenant->service->is_closing) {
+        if (kiln_sandbox_adopt(tenant->service->broker, tenant->id, &options, &sandbox, &cause) == 0) {
+            lifecycle_launch(tenant, sandbox, order);
+            return;
+        }
+        if (cause.code == ENOENT) lifecycle_end(tenant, KILN_VM_LOST, HALT_LOST_WORDS);
     }
-    if (cause.code == ENOENT) lifecycle_end(tenant, KILN_VM_LOST, HALT_LOST_WORDS);
+    tenant->is_going_on = false;
+    if (tenant->state == TENANT_PAUSED) tenant_store(tenant, NULL, NULL);
     give_up(order, &cause);
+}
+
+/* Its VM goes on when it is adopted. That is put on file first, since the next server would neither look at a
+ * halted one nor charge for it. */
+static void let_go_on(struct order *order) {
+    order->tenant->is_going_on = true;
+    tenant_store(order->tenant, adopt_halted, order);
 }
 
 static void resume_with_secrets(void *data, const struct error *failure) {
@@ -233,7 +248,7 @@ static void resume_with_secrets(void *data, const struct error *failure) {
     order->tenant->wishes.memory_bytes = order->memory_bytes;
     order->on_launched = on_resumed;
     if (order->tenant->is_halted)
-        adopt_halted(order);
+        let_go_on(order);
     else
         launch(order, &options);
 }

@@ -223,7 +223,8 @@ json_t *tenant_document(const struct tenant *tenant) {
                                                             tenant->wishes.licence, "leased",
                                                             json_copy(tenant->leased)));
     failed |= json_object_set_new(document, "key", json_string(tenant->key));
-    if (tenant->is_halted) failed |= json_object_set_new(document, "is_halted", json_true());
+    if (tenant->is_halted && !tenant->is_going_on)
+        failed |= json_object_set_new(document, "is_halted", json_true());
     if (tenant->is_suspended) failed |= json_object_set_new(document, "is_suspended", json_true());
     if (tenant->ticket[0]) failed |= json_object_set_new(document, "ticket", json_string(tenant->ticket));
     if (tenant->moves)

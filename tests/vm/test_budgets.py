@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import select
 import signal
 import socket
 import sqlite3
@@ -12,7 +13,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
-from cli_support import IS_NESTED, wait_until
+from cli_support import IS_NESTED, PATIENCE_SECONDS, wait_until
 from hooks import receiving
 from internet import Resolver
 from served import NO_POOL, Server, serving
@@ -171,22 +172,33 @@ def test_at_its_limit_a_sandbox_that_cannot_pause_stands_still_and_keeps_its_wor
         assert len(hook.events("budget.reached", limit=allowed)) == 1
 
 
+def halt_mute(server):
+    """Returns the one sandbox's helper and its guest, which greets nobody until it gets SIGCONT."""
+    (keeper,) = server.keepers()
+    helper, *others = keeper.descendants()
+    guest = [
+        each for each in others if each.status("Name") != "kiln-gvisor" and each.status("TracerPid") == "0"
+    ]
+    for process in guest:
+        process.send(signal.SIGSTOP)
+    limit(server, "--cpu-time", "0")
+    wait_until(lambda: helper.status("State") == "T", "it is halted")
+    limit(server, "--cpu-time", "none")
+    return helper, guest
+
+
+@contextlib.contextmanager
+def locked_database(server):
+    with contextlib.closing(sqlite3.connect(server.home / "kiln.db", PATIENCE_SECONDS)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
 @needs_gvisor
 def test_a_halted_sandbox_whose_resume_comes_to_nothing_stands_still_again(tmp_path):
     with serving(tmp_path, *GVISOR) as server:
         box = server.create()
-        (keeper,) = server.keepers()
-        helper, *others = keeper.descendants()
-        guest = [
-            each
-            for each in others
-            if each.status("Name") != "kiln-gvisor" and each.status("TracerPid") == "0"
-        ]
-        for process in guest:
-            process.send(signal.SIGSTOP)  # so that it does not greet
-        limit(server, "--cpu-time", "0")
-        wait_until(lambda: helper.status("State") == "T", "it is halted")
-        limit(server, "--cpu-time", "none")
+        helper, guest = halt_mute(server)
         with contextlib.closing(server.send("POST", f"{SANDBOXES}/{box}/resume", {})):
             wait_until(lambda: helper.status("State") != "T", "it goes on")
             server.stop(signal.SIGKILL)
@@ -199,15 +211,51 @@ def test_a_halted_sandbox_whose_resume_comes_to_nothing_stands_still_again(tmp_p
         assert run(server, box, "echo adopted") == b"adopted\n"
 
 
+@needs_gvisor
+def test_a_sandbox_that_went_on_just_before_a_crash_is_known_to_run(tmp_path):
+    with serving(tmp_path, *GVISOR) as server, contextlib.ExitStack() as stack:
+        box = server.create()
+        helper, guest = halt_mute(server)
+        resume = server.send("POST", f"{SANDBOXES}/{box}/resume", {"lifetime_ms": 7_200_000})
+        stack.enter_context(contextlib.closing(resume))
+        wait_until(lambda: helper.status("State") != "T", "it goes on")
+        with locked_database(server):
+            for process in guest:
+                process.send(signal.SIGCONT)
+            wait_until(lambda: state(server, box) == "running", "its guest has greeted")
+            server.stop(signal.SIGKILL)
+        server.start()
+        found = server.request("GET", f"{SANDBOXES}/{box}").json()
+        assert (found["state"], used(server, "sandboxes")) == ("running", 1)
+        assert datetime.fromisoformat(found["ends"]) - datetime.now(UTC) > timedelta(hours=1.5)
+
+
+@needs_gvisor
+def test_a_halted_sandbox_stays_so_if_its_resume_cannot_be_put_on_file(tmp_path):
+    with serving(tmp_path, *GVISOR) as server:
+        box = server.create()
+        helper, guest = halt_mute(server)
+        with locked_database(server):
+            server.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(500, "could not be put on file")
+        server.restart(signal.SIGTERM)
+        assert (state(server, box), helper.status("State")) == ("paused", "T")
+        for process in guest:
+            process.send(signal.SIGCONT)
+        server.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(200)
+        assert run(server, box, "echo back") == b"back\n"
+
+
 def test_a_budget_does_not_wait_for_calls_that_are_queued(tmp_path):
     with serving(tmp_path, *NO_POOL) as server, contextlib.ExitStack() as stack:
         box = server.create(memory_bytes=256 * MIB)
         path = f"/sandboxes/{box}/snapshots"
         calls = [stack.enter_context(contextlib.closing(server.send("POST", path, {}))) for _ in range(100)]
+        # Calls on different connections are taken in no set order.
+        answered, _, _ = select.select([call.sock for call in calls], [], [], PATIENCE_SECONDS)
+        assert answered
         limit(server, "--memory-hours", "0")
-        statuses = [call.getresponse().status for call in calls]
-        assert (statuses[0], state(server, box)) == (201, "paused")
-        assert statuses[-1] != 201
+        assert {call.getresponse().status for call in calls} == {201, 409}
+        assert state(server, box) == "paused"
 
 
 @needs_gvisor
