@@ -5,6 +5,7 @@
 #include "host/store/budgets.h"
 #include "host/store/home_file.h"
 #include "host/store/keyring.h"
+#include "host/store/values.h"
 #include "protocol/base/cleanup.h"
 #include "protocol/base/text.h"
 #include <ctype.h>
@@ -44,7 +45,7 @@ uint64_t merge_stamp(const char *home) {
         struct stat file = {0};
         if (text_format(path, sizeof path, "%s/%s", home, names[i]) == 0) stat(path, &file);
         const int64_t marks[] = {(int64_t)file.st_ino, file.st_size, file.st_mtim.tv_sec,
-                                 file.st_mtim.tv_nsec};
+                                 file.st_mtim.tv_nsec, is_within_tick(file.st_mtim, time_now_ms())};
         stamp = XXH3_64bits_withSeed(marks, sizeof marks, stamp);
     }
     return stamp;

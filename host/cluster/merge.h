@@ -19,7 +19,8 @@ struct merge {
     uint64_t remembered;  /* the digest of what MERGED_FILE has */
 };
 
-/* Changes when any of the files does. This one takes no time to speak of. */
+/* Changes when any of the files does, and again a tick later, as a second change may have hidden behind the
+ * first. This one takes no time to speak of. */
 uint64_t merge_stamp(const char *home);
 void merge_run(struct merge *merge);
 /* Once the cluster has taken one of ours. */

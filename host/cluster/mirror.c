@@ -5,7 +5,7 @@
 #include "protocol/base/cleanup.h"
 #include <string.h>
 
-/* Two changes within one tick of the clock have one stamp. */
+/* For a change that the stamp misses, as where file times are whole seconds. */
 #define DISTRUST_MS 30000
 
 /* The merge is the thread's while it runs. */

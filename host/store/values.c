@@ -7,6 +7,8 @@
 #include <string.h>
 #include <time.h>
 
+#define FILE_CLOCK_TICK_MS 20
+
 json_t *value_of_bytes(struct bytes bytes) {
     AUTO(buffer_free) struct buffer text = {0};
     if (utf8_mend(&text, bytes) < 0) return NULL;
@@ -139,6 +141,10 @@ int64_t time_now_ms(void) {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+bool is_within_tick(struct timespec changed, int64_t time_ms) {
+    return llabs(time_ms - (changed.tv_sec * 1000 + changed.tv_nsec / 1000000)) <= FILE_CLOCK_TICK_MS;
 }
 
 static bool scan_one_of(const char **at, const char *characters) {

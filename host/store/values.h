@@ -45,5 +45,7 @@ json_t *value_of_members(const struct member *members, size_t count);
 
 /* Milliseconds since 1970. */
 int64_t time_now_ms(void);
+/* Whether a further change at `time_ms` might leave a file's time as it is. */
+bool is_within_tick(struct timespec changed, int64_t time_ms);
 /* Reads RFC 3339, or just a date. Seconds may be left out, and with no zone it is UTC. */
 int time_parse(const char *text, int64_t *ms);

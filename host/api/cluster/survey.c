@@ -11,7 +11,6 @@
 #include <xxhash.h>
 
 #define VOLUMES_FOLDER "volumes"
-#define TICK_MS 20 /* two changes within this may leave a folder with one time */
 #define SWEEP_MS (10 * 60 * 1000)
 
 struct path {
@@ -108,7 +107,7 @@ bool survey_settle(struct survey *survey) {
         struct stat status = {0};
         stat(folders[i], &status);
         stamp = XXH3_64bits_withSeed(&status.st_mtim, sizeof status.st_mtim, stamp);
-        is_sure &= llabs(survey->began_ms - changed_ms(&status)) > TICK_MS;
+        is_sure &= !is_within_tick(status.st_mtim, survey->began_ms);
     }
     if (is_sure && stamp == survey->stamp) return true;
     survey->stamp = stamp;
