@@ -37,6 +37,7 @@ def test_sandbox_is_created_found_and_killed_by_keyboard(visitor, server, box):
     page.get_by_label("Lifetime (minutes)").fill("20")
     page.get_by_label("Name", exact=True).fill(MARKUP)
     page.keyboard.press("Enter")
+    expect(page).to_have_url(re.compile("#/sandboxes/."))
     visitor.sees(f"name={MARKUP}")
     made = page.url.rpartition("/")[2]
 

@@ -162,12 +162,13 @@ def test_an_idempotency_key_makes_one_sandbox_whichever_nodes_get_it(cluster, ti
         create(node, {"cpus": 2}).expect(422, "different request")
 
 
-def test_an_ended_sandbox_and_its_jobs_are_found_from_any_node(a, b, c):
+def test_an_ended_sandbox_and_its_jobs_are_found_from_any_node(cluster, a, b, c):
     box = a.create_on(c)
     assert b.run(box, "echo last words") == "last words"
     b.request("DELETE", f"/sandboxes/{box}").expect(204)
     a.request("POST", f"{SANDBOXES}/{box}/jobs", {"argv": ["true"]}).expect(404, "was killed")
     c.restart()
+    cluster.settle()
     assert b.request("GET", f"{SANDBOXES}/{box}/jobs/1/output").expect(200).printed() == b"last words\n"
     b.request("GET", f"{SANDBOXES}/0123456789abcdef").expect(404, "was not found")
 
@@ -232,6 +233,7 @@ def test_a_budget_counts_all_nodes(a, b, c):
     key = {"X-API-Key": a.add_key("thrifty", "thrifty")}
     a.kiln.start("key", "budget", "thrifty", "--sandboxes", "1").expect(0)
     box = a.request("POST", SANDBOXES, {}, key | {"Kiln-Node": "b"}).expect(201).json()["id"]
+    c.await_key(key["X-API-Key"])
     wait_until(lambda: c.get("/kiln/v1/usage", **key)["keys"][0]["used"]["sandboxes"] == 1, "c has heard")
     a.request("POST", SANDBOXES, {}, key | {"Kiln-Node": "c"}).expect(429, "thrifty")
     c.request("DELETE", f"/sandboxes/{box}", headers=key).expect(204)

@@ -61,10 +61,11 @@ def test_a_killed_nodes_sandboxes_are_unreachable_until_it_is_back(cluster):
     box = counting(b)
     cluster.await_directory(box)
     b.stop(signal.SIGKILL)
-    a.request("GET", f"/sandboxes/{box}").expect(503, "the node b is unreachable")
+    a.request("GET", f"/sandboxes/{box}").expect(503, "the node b (is unreachable|has not answered)")
     assert {a.node_of(a.create()) for _ in range(2)} <= {"a", "c"}
     wait_until(lambda: c.states()["b"] == "unreachable", "its lease has run out")
     await_listing(c, box, "unreachable")
+    c.request("GET", f"/sandboxes/{box}").expect(503, "the node b is unreachable")
     assert c.request("GET", "/v2/sandboxes").expect(200).headers["Kiln-Unreachable"] == "b"
     assert b"unreachable" in a.kiln.start("ls").expect(0).out
     assert "did not answer: b" in a.kiln.start("audit", "--limit", "1").expect(0).err
@@ -328,6 +329,7 @@ def test_a_node_that_has_gone_is_removed(cluster):
     a = cluster.nodes[0]
     passing = cluster.make("passing")
     passing.start()
+    wait_until(lambda: passing.request("GET", "/ready").status == 200, "it has joined")
     box = passing.create_on(passing)
     cluster.await_directory(box)
     passing.stop()

@@ -120,6 +120,15 @@ class Node(Server):
     def states(self) -> dict[str, str]:
         return {node["name"]: node["state"] for node in self.get("/kiln/v1/nodes")}
 
+    def addresses(self) -> dict[str, str]:
+        return {node["name"]: node["address"] for node in self.get("/kiln/v1/nodes")}
+
+    def await_key(self, key: str) -> None:
+        headers = {"X-API-Key": key}
+        wait_until(
+            lambda: self.request("GET", "/kiln/v1/status", headers=headers).status == 200, "keys spread"
+        )
+
     def get(self, path: str, **headers: str):
         return self.request("GET", path, headers=headers).expect(200).json()
 
@@ -170,6 +179,7 @@ class Cluster:
         first, node = self.nodes[0], self.make(name, *options)
         node.start()
         wait_until(lambda: first.states().get(name) == "ready", f"{name} has joined")
+        node.await_key(first.key)
         yield node
         for sandbox in first.get("/kiln/v1/sandboxes", **{"Kiln-Node": name}):
             first.request("DELETE", f"/sandboxes/{sandbox['id']}").expect(204)
@@ -183,11 +193,12 @@ class Cluster:
         for node in self.nodes:
             wait_until(lambda n=node: n.states() == ready, f"{node.name} sees that all are ready")
             wait_until(lambda n=node: any(each["leader"] for each in n.get("/kiln/v1/nodes")), "one leads")
-            for key in ({"X-API-Key": other.key} for other in self.nodes):
-                wait_until(
-                    lambda n=node, k=key: n.request("GET", "/kiln/v1/status", headers=k).status == 200,
-                    "keys spread",
-                )
+            for other in self.nodes:
+                node.await_key(other.key)
+        wait_until(
+            lambda: len({frozenset(node.addresses().items()) for node in self.nodes}) == 1,
+            "none has an old address",
+        )
 
     def await_directory(self, sandbox: str) -> None:
         logs = self.etcd.folder / "member/wal"

@@ -6,12 +6,11 @@ import io
 import json
 import re
 import shutil
-import socket
 import subprocess
 import tarfile
 from pathlib import Path
 
-from cli_support import wait_until
+from cli_support import hold_port, wait_until
 
 OCI = "application/vnd.oci.image."
 PROGRAMS = (
@@ -123,8 +122,8 @@ class Registry:
     def __init__(self, scratch: Path, login: str = "", tls: tuple[Path, Path] | None = None):
         self.folder, self.login, self.pushes = scratch, login, 0
         self.folder.mkdir(exist_ok=True)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.holder = hold_port()
+        self.port = self.holder.getsockname()[1]
         self.address = f"127.0.0.1:{self.port}"
         self.log = self.folder / "log"
         self.config = {"version": "0.1", "storage": {"filesystem": {"rootdirectory": str(scratch)}}}
@@ -152,6 +151,7 @@ class Registry:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+        self.holder.close()
 
     def push(self, name: str, layers: list[bytes], *options: str, **details) -> str:
         """Takes what write_layout does, and returns the image's full name."""

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from cli_support import BUILD, PATIENCE_SECONDS, Kiln, Process, wait_until
+from cli_support import BUILD, PATIENCE_SECONDS, Kiln, Process, hold_port, wait_until
 
 BASE_ONLY = ("--templates", "base")
 NO_POOL = ("--pool-min", "0", "--pool-max", "0")
@@ -66,6 +66,7 @@ class Server:
         self.host, self.port = "127.0.0.1", 0
         self.through: tuple[str, ...] = ()  # a command that becomes the server, such as nsenter
         self.other_keys: list[str] = []
+        self.held_ports = contextlib.ExitStack()
 
     def log(self) -> str:
         """What all of this home's servers have printed."""
@@ -73,6 +74,8 @@ class Server:
 
     def start(self) -> None:
         """Returns once it serves. A later start takes the port of the first."""
+        if not self.port and not self.through and self.host == "127.0.0.1":
+            self.port = self.held_ports.enter_context(hold_port()).getsockname()[1]
         listen = f"{self.host}:{self.port}"
         command = [*self.through, self.program, "serve", "--listen", listen, *BASE_ONLY, *self.options]
         with self.log_file.open("ab") as log:
@@ -200,6 +203,7 @@ class Server:
             with contextlib.suppress(ProcessLookupError):
                 keeper.send(signal.SIGKILL)
         self.kiln.close()
+        self.held_ports.close()
 
 
 @contextlib.contextmanager

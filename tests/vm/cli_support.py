@@ -7,6 +7,7 @@ import os
 import pty
 import select
 import signal
+import socket
 import struct
 import subprocess
 import termios
@@ -35,6 +36,14 @@ def wait_until(condition: Callable[[], object], what: str) -> None:
         time.sleep(0.02)
 
 
+def hold_port() -> socket.socket:
+    """A free port that no other test is given. A server that sets SO_REUSEADDR may still listen on it."""
+    holder = socket.socket()
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder
+
+
 class Process:
     """A process on the host, held by a pidfd so that its id cannot come to mean another."""
 
@@ -48,6 +57,14 @@ class Process:
 
     def written_bytes(self) -> int:
         return int(Path(f"/proc/{self.pid}/io").read_text().partition("wchar:")[2].split()[0])
+
+    def open_files(self) -> dict[Path, str]:
+        """What each descriptor leads to, but for those that close meanwhile."""
+        found = {}
+        for descriptor in Path(f"/proc/{self.pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found[descriptor] = os.readlink(descriptor)
+        return found
 
     def is_alive(self) -> bool:
         return not select.select([self.pidfd], [], [], 0)[0]

@@ -282,7 +282,7 @@ def test_what_is_used_while_no_server_runs_is_charged_once(tmp_path):
         at_crash = host_cpu_seconds(server)
         wait_until(lambda: host_cpu_seconds(server) > at_crash + 0.7, "it spins on")
         server.start()
-        least, alive_until = host_cpu_seconds(server), time.time()
+        alive_until, least = time.time(), host_cpu_seconds(server)
         server.request("DELETE", f"/sandboxes/{box}").expect(204)
         gone = time.time()
 

@@ -6,10 +6,9 @@ import signal
 import sqlite3
 import subprocess
 from decimal import Decimal
-from pathlib import Path
 
 import pytest
-from cli_support import Kiln, Running, subset, wait_until
+from cli_support import Kiln, Process, Running, subset, wait_until
 from marks import needs_interpreter_image
 
 SHARED = ("-j", "1", "--per-sandbox", "1000")
@@ -139,8 +138,8 @@ def test_in_order_results_wait_on_disk_behind_a_slow_item_and_an_interruption_pr
         running = kiln.start("map", "in.jsonl", *options, *SHELL, stdout=out, stderr=subprocess.DEVNULL)
     await_output(kiln, "after")
     assert (kiln.folder / "out").stat().st_size == 0
-    opened = Path(f"/proc/{running.pid}/fd").iterdir()
-    (spool,) = (path for path in opened if os.path.realpath(path).startswith(f"{kiln.folder}/tmp/"))
+    opened = Process(running.pid).open_files()
+    (spool,) = (each for each, path in opened.items() if path.startswith(f"{kiln.folder}/tmp/"))
     assert spool.stat().st_size > count * len(junk) * 0.9
     assert os.listdir(kiln.folder / "tmp") == []
     running.send_signal(signal.SIGINT)

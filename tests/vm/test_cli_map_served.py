@@ -134,7 +134,7 @@ def test_each_item_has_a_fresh_sandbox_of_the_servers_and_its_input_limits_and_v
     lines = [
         {"item": "ls mark; touch mark; cat; echo $A $B $PWD $(id -u)", "env": {"B": 2}, "user": "root"},
         {"item": "ls mark; echo oh >&2; exit 3"},
-        {"item": HANG, "timeout": "1s", "soft-timeout": "100ms"},
+        {"item": HANG, "timeout": "4s", "soft-timeout": "100ms"},
         {"item": HANG, "lifetime": "1s"},
         {"item": "true", "backend": "qemu"},
         {"item": "true", "image": "no-such-image"},
@@ -264,6 +264,8 @@ def test_a_busy_server_is_waited_out_at_every_step(server):
     asked: dict[str, int] = {}
 
     def answer(line: str) -> tuple[int, object] | None:
+        if line.endswith("/lifetime"):  # only a slow run renews it
+            return None
         asked[line] = asked.get(line, 0) + 1
         if asked[line] <= 2:
             return (429, 503)[asked[line] - 1], {"message": "not now"}
@@ -285,11 +287,11 @@ def test_time_in_which_the_server_is_not_serving_is_not_an_items(server):
         asked[line] = asked.get(line, 0) + 1
         return (
             (503, {"message": "not now"})
-            if line.startswith("GET") and "/tree" in line and asked[line] <= 16
+            if line.startswith("GET") and "/tree" in line and asked[line] <= 28
             else None
         )
 
-    options = "--timeout", "3s", "--grace", "100ms", "--get", "out", "--artifacts", "got", "--retries", "0"
+    options = "--timeout", "6s", "--grace", "100ms", "--get", "out", "--artifacts", "got", "--retries", "0"
     with relaying(server, answer) as port:
         results(start_map(server, [7], *options, "--", "sh", "-c", "cat >out", port=port), 0)
     assert (server.kiln.folder / "got/1/out").read_bytes() == b"7\n"

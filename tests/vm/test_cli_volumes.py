@@ -5,10 +5,9 @@ import fcntl
 import json
 import os
 import signal
-from pathlib import Path
 
 import pytest
-from cli_support import wait_until
+from cli_support import Process, wait_until
 
 
 def volumes(kiln, *options: str) -> dict[str, dict]:
@@ -62,8 +61,7 @@ def test_a_removal_that_has_waited_spares_a_new_volume_of_that_name(bare_kiln):
         stack.callback(os.close, fd := os.open(gate, os.O_RDONLY))
         fcntl.flock(fd, fcntl.LOCK_EX)
         late = bare_kiln.start("volume", "rm", "data")
-        opened = Path(f"/proc/{late.pid}/fd")
-        wait_until(lambda: any(os.path.realpath(each) == str(gate) for each in opened.iterdir()), "it waits")
+        wait_until(lambda: str(gate) in Process(late.pid).open_files().values(), "it waits")
         late.send_signal(signal.SIGSTOP)
         gate.parent.rename(bare_kiln.home / "removed")
         bare_kiln.start("volume", "create", "data", "--size", "16M").expect(0)

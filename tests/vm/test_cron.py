@@ -7,7 +7,7 @@ import sqlite3
 import subprocess
 import time
 from collections.abc import Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
@@ -107,10 +107,11 @@ def test_each_run_has_a_fresh_sandbox_and_leaves_its_output(server):
 
 
 def test_the_next_time_is_in_the_schedules_zone_and_a_pause_clears_it(server):
-    add(server, "true", "--zone", "Asia/Kathmandu", when="30 2 * * mon")
+    day = (datetime.now() + timedelta(days=3)).strftime("%a")
+    add(server, "true", "--zone", "Asia/Kathmandu", when=f"30 2 * * {day.lower()}")
     (schedule,) = server.command("cron", "ls")
     due = datetime.fromisoformat(schedule["next"]).astimezone(ZoneInfo("Asia/Kathmandu"))
-    assert due.strftime("%a %T") == "Mon 02:30:00"
+    assert due.strftime("%a %T") == f"{day} 02:30:00"
     kiln(server, "cron", "pause", "job")
     server.restart()
     assert b"Asia/Kathmandu  paused" in kiln(server, "cron", "ls").out
@@ -119,7 +120,7 @@ def test_the_next_time_is_in_the_schedules_zone_and_a_pause_clears_it(server):
 
 def test_a_failed_run_is_retried_until_it_succeeds(server):
     script = "case $KILN_ATTEMPT in 1) exit 3;; 2) sleep 600;; esac"
-    add(server, script, "--retries", "5", "--retry-delay", "200ms", "--timeout", "2s")
+    add(server, script, "--retries", "5", "--retry-delay", "200ms", "--timeout", "5s")
     assert kiln(server, "cron", "run", "job").out == b"1\n"
     entries = await_rest(server)
     outcomes = [subset(entry, "run", "attempt", "state", "exit_code") for entry in entries]

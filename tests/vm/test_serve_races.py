@@ -51,6 +51,7 @@ def test_refresh_never_resumes(server):
     calls = [server.send("POST", f"/sandboxes/{sandbox}/{verb}", {}) for verb in ("pause", "refreshes")]
     assert answer(calls[0])[0] == 204
     answer(calls[1])
+    server.request("POST", f"/sandboxes/{sandbox}/refreshes", {})  # the other may have come first
     assert state(server, sandbox) == "paused"
 
 
