@@ -151,7 +151,9 @@ static void on_stored(void *data, json_t *result, const struct error *failure) {
     (void)result;
     struct tenant *tenant = data;
     struct error gone;
-    /* Nobody may be given a sandbox that the next server would take for a stray. A resumed one is on file. */
+    /* Nobody may be given a sandbox that the next server would take for a stray. A resumed one is on file,
+     * and its news can wait for the database. */
+    if (failure && tenant->has_paused && tenant->state == TENANT_RUNNING) tenant_store(tenant, NULL, NULL);
     if (tenant->has_paused) failure = NULL;
     if (failure) lifecycle_end(tenant, KILN_FAILED, "it could not be put on file");
     conclude_launch(tenant, failure ?: tenant_check(tenant, &gone) < 0 ? &gone : NULL);
@@ -201,13 +203,15 @@ static void conclude_adoption(void *data) {
 /* For one whose resume the last server died in. */
 static void finish_resume(struct tenant *tenant) {
     lifecycle_set_lifetime(tenant, tenant->wishes.lifetime_ms);
+    tenant_audit(tenant, "server", TENANT_KIND, "resume", NULL);
+    tenant_announce(tenant, "sandbox.resumed", NULL);
     tenant_store(tenant, NULL, NULL);
 }
 
 static void on_ready(kiln_sandbox *sandbox, void *data) {
     struct tenant *tenant = data;
     bool is_new = !tenant->started_ms, is_adopted = tenant->state == TENANT_STARTING && !is_new;
-    bool was_suspended = tenant->is_suspended;
+    bool was_going_on = tenant->is_going_on;
     if (tenant->state == TENANT_ENDED) {
         kiln_sandbox_kill(sandbox);
         return;
@@ -227,7 +231,7 @@ static void on_ready(kiln_sandbox *sandbox, void *data) {
     }
     processes_inherit(tenant, !is_new);
     if (is_adopted) {
-        if (was_suspended) finish_resume(tenant);
+        if (was_going_on) finish_resume(tenant);
         set_alarm(tenant, FIRST_SAMPLE_MS);
         trace(tenant);
         tenant_review(tenant, conclude_adoption, tenant);
@@ -259,9 +263,13 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
     (void)sandbox;
     struct tenant *tenant = data;
     struct service *service = tenant->service;
+    bool is_unadopted = tenant->state == TENANT_STARTING && tenant->started_ms;
+    /* Its keeper halts it again, since its guest has not greeted. */
+    bool stays_halted = is_unadopted && tenant->is_going_on && end->error && end->error->code == ETIMEDOUT;
+    tenant->is_halted |= stays_halted;
+    tenant->is_going_on &= is_unadopted && !stays_halted;
     meter_stop(tenant);
     tenant->sandbox = NULL;
-    tenant->is_going_on = false;
     custody_end(tenant);
     if (!tenant->is_halted) admission_give_back(&service->admission, tenant->room);
     for (struct list *node; (node = list_pop(&tenant->belongings));) {
@@ -269,7 +277,9 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
         belonging->drop(belonging);
     }
 
-    if (!service->is_closing && tenant->state == TENANT_STARTING && tenant->started_ms)
+    if (stays_halted)
+        lifecycle_mark_paused(tenant, tenant->ends_ms, true);
+    else if (!service->is_closing && is_unadopted)
         adopt_later(tenant, end->error);
     else if (!service->is_closing && tenant->state != TENANT_PAUSED)
         mark_lost(tenant, end->reason, end->error);
@@ -393,6 +403,8 @@ void lifecycle_miss_vm(struct tenant *tenant, int64_t paused_ms) {
     meter_miss(tenant, tenant->has_paused ? paused_ms : tenant->ends_ms);
     if (tenant->has_paused)
         lifecycle_mark_paused(tenant, paused_ms, tenant->has_memory);
+    else if (tenant->is_going_on)
+        lifecycle_end(tenant, KILN_VM_LOST, HALT_LOST_WORDS);
     else if (tenant->ends_ms && tenant->ends_ms <= time_now_ms() && !tenant->wishes.auto_pause)
         lifecycle_end(tenant, KILN_LIFETIME, LIFETIME_WORDS);
     else

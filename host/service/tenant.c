@@ -223,8 +223,9 @@ json_t *tenant_document(const struct tenant *tenant) {
                                                             tenant->wishes.licence, "leased",
                                                             json_copy(tenant->leased)));
     failed |= json_object_set_new(document, "key", json_string(tenant->key));
-    if (tenant->is_halted && !tenant->is_going_on)
-        failed |= json_object_set_new(document, "is_halted", json_true());
+    if (tenant->is_halted || tenant->is_going_on)
+        failed |=
+            json_object_set_new(document, tenant->is_going_on ? "is_going_on" : "is_halted", json_true());
     if (tenant->is_suspended) failed |= json_object_set_new(document, "is_suspended", json_true());
     if (tenant->ticket[0]) failed |= json_object_set_new(document, "ticket", json_string(tenant->ticket));
     if (tenant->moves)
@@ -264,6 +265,7 @@ struct tenant *tenant_load(struct service *service, json_t *document, struct err
     struct tenant *tenant = tenant_new(service, owner, text_or_null(document, "key"), &wishes, err);
     if (!tenant) return NULL;
     tenant->is_halted = flag_at(document, "is_halted");
+    tenant->is_going_on = flag_at(document, "is_going_on");
     tenant->is_suspended = flag_at(document, "is_suspended");
     tenant->moves = (uint64_t)number_at(document, "moves");
     tenant->move = json_incref(json_object_get(document, "move"));

@@ -56,7 +56,7 @@ struct tenant {
     bool has_memory; /* of its pause */
     /* It counts as paused, but has no snapshot: its VM stands still on this host, and keeps its room. */
     bool is_halted;
-    bool is_going_on;                 /* it is halted, but on file as running, as its resume has begun */
+    bool is_going_on;                 /* its resume from a halt has begun, so its VM may be running */
     bool is_suspending, is_suspended; /* its pause is the server's doing, and not its owner's */
     bool is_pausing, has_paused, is_settled, awaits_trace;
     enum kiln_reason reason;

@@ -203,9 +203,14 @@ def test_a_halted_sandbox_whose_resume_comes_to_nothing_stands_still_again(tmp_p
             wait_until(lambda: helper.status("State") != "T", "it goes on")
             server.stop(signal.SIGKILL)
         wait_until(lambda: helper.status("State") == "T", "it is halted again")
+        server.start()
+        wait_until(
+            lambda: b'"paused"' in server.request("GET", SANDBOXES).body, "the next server gives up too"
+        )
+        wait_until(lambda: helper.status("State") == "T", "it is halted once more")
+        assert (used(server, "sandboxes"), server.status()["used"]["sandboxes"]) == (0, 1)
         for process in guest:
             process.send(signal.SIGCONT)
-        server.start()
         server.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(200)
         server.restart()
         assert run(server, box, "echo adopted") == b"adopted\n"
@@ -228,6 +233,8 @@ def test_a_sandbox_that_went_on_just_before_a_crash_is_known_to_run(tmp_path):
         found = server.request("GET", f"{SANDBOXES}/{box}").json()
         assert (found["state"], used(server, "sandboxes")) == ("running", 1)
         assert datetime.fromisoformat(found["ends"]) - datetime.now(UTC) > timedelta(hours=1.5)
+        events = server.request("GET", f"/kiln/v1/audit?sandbox={box}&kind=sandbox").json()
+        assert [event["actor"] for event in events if event["text"] == "resume"] == ["server"]
 
 
 @needs_gvisor
