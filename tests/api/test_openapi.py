@@ -282,7 +282,7 @@ def test_readiness_metrics_and_usage_are_reported(api, box):
 
 
 def test_a_schedule_is_added_run_and_removed(api):
-    wishes = {"name": "job", "when": "@yearly", "argv": ["true"], "sandbox": {"cpus": 1}}
+    wishes = {"name": "job", "when": "@every 1d", "argv": ["true"], "sandbox": {"cpus": 1}}
     added = api.call("addSchedule", 201, wishes)
     assert api.call("listSchedules", 200) == [added] == [api.call("getSchedule", 200, name="job")]
     assert api.call("pauseSchedule", 200, name="job")["next"] is None

@@ -317,7 +317,7 @@ def test_a_schedule_with_a_volume_runs_where_that_is(cluster):
     holder, asked = cluster.others(cluster.leader())
     holder.kiln.start("volume", "create", "diary", "--size", "16M").expect(0)
     asked.kiln.start(
-        "cron", "add", "note", "@daily", "--volume", "diary:/diary", "--", "touch", "/diary/a"
+        "cron", "add", "note", "@every 1d", "--volume", "diary:/diary", "--", "touch", "/diary/a"
     ).expect(0)
     cluster.leader().kiln.start("cron", "run", "note").expect(0)
     wait_until(lambda: runs(asked, "note"), "it has run")

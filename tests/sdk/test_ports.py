@@ -13,7 +13,7 @@ from urllib.parse import quote, urlsplit
 
 import e2b
 import pytest
-from cli_support import wait_until
+from cli_support import hold_port, wait_until
 from envd import Envd
 from visiting import (
     CLOSED,
@@ -391,9 +391,11 @@ def test_kiln_port_carries_tcp_with_half_closes_even_to_a_private_port(server, p
     assert [event["text"] for event in events].count(f"connected to port {DIGEST}") == 9
 
 
-def test_kiln_port_takes_the_port_that_is_named_or_says_why_not(server, public):
-    with socket.create_server(("127.0.0.1", 0)) as taken:
-        number = taken.getsockname()[1]
+def test_kiln_port_takes_the_port_that_is_named_or_says_why_not(server, public, request):
+    holder = hold_port()
+    request.addfinalizer(holder.close)
+    number = holder.getsockname()[1]
+    with socket.create_server(("127.0.0.1", number)):
         assert "in use" in server.kiln.start("port", public.sandbox_id, f"80:{number}").expect(125).err
         with forwarding(server, public.sandbox_id, str(number)) as (running, port):
             assert port != number

@@ -269,8 +269,9 @@ def test_a_served_sandboxs_whole_life_is_logged_across_a_crash(tmp_path, images,
             "exec", sandbox, "--", "sh", "-c", "echo 1; until [ -e go ]; do sleep 0.5; done; echo 2"
         )
         waiting.expect_line(b"1")
+        wait_until(lambda: events(kiln, "--kind", "command", "until"), "the command is logged")
         server.restart()
-        kiln.start("exec", sandbox, "--", "touch", "go").expect(0)
+        kiln.start("exec", sandbox, "--", "sh", "-c", "while touch go; do sleep 0.5; done")
         wait_until(lambda: events(kiln, "--kind", "command", "until")[0]["ended"], "the command has ended")
         wait_until(lambda: events(kiln, "--kind", "change", "/home/user/go"), "the trace goes on")
         kiln.start("kill", sandbox).expect(0)

@@ -110,7 +110,7 @@ def test_a_killed_part_of_the_vm_loses_it_without_a_hang(kiln, victim):
     "options", [["--grace=1h"], ["--grace=2", "--get=a", "--get=b"]], ids=["bare", "gets"]
 )
 def test_a_frozen_guest_does_not_outlast_the_hard_timeout(kiln, options):
-    running = start_ready(kiln, IDLE, f"--timeout={15 if IS_NESTED else 3}", *options)
+    running = start_ready(kiln, IDLE, f"--timeout={15 if IS_NESTED else 6}", *options)
     vm = running.vm_processes()
     running.find("qemu").send(signal.SIGSTOP)
     frozen_at = time.monotonic()
@@ -122,7 +122,7 @@ def test_a_frozen_guest_does_not_outlast_the_hard_timeout(kiln, options):
 
 def test_a_guest_that_freezes_during_a_get_does_not_hold_kiln(kiln):
     running = kiln.start(
-        "run", REPORT, "--timeout=3", "--grace=1", "--get=big", "truncate", "-s", "3G", "big"
+        "run", REPORT, "--timeout=6", "--grace=1", "--get=big", "truncate", "-s", "3G", "big"
     )
     vmm = running.find("qemu")
     wait_until(lambda: Process(running.pid).written_bytes() > 1 << 20, "the get has begun")

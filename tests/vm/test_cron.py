@@ -41,7 +41,7 @@ def kiln(server, *words: str, status: int = 0):
     return server.kiln.start(*words).expect(status)
 
 
-def add(server, script: str, *options: str, when: str = "@yearly") -> None:
+def add(server, script: str, *options: str, when: str = "@every 1d") -> None:
     kiln(server, "cron", "add", "job", when, *options, "--", "sh", "-c", script)
 
 
