@@ -127,7 +127,6 @@ SSL_CTX *seal_make_tls(const struct seal *seal) {
     SSL_CTX_set_min_proto_version(context, TLS1_3_VERSION);
     SSL_CTX_set_ciphersuites(context, "TLS_AES_128_GCM_SHA256");
     SSL_CTX_set1_groups_list(context, "X25519");
-    SSL_CTX_set_num_tickets(context, 0);
     SSL_CTX_set_app_data(context, (void *)seal);
     SSL_CTX_set_psk_server_callback(context, give_key);
     SSL_CTX_set_psk_client_callback(context, offer_key);

@@ -34,6 +34,9 @@ SSL_CTX *tls_make_context(const SSL_METHOD *method) {
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION | SSL_OP_IGNORE_UNEXPECTED_EOF);
     SSL_CTX_set_mode(context, SSL_MODE_RELEASE_BUFFERS | SSL_MODE_ACCEPT_MOVING_WRITE_BUFFER);
     SSL_CTX_set_session_cache_mode(context, SSL_SESS_CACHE_OFF);
+    /* A client that reads on one thread and writes on another can stall if a ticket comes as it sends its
+     * request, as Python's websockets.sync does. */
+    SSL_CTX_set_num_tickets(context, 0);
     return context;
 }
 

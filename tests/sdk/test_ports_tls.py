@@ -72,6 +72,13 @@ def test_the_cookie_is_one_that_no_neighbour_can_set_and_opens_a_websocket(serve
     assert seen["origin"] == f"https://{host}"
 
 
+def test_no_session_ticket_follows_the_handshake(server):
+    with contextlib.closing(server.connect()) as connection:
+        connection.request("GET", "/health")
+        connection.getresponse().read()
+        assert (connection.sock.version(), connection.sock.session.has_ticket) == ("TLSv1.3", False)
+
+
 def test_kiln_port_half_closes_through_tls(server, sandbox):
     with forwarding(server, sandbox["sandboxID"], f"{DIGEST}:0") as (_, port):
         check_digest(port, bytes(4 << 20))
