@@ -210,7 +210,7 @@ static void finish_resume(struct tenant *tenant) {
 
 static void on_ready(kiln_sandbox *sandbox, void *data) {
     struct tenant *tenant = data;
-    bool is_new = !tenant->started_ms, is_adopted = tenant->state == TENANT_STARTING && !is_new;
+    bool is_new = !tenant->started_ms, is_adopted = tenant_awaits_adoption(tenant);
     bool was_going_on = tenant->is_going_on;
     if (tenant->state == TENANT_ENDED) {
         kiln_sandbox_kill(sandbox);
@@ -263,7 +263,7 @@ static void on_end(kiln_sandbox *sandbox, const struct kiln_sandbox_end *end, vo
     (void)sandbox;
     struct tenant *tenant = data;
     struct service *service = tenant->service;
-    bool is_unadopted = tenant->state == TENANT_STARTING && tenant->started_ms;
+    bool is_unadopted = tenant_awaits_adoption(tenant);
     /* Its keeper halts it again, since its guest has not greeted. */
     bool stays_halted = is_unadopted && tenant->is_going_on && end->error && end->error->code == ETIMEDOUT;
     tenant->is_halted |= stays_halted;

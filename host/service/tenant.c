@@ -126,7 +126,7 @@ static bool is_leaving(const struct tenant *tenant) {
 /* The SDKs know a sandbox that is not running by the words "was not found". */
 int tenant_check(const struct tenant *tenant, struct error *err) {
     if (tenant->service->is_closing) return ERROR_RESULT(*err = STOPPING_ERROR);
-    if (tenant->state == TENANT_STARTING && tenant->started_ms) {
+    if (tenant_awaits_adoption(tenant)) {
         error_format(err, ENOT_SERVING, "the sandbox %s has not yet been taken over from the last server",
                      tenant->id);
         return error_remedy(err, "try again shortly");
@@ -166,6 +166,10 @@ void tenant_set_mounts(struct tenant *tenant, json_t *mounts) {
     json_decref(tenant->wishes.mounts);
     tenant->wishes.mounts = mounts;
     mounts_from_value(tenant->mounts, mounts);
+}
+
+bool tenant_awaits_adoption(const struct tenant *tenant) {
+    return tenant->state == TENANT_STARTING && tenant->started_ms;
 }
 
 bool tenant_writes_a_volume(const struct tenant *tenant) {

@@ -115,6 +115,8 @@ struct room tenant_room(const struct tenant *tenant, uint64_t count);
 /* Takes the array, unless that is NULL. */
 void tenant_set_mounts(struct tenant *tenant, json_t *mounts);
 bool tenant_writes_a_volume(const struct tenant *tenant);
+/* It ran under the last server, and this one has not got it back yet. */
+bool tenant_awaits_adoption(const struct tenant *tenant);
 
 /* Its stored form. The first returns NULL when out of memory. */
 json_t *tenant_document(const struct tenant *tenant);

@@ -234,8 +234,7 @@ def test_a_move_to_a_node_whose_database_is_locked_leaves_one_sandbox(cluster):
     a.request("POST", f"/sandboxes/{box}/pause").expect(204)
     with contextlib.ExitStack() as stack:
         for node in (b, c):
-            database = stack.enter_context(contextlib.closing(sqlite3.connect(node.home / "kiln.db")))
-            database.execute("BEGIN IMMEDIATE")
+            stack.enter_context(node.locked_database())
         assert "as soon as that node answers" in a.kiln.start("node", "drain", "a").expect(0).err
     wait_until(lambda: not (a.home / "snapshots" / box).exists(), "a has let go of it")
     a.kiln.start("node", "undrain", "a").expect(0)

@@ -1,9 +1,7 @@
 """Tests that a new server takes over all that the last one had, however that ended."""
 
-import contextlib
 import json
 import signal
-import sqlite3
 import time
 from collections.abc import Iterator
 
@@ -82,13 +80,6 @@ def test_output_and_status_from_the_time_without_a_server_are_kept(server):
     assert not processes(sandbox, "sleep 615")
 
 
-@contextlib.contextmanager
-def locked_database(server) -> Iterator[None]:
-    with contextlib.closing(sqlite3.connect(server.home / "kiln.db", timeout=60)) as database:
-        database.execute("BEGIN IMMEDIATE")
-        yield
-
-
 def numbers(count: int) -> bytes:
     return b"".join(b"%d\n" % n for n in range(1, count + 1))
 
@@ -106,7 +97,7 @@ def logged(server, sandbox) -> list[dict]:
 
 def test_output_and_status_that_a_crash_finds_uncommitted_are_kept(server):
     sandbox = e2b.Sandbox.create(timeout=1200)
-    with locked_database(server):
+    with server.locked_database():
         with pytest.raises(e2b.CommandExitException):
             sandbox.commands.run("seq 60000; exit 7")
         server.stop(signal.SIGKILL)
@@ -132,7 +123,7 @@ def test_head_and_tail_of_a_flood_outlive_a_crash(server):
 
 def test_database_that_stays_locked_does_not_hold_a_command_for_ever(server):
     sandbox = e2b.Sandbox.create(timeout=1200)
-    with locked_database(server):
+    with server.locked_database():
         assert sandbox.commands.run("seq 300000", timeout=0).stdout.encode() == numbers(300000)
 
 

@@ -47,8 +47,7 @@ class Havoc:
     def sandbox_of(self, keeper: Process) -> str | None:
         folder = self.server.home / "sandboxes"
         with contextlib.suppress(OSError):
-            for descriptor in Path(f"/proc/{keeper.pid}/fd").iterdir():
-                target = Path(os.readlink(descriptor))
+            for target in map(Path, keeper.open_files().values()):
                 if folder in target.parents:
                     return target.relative_to(folder).parts[0]
         return None

@@ -8,6 +8,7 @@ import os
 import re
 import signal
 import socket
+import sqlite3
 import ssl
 import subprocess
 from collections.abc import Iterator
@@ -157,6 +158,12 @@ class Server:
         """Takes what `send` takes."""
         with self.stream(*args, **options) as reply:
             return Reply(reply.status, reply.headers, reply.read())
+
+    @contextlib.contextmanager
+    def locked_database(self) -> Iterator[None]:
+        with contextlib.closing(sqlite3.connect(self.home / "kiln.db", timeout=60)) as database:
+            database.execute("BEGIN IMMEDIATE")
+            yield
 
     def status(self) -> dict:
         return self.request("GET", "/kiln/v1/status").expect(200).json()

@@ -187,13 +187,6 @@ def halt_mute(server):
     return helper, guest
 
 
-@contextlib.contextmanager
-def locked_database(server):
-    with contextlib.closing(sqlite3.connect(server.home / "kiln.db", PATIENCE_SECONDS)) as database:
-        database.execute("BEGIN IMMEDIATE")
-        yield
-
-
 @needs_gvisor
 def test_a_halted_sandbox_whose_resume_comes_to_nothing_stands_still_again(tmp_path):
     with serving(tmp_path, *GVISOR) as server:
@@ -224,7 +217,7 @@ def test_a_sandbox_that_went_on_just_before_a_crash_is_known_to_run(tmp_path):
         resume = server.send("POST", f"{SANDBOXES}/{box}/resume", {"lifetime_ms": 7_200_000})
         stack.enter_context(contextlib.closing(resume))
         wait_until(lambda: helper.status("State") != "T", "it goes on")
-        with locked_database(server):
+        with server.locked_database():
             for process in guest:
                 process.send(signal.SIGCONT)
             wait_until(lambda: state(server, box) == "running", "its guest has greeted")
@@ -242,7 +235,7 @@ def test_a_halted_sandbox_stays_so_if_its_resume_cannot_be_put_on_file(tmp_path)
     with serving(tmp_path, *GVISOR) as server:
         box = server.create()
         helper, guest = halt_mute(server)
-        with locked_database(server):
+        with server.locked_database():
             server.request("POST", f"{SANDBOXES}/{box}/resume", {}).expect(500, "could not be put on file")
         server.restart(signal.SIGTERM)
         assert (state(server, box), helper.status("State")) == ("paused", "T")

@@ -121,10 +121,9 @@ void meter_stop(struct tenant *tenant) {
     ledger_review(tenant->service, tenant->key, tenant->owner);
     ledger_count(tenant->service, tenant->key, -1);
     meter->is_running = false;
-    bool awaits_adoption = tenant->state == TENANT_STARTING && tenant->started_ms;
     if (tenant->is_halted)
         *meter = (struct meter){meter->vm, .cpu_ms = meter->cpu_ms};
-    else if (!awaits_adoption)
+    else if (!tenant_awaits_adoption(tenant))
         *meter = (struct meter){0};
     ledger_store(tenant->service);
 }
